@@ -1,0 +1,24 @@
+# make [all]   set up and build         make demo    run the main job
+# make test    build and run the tests  make bench   measure against stock SPDK
+# make lint    check the sources        make format  lay the sources out
+#
+# Each folder's own Makefile lists what it builds, with the functions of mk/rules.mk.
+
+.DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+.SUFFIXES:
+
+include mk/flags.mk mk/dependencies.mk mk/rules.mk
+
+LEAVES := $(sort $(shell find lib app client test scripts -name Makefile))
+$(foreach leaf,$(LEAVES),$(eval HERE := $(patsubst %/Makefile,%,$(leaf)))$(eval include $(leaf)))
+
+include mk/test.mk mk/lint.mk
+
+.PHONY: all clean
+all: $(PRODUCTS)
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

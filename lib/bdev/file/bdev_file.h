@@ -1,0 +1,21 @@
+/*
+ * A bdev on a regular file or a kernel block device, through io_uring, with flushes that reach the medium.
+ * SPDK's own bdev_uring has no flush, and bdev_aio blocks the reactor in one. Call on the application thread.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "util/error.h"
+
+/*
+ * Opens and locks `path` for a bdev, making it `create_bytes` long if it is missing and that is not 0.
+ * Refuses one that is mounted or held by another target, and, unless `erase`, one in which libblkid finds a
+ * signature. Needs no SPDK, so it can run before the application starts. Returns the descriptor.
+ */
+int bdev_file_open(const char *path, uint64_t create_bytes, bool erase, bool *created,
+		   struct bb_error *error);
+
+/* Registers the bdev, which takes over `fd` if this succeeds. It is not written by save_config. */
+int bdev_file_create(const char *name, int fd, struct bb_error *error);

@@ -1,0 +1,1 @@
+$(call library,util,*.c,$$(ISAL_LIBS))

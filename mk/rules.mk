@@ -1,0 +1,51 @@
+# One function for each kind of thing that a leaf Makefile can list. SOURCES are wildcards relative to the
+# leaf's folder, LIBRARIES are names given to `library`, users first. Write $$ in FLAGS for what must expand late.
+
+comma := ,
+sources = $(sort $(wildcard $(addprefix $(HERE)/,$1)))
+objects = $(patsubst %,$(BUILD)/obj/$1/%.o,$2)
+archives = $(patsubst %,$(BUILD)/obj/$1/lib%.a,$2)
+
+define compile_rule
+$(BUILD)/obj/$1/%.o: % mk/flags.mk | $(call packages,build)
+	$$(call say,CC,$$<)
+	@mkdir -p $$(@D)
+	$(Q)$$(CC) $$(BASE_CFLAGS) $$(FLAGS_$1) $$(OWN_CFLAGS) -MMD -MP -c -o $$@ $$<
+endef
+$(foreach flavour,$(FLAVOURS),$(eval $(call compile_rule,$(flavour))))
+
+$(BUILD)/obj/%.a:
+	@rm -f $@
+	$(Q)$(AR) rcs $@ $^
+
+# $(call compile_with,SOURCES,FLAGS[,PREREQUISITES]): more flags for these, for clang-tidy too.
+compile_with = $(foreach flavour,$(FLAVOURS) tidy, \
+	$(eval $(call objects,$(flavour),$(call sources,$1)): private OWN_CFLAGS += $2) \
+	$(eval $(call objects,$(flavour),$(call sources,$1)): $3))
+
+# $(call library,NAME,SOURCES[,LINK FLAGS]): whatever links it gets the flags too.
+library = $(eval LIBS_$1 = $3)$(foreach flavour,$(FLAVOURS), \
+	$(eval $(call archives,$(flavour),$1): $(call objects,$(flavour),$(call sources,$2))))
+
+# $(call link_rule,PATH UNDER BUILD,SOURCES,LIBRARIES,LINK FLAGS,FLAVOUR)
+define link_rule
+$(BUILD)/$1: $(call objects,$5,$(call sources,$2)) $(call archives,$5,$3) $(HERE)/Makefile
+	$$(call say,LINK,$$@)
+	@mkdir -p $$(@D)
+	$(Q)$$(CC) $$(FLAGS_$5) $$(LDFLAGS) -pthread -Wl,-z,noexecstack -o $$@ $$(filter %.o,$$^) \
+		$$(filter %.a,$$^) $4 $$(foreach name,$3,$$(LIBS_$$(name)))
+endef
+
+# $(call program,PATH UNDER BUILD,SOURCES,LIBRARIES[,LINK FLAGS])
+program = $(eval PRODUCTS += $(BUILD)/$1)$(eval $(call link_rule,$1,$2,$3,$4,opt))
+
+# $(call shared_library,PATH UNDER BUILD,SOURCES,LIBRARIES[,LINK FLAGS])
+SHARED_LDFLAGS := -shared -Wl,--gc-sections -Wl,-z,now
+shared_library = $(call program,$1,$2,$3,$$(SHARED_LDFLAGS) $4)
+
+# $(call test_program,PATH UNDER BUILD,SOURCES,LIBRARIES[,LINK FLAGS]): built for the tests, which run it.
+test_program = $(eval TEST_PROGRAMS += $(BUILD)/$1)$(eval $(call link_rule,$1,$2,$3,$4,opt))
+
+# $(call unit_test,NAME,SOURCES,LIBRARIES[,LINK FLAGS[,FLAVOUR]]): a CUnit program, under ASan and UBSan
+# unless FLAVOUR is tsan. `make unit-NAME` runs it alone.
+unit_test = $(eval UNIT_TESTS += $1)$(eval $(call link_rule,test/unit/$1,$2,unit $3,$4,$(or $5,asan)))

@@ -1,0 +1,1 @@
+$(call library,unit,unit.c,-lcunit -lm)
