@@ -74,7 +74,7 @@ install_spdk() {
 	# The install's last step, for Python, needs a tool that Debian lacks; all before it is what we use.
 	make install || test -x "$dest/bin/nvmf_tgt"
 	cp -a dpdk/build/lib/librte_*.a isa-l/.libs/libisal.a isa-l-crypto/.libs/libisal_crypto.a "$dest/lib"
-	sed -i "s|$PWD/[^ ]*|$dest/lib|g" "$dest"/lib/pkgconfig/*.pc
+	sed -i -E "s|$PWD/[^ ]*/(lib[a-z_]+\.a)|$dest/lib/\1|g" "$dest"/lib/pkgconfig/*.pc
 	mkdir -p "$dest/share/spdk"
 	cp -a scripts python "$dest/share/spdk"
 }
