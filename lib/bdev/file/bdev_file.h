@@ -9,6 +9,8 @@
 
 #include "util/error.h"
 
+#define BDEV_FILE_BLOCK_BYTES 4096U
+
 /*
  * Opens and locks `path` for a bdev, making it `create_bytes` long if it is missing and that is not 0.
  * Refuses one that is mounted or held by another target, and, unless `erase`, one in which libblkid finds a
