@@ -1,0 +1,1 @@
+"""bbctl: the operator's JSON-RPC client. It needs only the standard library."""

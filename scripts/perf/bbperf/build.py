@@ -1,0 +1,21 @@
+"""Where the programs are."""
+
+import os
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[3]
+
+
+class Build:
+    """A build folder: `root`, or the one that BB_BUILD names, or the checkout's own."""
+
+    def __init__(self, root: Path | None = None) -> None:
+        self.root = (root or Path(os.environ.get("BB_BUILD") or CHECKOUT / "build")).resolve()
+        self.bbtarget = self.root / "bin/bbtarget"
+        self.bbctl = self.root / "bin/bbctl"
+        self.bbrun = self.root / "bin/bbrun"
+        self.preload = self.root / "lib/libbbio.so"
+        self.engine = self.root / "lib/fio-bbio.so"
+        self.fio = self.root / "tools/fio"
+        self.nvmf_tgt = self.root / "tools/nvmf_tgt"
+        self.nvme_perf = self.root / "tools/spdk_nvme_perf"

@@ -1,0 +1,85 @@
+"""A bbtarget on loopback, and the ways in which clients reach it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from .build import Build
+from .fio import Fio, Options
+from .process import Command, Process, Word, run
+from .spdk import Application
+
+
+class Target(Application):
+    """
+    `options` are further words for its command line. They, `devices` and `cores` may be changed between runs.
+    The first run picks a free port, and later ones keep it.
+    """
+
+    def __init__(
+        self,
+        build: Build,
+        *options: Word,
+        devices: Sequence[Word] = ("ram:256M",),
+        idle: str = "spin",
+        cores: Sequence[int] | None = None,
+        user: str | None = None,
+    ) -> None:
+        super().__init__(cores, user)
+        self.build = build
+        self.options = list(options)
+        self.devices = list(devices)
+        self.idle = idle
+        self.address = "127.0.0.1:0"
+
+    def command(self) -> Command:
+        devices = [word for device in self.devices for word in ("--device", device)]
+        return [self.build.bbtarget, "--listen", self.address, "--idle", self.idle, *devices, *self.options]
+
+    def is_ready(self) -> bool:
+        status = self.status()
+        if status["ready"]:
+            self.address = status["listen"]
+        return bool(status["ready"])
+
+    def restart(self) -> Self:
+        """Stops it cleanly if it runs, and starts it again."""
+        if self.running:
+            self.stop()
+        return self.start()
+
+    def status(self) -> dict[str, Any]:
+        return dict(self.rpc("bbtarget_get_status"))
+
+    def jobs(self) -> dict[str, dict[str, Any]]:
+        """By id."""
+        return {job["id"]: job for job in self.rpc("fairshare_get_jobs")}
+
+    def bbctl(self, *words: Word, check: bool = True) -> Process:
+        return run([self.build.bbctl, "-s", self.socket, *words], check=check)
+
+    def env(self, **settings: Word) -> dict[str, Word]:
+        """A client's variables: job_id="a" gives BBIO_JOB_ID=a."""
+        return {
+            f"BBIO_{name.upper()}": value for name, value in {"servers": self.address, **settings}.items()
+        }
+
+    def popen(self, command: Command | str, env: Mapping[str, Word] | None = None, **how: Any) -> Process:
+        """Starts a command, or a bash script, under the preload. `how` is for Process."""
+        if isinstance(command, str):
+            command = ["bash", "-e", "-o", "pipefail", "-c", command]
+        return Process(command, env={**self.env(), "LD_PRELOAD": self.build.preload, **(env or {})}, **how)
+
+    def run(self, command: Command | str, timeout: float = 120, check: bool = True, **how: Any) -> Process:
+        """As popen(), to its end."""
+        with self.popen(command, **how) as process:
+            return process.wait(timeout, check)
+
+    def start_fio(self, *jobs: Options, env: Mapping[str, Word] | None = None, **how: Any) -> Fio:
+        """Starts fio with our engine and a section for each of `jobs`. `how` is for Process."""
+        engine = {"ioengine": f"external:{self.build.engine}"}
+        return Fio(self.build, [{**engine, **job} for job in jobs], env={**self.env(), **(env or {})}, **how)
+
+    def fio(self, *jobs: Options, timeout: float = 120, check: bool = True, **how: Any) -> Fio:
+        """As start_fio(), to its end."""
+        with self.start_fio(*jobs, **how) as fio:
+            return fio.wait(timeout, check)
