@@ -64,7 +64,7 @@ class Client:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(self.timeout_sec)
             connection.connect(self.path)
-            connection.sendall(request)
+            connection.sendall(request, socket.MSG_NOSIGNAL)
             # SPDK ends each reply with its only newline.
             with connection.makefile("rb") as stream:
                 line = stream.readline()

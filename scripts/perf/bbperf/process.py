@@ -64,6 +64,13 @@ def _descendants(pid: int) -> list[int]:
     return found
 
 
+def _stream() -> IO[bytes]:
+    file = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+    # So that a child of another user can open it again as /dev/stdout.
+    os.fchmod(file.fileno(), 0o666)
+    return file
+
+
 def _text(file: IO[bytes]) -> str:
     return os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0).decode(errors="replace")
 
@@ -85,9 +92,9 @@ class Process:
         input: str | bytes = b"",
     ) -> None:
         self.command = [str(word) for word in command]
-        self._out, self._err = (tempfile.TemporaryFile("a+b") for _ in range(2))  # noqa: SIM115
+        self._out, self._err = _stream(), _stream()
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_FOREIGN_PREFIXES)}
-        with tempfile.TemporaryFile() as stdin:
+        with _stream() as stdin:
             stdin.write(input.encode() if isinstance(input, str) else input)
             stdin.seek(0)
 

@@ -1,0 +1,163 @@
+"""The commands, as data: each stands for one RPC method, and each argument for one of its parameters."""
+
+import json
+from argparse import ArgumentTypeError
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from . import views
+from .units import parse_count, parse_size
+
+
+@dataclass(frozen=True)
+class Argument:
+    word: str  # an option, or what the help calls a positional argument
+    key: str  # of the RPC parameter
+    help: str
+    parse: Callable[[str], Any] = str
+    choices: Sequence[str] | None = None
+    optional: bool = False  # for a positional argument
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    help: str
+    method: str | None  # None: the arguments `method` and `params` say
+    arguments: Sequence[Argument] = ()
+    examples: Sequence[str] = ()
+    view: Callable[[Any], str] | None = None  # None: it prints nothing when it succeeds
+    # The method and view for when no argument is given.
+    query: tuple[str, Callable[[Any], str]] | None = None
+    # Options that change nothing by themselves; with this set, one of the others must be given.
+    selectors: Sequence[str] | None = None
+
+
+def parse_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        value = None
+    if not isinstance(value, dict):
+        raise ArgumentTypeError(f"'{text}' is not a JSON object such as '{{\"policy\": \"fifo\"}}'")
+    return value
+
+
+JOB_ID = Argument("ID", "id", "the job's id")
+RATES = (
+    Argument("--floor", "floor_bytes_per_sec", "the bandwidth that it is sure of; 0 clears it", parse_size),
+    Argument("--cap", "cap_bytes_per_sec", "the most bandwidth that it gets; 0 clears it", parse_size),
+    Argument("--cap-iops", "cap_ios_per_sec", "the most operations a second; 0 clears it", parse_count),
+)
+
+COMMANDS = (
+    Command(
+        "status",
+        "show the target's address, devices, space and clients",
+        "bbtarget_get_status",
+        view=views.status,
+    ),
+    Command(
+        "policy",
+        "show the sharing policy, or change it",
+        "fairshare_set_policy",
+        [
+            Argument(
+                "POLICY",
+                "policy",
+                "fifo, or levels such as job-fair, size-fair or user-then-size-fair",
+                optional=True,
+            )
+        ],
+        examples=["", "user-then-size-fair"],
+        query=("fairshare_get_policy", views.policy),
+    ),
+    Command("jobs", "list the jobs, with their shares and counters", "fairshare_get_jobs", view=views.jobs),
+    Command(
+        "set-job",
+        "register a job, or overrule what its clients say",
+        "fairshare_set_job",
+        [
+            JOB_ID,
+            Argument("--user", "user", "the user that it is scheduled under"),
+            Argument("--group", "group", "the group that it is scheduled under"),
+            Argument("--account", "account", "the account that it is scheduled under"),
+            Argument("--owner-uid", "owner_uid", "the only uid that may use the id", parse_count),
+            Argument("--size", "size", "its node count", parse_count),
+            Argument("--priority", "priority", "its weight under a priority policy", parse_count),
+            *RATES,
+        ],
+        examples=["1234 --user alice --size 64", "1234 --cap 200MiB/s"],
+    ),
+    Command(
+        "delete-job", "forget what set-job said of a job", "fairshare_delete_job", [JOB_ID], examples=["1234"]
+    ),
+    Command(
+        "set-limit",
+        "give a user, group or account a weight, a floor or a cap",
+        "fairshare_set_limit",
+        [
+            Argument("LEVEL", "level", "user, group or account", choices=("user", "group", "account")),
+            Argument("NAME", "name", "its name"),
+            Argument("--weight", "weight", "its weight among its siblings", parse_count),
+            *RATES,
+        ],
+        examples=["user alice --cap 1GB/s", "group physics --weight 3"],
+        selectors=(),
+    ),
+    Command(
+        "set-options",
+        "change the scheduler's options",
+        "fairshare_set_options",
+        [
+            Argument("--lambda-ms", "lambda_ms", "how often targets compare what they served", parse_count),
+            Argument("--pick", "pick", "how the next job is chosen", choices=("tags", "random")),
+            Argument(
+                "--job-timeout-sec",
+                "job_timeout_sec",
+                "how long a job stays listed after it ends",
+                parse_count,
+            ),
+        ],
+        examples=["--pick random"],
+        selectors=(),
+    ),
+    Command(
+        "reactors",
+        "list the reactors, with their settings and load",
+        "bbtarget_get_reactors",
+        view=views.reactors,
+    ),
+    Command(
+        "set-reactor",
+        "tune one reactor, or all",
+        "bbtarget_set_reactor",
+        [
+            Argument("--core", "core", "the reactor's core; all if left out", parse_count),
+            Argument("--batch", "batch", "the most requests that one poll starts", parse_count),
+            Argument("--budget-us", "budget_us", "the device time in flight; 0 is automatic", parse_count),
+            Argument("--idle", "idle", "what it does when it has no work", choices=("spin", "sleep")),
+        ],
+        examples=["--idle sleep", "--core 1 --batch 16"],
+        selectors=["--core"],
+    ),
+    Command(
+        "set-device-speed",
+        "change the imitated speed of a target that was started with --device-speed",
+        "bbtarget_set_device_speed",
+        [Argument("SPEED", "speed", "RATE[,write=RATE][,op=TIME][,flush=TIME]")],
+        examples=["400MiB/s,op=20us"],
+    ),
+    Command(
+        "call",
+        "call any method, SPDK's own too, and print its result",
+        None,
+        [
+            Argument("METHOD", "method", "its name; rpc_get_methods lists them"),
+            Argument("PARAMS", "params", "a JSON object", parse_object, optional=True),
+        ],
+        examples=["bdev_get_bdevs", """fairshare_set_policy '{"policy": "fifo"}'"""],
+        view=views.as_json,
+    ),
+)

@@ -1,0 +1,42 @@
+"""Sizes, rates and counts as people type and read them. The spelling is that of lib/util/units.c."""
+
+import re
+from argparse import ArgumentTypeError
+from fractions import Fraction
+
+_LARGEST = 2**63 - 1
+_SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:b|([kmgt])(ib|b)?)?(?:/s)?\s*", re.ASCII | re.IGNORECASE)
+
+
+def parse_size(text: str) -> int:
+    if match := _SIZE.fullmatch(text):
+        number, prefix, ending = match.groups("")
+        base = 1000 if ending.lower() == "b" else 1024
+        value = Fraction(number) * base ** ("kmgt".index(prefix.lower()) + 1 if prefix else 0)
+        if value > _LARGEST:
+            raise ArgumentTypeError(f'"{text}" is too large')
+        # "1.5" bytes is more likely a forgotten unit than a wish to round.
+        if prefix or value.denominator == 1:
+            return int(value)
+    raise ArgumentTypeError(f'"{text}" is not a size or rate such as 4096, 512M, 1.5GiB or 400MB/s')
+
+
+def parse_count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,19}", text):
+        raise ArgumentTypeError(f'"{text}" is not a whole number')
+    return int(text)
+
+
+def format_size(size_bytes: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
+        if size_bytes < 1024:
+            return f"{size_bytes:.4g} {unit}"
+        size_bytes /= 1024
+    return f"{size_bytes:.4g} PiB"
+
+
+def format_time(microseconds: float) -> str:
+    for unit, scale in (("s", 1e6), ("ms", 1e3)):
+        if microseconds >= scale:
+            return f"{microseconds / scale:.4g} {unit}"
+    return f"{microseconds:.4g} us"
