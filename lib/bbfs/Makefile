@@ -1,0 +1,1 @@
+$(call library,bbfs,*.c calls/*.c disk/*.c memory/*.c,-lsodium)

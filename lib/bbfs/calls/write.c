@@ -1,0 +1,519 @@
+/*
+ * Changes to a file's data. Each claims its blocks, completes those that it covers in part, writes all to
+ * fresh blocks, and only then logs and maps them. The next in line starts at that point, without waiting
+ * for the commit. The bytes of a file's last block that lie beyond its end are always zero.
+ */
+#include "bbfs/calls/access.h"
+#include "bbfs/calls/op.h"
+
+static void start(struct op *op);
+
+/* ---- Claims ---- */
+
+static struct lane *
+lane_of(struct bbfs *fs, uint64_t ino)
+{
+	return &fs->lanes[ino % LANES];
+}
+
+static bool
+conflict(const struct op *a, const struct op *b)
+{
+	return a->inode == b->inode && (a->exclusive || b->exclusive) && a->claim_first <= b->claim_last &&
+	       b->claim_first <= a->claim_last;
+}
+
+/* Waiting on the nearest makes a chain, so that each change that ends wakes few. */
+static void
+start_or_wait(struct op *op)
+{
+	if (lane_of(op->fs, op->inode->state.ino)->exclusive_count > 0) {
+		for (struct op *earlier = op; (earlier = TAILQ_PREV(earlier, op_list, link)) != NULL;) {
+			if (conflict(op, earlier)) {
+				TAILQ_INSERT_TAIL(&earlier->held_up, op, waiting);
+				return;
+			}
+		}
+	}
+	start(op);
+}
+
+static void
+claim(struct op *op, uint64_t first, uint64_t last, bool exclusive)
+{
+	struct lane *lane = lane_of(op->fs, op->inode->state.ino);
+
+	op->claim_first = first;
+	op->claim_last = last;
+	op->exclusive = exclusive;
+	op->started = false;
+	op->crcs = op->kind == OP_TRUNCATE ? &op->cut_crc : io_of(op)->crcs;
+	op->edge_count = 0;
+	op->promised_blocks = 0;
+	TAILQ_INIT(&op->held_up);
+	STAILQ_INIT(&op->runs);
+	TAILQ_INSERT_TAIL(&lane->ops, op, link);
+	lane->exclusive_count += exclusive;
+	start_or_wait(op);
+}
+
+/* Gives back all that the change holds. Those that it held up go on at the next poll. */
+static void
+conclude(struct op *op, int status)
+{
+	struct bbfs *fs = op->fs;
+	struct lane *lane = lane_of(fs, op->inode->state.ino);
+
+	for (uint32_t i = 0; i < op->edge_count; i++) {
+		if (op->edges[i].old != NULL) {
+			bbfs_spare_put(fs, op->edges[i].old);
+		}
+	}
+	for (struct run *run = STAILQ_FIRST(&op->runs), *next; run != NULL; run = next) {
+		next = STAILQ_NEXT(run, link);
+		if (status != 0) {
+			bbfs_space_free(fs, run);
+		}
+		bb_pool_put(&fs->run_pool, run);
+	}
+	fs->space.promised_blocks -= op->promised_blocks;
+	TAILQ_REMOVE(&lane->ops, op, link);
+	lane->exclusive_count -= op->exclusive;
+	TAILQ_CONCAT(&fs->let_through, &op->held_up, waiting);
+	if (status != 0) {
+		bbfs_op_end_later(op, status);
+	} else {
+		bbfs_sync(fs, &op->waiter);
+	}
+}
+
+/* ---- The last step: logging ---- */
+
+static uint64_t
+chunks_spanned(const struct op *op)
+{
+	return (op->first_block % CHUNK_BLOCKS + op->block_count + CHUNK_BLOCKS - 1) / CHUNK_BLOCKS;
+}
+
+static uint64_t
+mapping_bytes(const struct op *op, uint64_t blocks)
+{
+	return blocks == 0 ? 0 : chunks_spanned(op) * CHUNK_BYTES + blocks * CHUNK_BYTES_PER_BLOCK;
+}
+
+static uint64_t
+count_holes(const struct op *op)
+{
+	uint64_t holes = 0;
+
+	for (uint64_t block = op->first_block; block < op->first_block + op->block_count; block++) {
+		holes += !chunk_has(chunk_at(op->inode, block), block % CHUNK_BLOCKS);
+	}
+	return holes;
+}
+
+static void
+emit_mappings(struct op *op)
+{
+	const uint32_t *crc = op->crcs;
+	uint64_t block = op->first_block;
+	struct mapping mapping;
+	const struct run *run;
+
+	mapping.mask = 0;
+	STAILQ_FOREACH(run, &op->runs, link) {
+		for (uint64_t i = 0; i < run->count; i++, block++) {
+			unsigned slot = block % CHUNK_BLOCKS;
+
+			mapping.mask |= 1U << slot;
+			mapping.addresses[slot] = run->address + i;
+			mapping.crcs[slot] = *crc++;
+			if (slot == CHUNK_BLOCKS - 1 || block + 1 == op->first_block + op->block_count) {
+				bbfs_emit_blocks(op->fs, op->inode->state.ino, block / CHUNK_BLOCKS,
+						 &mapping);
+				mapping.mask = 0;
+			}
+		}
+	}
+}
+
+static void
+emit_change(struct op *op)
+{
+	const struct bbfs_io *io = io_of(op);
+	struct inode_record state = op->inode->state;
+
+	emit_mappings(op);
+	if (op->kind == OP_TRUNCATE) {
+		if (io->offset < state.size) {
+			bbfs_emit_drop(op->fs, RECORD_CUT, state.ino, blocks_for(io->offset));
+		}
+		state.size = io->offset;
+		state.append_end = 0;
+	} else {
+		state.size = bb_max(state.size, io->offset + io->length);
+	}
+	if (io->uid != 0) {
+		state.mode = without_set_id(state.mode);
+	}
+	bbfs_touch(op->fs, &state, MODIFIED);
+	bbfs_emit_inode(op->fs, &state);
+	bbfs_emit_token(op->fs, io->token, op->kind == OP_APPEND ? io->offset : 0);
+}
+
+/* Returns false if it must wait for the log. Holes are counted only when the worst case does not fit. */
+static bool
+try_to_log(struct op *op)
+{
+	const struct log *log = &op->fs->log;
+	uint64_t bytes = mapping_bytes(op, op->block_count);
+	uint64_t growth =
+		log->live_bytes + bytes <= log->live_bytes_max ? bytes : mapping_bytes(op, count_holes(op));
+	int status = bbfs_log_admit(op->fs, CHANGE_BYTES + bytes, growth);
+
+	if (status == -EAGAIN) {
+		return false;
+	}
+	if (status == 0) {
+		emit_change(op);
+	}
+	conclude(op, status);
+	return true;
+}
+
+static void
+log_change(struct op *op)
+{
+	if (!TAILQ_EMPTY(&op->fs->short_of_log) || !try_to_log(op)) {
+		TAILQ_INSERT_TAIL(&op->fs->short_of_log, op, waiting);
+		op->fs->awake = true;
+	}
+}
+
+/* ---- Before that: writing fresh blocks ---- */
+
+static void
+blocks_written(struct bbfs *fs, struct group *group)
+{
+	struct op *op = BB_CONTAINER_OF(group, struct op, group);
+
+	(void)fs;
+	if (group->status == 0) {
+		log_change(op);
+		return;
+	}
+	bbfs_op_complain_of_device(op, "write");
+	conclude(op, group->status == -ENOSPC ? -ENOSPC : -EIO);
+}
+
+/* Returns false if it must wait for retired blocks. */
+static bool
+try_to_write(struct op *op)
+{
+	struct bbfs *fs = op->fs;
+	char *buffer = io_of(op)->buffer;
+	const struct run *run;
+
+	if (fs->failure != 0) {
+		conclude(op, fs->failure);
+		return true;
+	}
+	if (fs->space.free_blocks < op->block_count) {
+		return false;
+	}
+	bbfs_space_allocate(fs, op->block_count, &op->runs);
+	op->group.done = blocks_written;
+	STAILQ_FOREACH(run, &op->runs, link) {
+		bbfs_submit(fs, &op->group, BBFS_DEVICE_WRITE, buffer, run->address, run->count);
+		buffer += run->count * BLOCK;
+	}
+	return true;
+}
+
+/* A change that fills no hole always finds room in the end, because some blocks are never given to files. */
+static void
+write_blocks(struct op *op)
+{
+	struct space *space = &op->fs->space;
+	uint64_t taken = bb_min(space->mapped_blocks + space->promised_blocks, space->capacity_blocks);
+	uint64_t room = space->capacity_blocks - taken;
+	uint64_t growth =
+		op->block_count + space->promised_blocks <= room / 2 ? op->block_count : count_holes(op);
+
+	if (growth > room) {
+		conclude(op, -ENOSPC);
+		return;
+	}
+	op->promised_blocks = growth;
+	space->promised_blocks += growth;
+	if (!TAILQ_EMPTY(&op->fs->short_of_space) || !try_to_write(op)) {
+		TAILQ_INSERT_TAIL(&op->fs->short_of_space, op, waiting);
+		op->fs->awake = true;
+	}
+}
+
+/* ---- Before that: completing the edges ---- */
+
+static bool
+merge(struct op *op, const struct edge *edge)
+{
+	static const char zeros[BLOCK];
+	struct bbfs_io *io = io_of(op);
+	char *block = (char *)io->buffer + edge->index * BLOCK;
+	const char *old = edge->old ?: zeros;
+
+	if (edge->old != NULL && bb_crc32c(0, old, BLOCK) != edge->old_crc) {
+		bbfs_op_complain(op, op->first_block + edge->index,
+				 "the block fails its checksum; overwrite it whole");
+		return false;
+	}
+	memcpy(block, old, edge->begin);
+	memcpy(block + edge->end, op->kind == OP_TRUNCATE ? zeros : old + edge->end, BLOCK - edge->end);
+	op->crcs[edge->index] = bb_crc32c(0, block, BLOCK);
+	return true;
+}
+
+static void
+edges_read(struct bbfs *fs, struct group *group)
+{
+	struct op *op = BB_CONTAINER_OF(group, struct op, group);
+	bool sound = group->status == 0;
+
+	(void)fs;
+	if (!sound) {
+		bbfs_op_complain_of_device(op, "read");
+	}
+	for (uint32_t i = 0; i < op->edge_count && sound; i++) {
+		sound = merge(op, &op->edges[i]);
+	}
+	if (sound) {
+		write_blocks(op);
+	} else {
+		conclude(op, -EIO);
+	}
+}
+
+static bool
+keeps_old_bytes(const struct op *op, const struct edge *edge)
+{
+	uint64_t block = op->first_block + edge->index;
+
+	return chunk_has(chunk_at(op->inode, block), block % CHUNK_BLOCKS) &&
+	       (edge->begin > 0 || block * BLOCK + edge->end < op->inode->state.size);
+}
+
+/* The claim keeps the old blocks mapped until they have been read. */
+static void
+read_edges(struct op *op)
+{
+	for (uint32_t i = 0; i < op->edge_count; i++) {
+		struct edge *edge = &op->edges[i];
+
+		if (keeps_old_bytes(op, edge) && (edge->old = bbfs_spare_get(op->fs)) == NULL) {
+			conclude(op, -ENOMEM);
+			return;
+		}
+	}
+	op->group.done = edges_read;
+	for (uint32_t i = 0; i < op->edge_count; i++) {
+		struct edge *edge = &op->edges[i];
+		uint64_t block = op->first_block + edge->index;
+
+		if (edge->old != NULL) {
+			const struct chunk *chunk = chunk_at(op->inode, block);
+
+			edge->old_crc = chunk->crcs[block % CHUNK_BLOCKS];
+			bbfs_submit(op->fs, &op->group, BBFS_DEVICE_READ, edge->old,
+				    chunk_address(chunk, block % CHUNK_BLOCKS), 1);
+		}
+	}
+	if (op->group.pending == 0) {
+		edges_read(op->fs, &op->group);
+	}
+}
+
+static void
+add_edge(struct op *op, uint64_t index, uint64_t begin, uint64_t end)
+{
+	if (end - begin < BLOCK) {
+		op->edges[op->edge_count++] = (struct edge){.index = index, .begin = begin, .end = end};
+	}
+}
+
+/* ---- The first step ---- */
+
+static void
+start_write(struct op *op)
+{
+	const struct bbfs_io *io = io_of(op);
+	uint64_t begin = io->offset % BLOCK;
+	uint64_t end = begin + io->length;
+
+	op->first_block = io->offset / BLOCK;
+	op->block_count = blocks_for(end);
+	add_edge(op, 0, begin, bb_min(end, BLOCK));
+	if (op->block_count > 1) {
+		add_edge(op, op->block_count - 1, 0, end - (op->block_count - 1) * BLOCK);
+	}
+	read_edges(op);
+}
+
+static uint64_t
+append_offset(const struct inode *inode)
+{
+	return bb_max(inode->state.size, inode->state.append_end);
+}
+
+static bool
+is_too_big(uint64_t offset, uint64_t length)
+{
+	return offset > FILE_SIZE_MAX || length > FILE_SIZE_MAX - offset;
+}
+
+static void
+start_append(struct op *op)
+{
+	struct bbfs_io *io = io_of(op);
+	char *buffer = io->buffer;
+
+	io->offset = append_offset(op->inode);
+	if (is_too_big(io->offset, io->length)) {
+		conclude(op, -EFBIG);
+		return;
+	}
+	uint64_t begin = io->offset % BLOCK;
+
+	memmove(buffer + begin, buffer, io->length);
+	for (uint64_t i = blocks_for(begin); i < (begin + io->length) / BLOCK; i++) {
+		io->crcs[i] = bb_crc32c(0, buffer + i * BLOCK, BLOCK);
+	}
+	start_write(op);
+}
+
+static void
+start_truncate(struct op *op)
+{
+	struct bbfs_io *io = io_of(op);
+	uint64_t block = io->offset / BLOCK;
+	uint64_t kept = io->offset % BLOCK;
+
+	op->first_block = block;
+	op->block_count = kept > 0 && io->offset < op->inode->state.size &&
+			  chunk_has(chunk_at(op->inode, block), block % CHUNK_BLOCKS);
+	if (op->block_count == 0) {
+		log_change(op);
+		return;
+	}
+	add_edge(op, 0, kept, kept);
+	read_edges(op);
+}
+
+static void
+start(struct op *op)
+{
+	static void (*const starts[])(struct op *) = {
+		[OP_WRITE] = start_write,
+		[OP_APPEND] = start_append,
+		[OP_TRUNCATE] = start_truncate,
+	};
+
+	op->started = true;
+	starts[op->kind](op);
+}
+
+/* ---- The calls ---- */
+
+void
+bbfs_write(struct bbfs *fs, struct bbfs_io *io)
+{
+	struct op *op = bbfs_op_begin(fs, io, OP_WRITE);
+	uint64_t end = io->offset + io->length;
+
+	if (op != NULL && (io->length == 0 || is_too_big(io->offset, io->length))) {
+		bbfs_op_end_later(op, io->length == 0 ? 0 : -EFBIG);
+	} else if (op != NULL) {
+		claim(op, io->offset / BLOCK, (end - 1) / BLOCK, (io->offset | end) % BLOCK != 0);
+	}
+}
+
+void
+bbfs_append(struct bbfs *fs, struct bbfs_io *io)
+{
+	struct op *op = bbfs_op_begin(fs, io, OP_APPEND);
+
+	if (op != NULL && io->length == 0) {
+		io->offset = append_offset(op->inode);
+		bbfs_op_end_later(op, 0);
+	} else if (op != NULL) {
+		claim(op, 0, UINT64_MAX, true);
+	}
+}
+
+void
+bbfs_truncate(struct bbfs *fs, struct bbfs_io *io)
+{
+	struct op *op = bbfs_op_begin(fs, io, OP_TRUNCATE);
+
+	if (op != NULL && is_too_big(io->offset, 0)) {
+		bbfs_op_end_later(op, -EFBIG);
+	} else if (op != NULL) {
+		claim(op, io->offset / BLOCK, UINT64_MAX, true);
+	}
+}
+
+int
+bbfs_reserve_append(struct bbfs *fs, uint64_t ino, uint64_t length, uint64_t *offset)
+{
+	struct inode *inode;
+	struct op *op;
+	int status = bbfs_find_file(fs, ino, &inode);
+
+	if (status != 0) {
+		return status;
+	}
+	struct inode_record state = inode->state;
+
+	*offset = append_offset(inode);
+	TAILQ_FOREACH(op, &lane_of(fs, ino)->ops, link) {
+		if (op->inode == inode && (op->kind == OP_WRITE || (op->kind == OP_APPEND && op->started))) {
+			*offset = bb_max(*offset, io_of(op)->offset + io_of(op)->length);
+		}
+	}
+	status = is_too_big(*offset, length) ? -EFBIG : bbfs_log_admit(fs, sizeof(state), 0);
+	if (status == 0) {
+		state.append_end = *offset + length;
+		bbfs_emit_inode(fs, &state);
+	}
+	return status;
+}
+
+static bool
+resume(struct op *op)
+{
+	start_or_wait(op);
+	return true;
+}
+
+static int
+drain(struct op_list *list, bool (*try_to_go_on)(struct op *op))
+{
+	int work = 0;
+
+	for (struct op *op; (op = TAILQ_FIRST(list)) != NULL; work++) {
+		TAILQ_REMOVE(list, op, waiting);
+		if (!try_to_go_on(op)) {
+			TAILQ_INSERT_HEAD(list, op, waiting);
+			break;
+		}
+	}
+	return work;
+}
+
+int
+bbfs_writes_poll(struct bbfs *fs)
+{
+	int work = drain(&fs->short_of_log, try_to_log);
+
+	work += drain(&fs->short_of_space, try_to_write);
+	return work + drain(&fs->let_through, resume);
+}

@@ -1,0 +1,125 @@
+/* The store's only way to its devices, and the blocks of device memory that it borrows for a moment. */
+#include "bbfs/store.h"
+
+#define OWN_RETRIES 3
+#define SLAB_BLOCKS 32
+
+struct transfer {
+	struct bbfs_device_io io;
+	struct bbfs *fs;
+	struct group *group;
+	uint32_t member;
+};
+
+struct spare_block {
+	struct spare_block *next;
+};
+
+struct spare_slab {
+	struct spare_slab *next;
+	void *blocks;
+};
+
+void
+bbfs_devices_init(struct bbfs *fs)
+{
+	bb_pool_init(&fs->transfer_pool, sizeof(struct transfer));
+}
+
+void
+bbfs_devices_destroy(struct bbfs *fs)
+{
+	for (struct spare_slab *slab = fs->spare_slabs, *next; slab != NULL; slab = next) {
+		next = slab->next;
+		fs->env.free_buffer(fs->env.context, slab->blocks);
+		free(slab);
+	}
+	bb_pool_destroy(&fs->transfer_pool);
+}
+
+struct group
+bbfs_own_group(void (*done)(struct bbfs *fs, struct group *group))
+{
+	return (struct group){.retries = OWN_RETRIES, .done = done};
+}
+
+static void
+transferred(struct bbfs_device_io *io, int status)
+{
+	struct transfer *transfer = BB_CONTAINER_OF(io, struct transfer, io);
+	struct bbfs *fs = transfer->fs;
+	struct group *group = transfer->group;
+	struct member *member = &fs->members[transfer->member];
+
+	/* A device may drop what a failed flush covered, and then report the next one as a success. */
+	if (status != 0 && group->retries > 0 && io->op != BBFS_DEVICE_FLUSH) {
+		group->retries--;
+		member->device->submit(member->device, io);
+		return;
+	}
+	if (status != 0) {
+		group->status = status;
+		group->failed = member->device;
+	} else if (io->op == BBFS_DEVICE_WRITE && member->device->needs_flush) {
+		fs->unflushed_members |= UINT64_C(1) << transfer->member;
+	}
+	member->busy_blocks -= io->length / BLOCK;
+	bb_pool_put(&fs->transfer_pool, transfer);
+	if (--group->pending == 0) {
+		fs->awake = true;
+		group->done(fs, group);
+	}
+}
+
+void
+bbfs_submit(struct bbfs *fs, struct group *group, enum bbfs_device_op op, void *buffer, uint64_t address,
+	    uint64_t blocks)
+{
+	struct transfer *transfer = bbfs_must(bb_pool_get(&fs->transfer_pool));
+	struct member *member = &fs->members[address_member(address)];
+
+	transfer->io.op = op;
+	transfer->io.buffer = buffer;
+	transfer->io.offset = address_block(address) * BLOCK;
+	transfer->io.length = blocks * BLOCK;
+	transfer->io.origin = group->origin;
+	transfer->io.done = transferred;
+	transfer->fs = fs;
+	transfer->group = group;
+	transfer->member = address_member(address);
+	member->busy_blocks += blocks;
+	group->pending++;
+	member->device->submit(member->device, &transfer->io);
+}
+
+void
+bbfs_spare_put(struct bbfs *fs, void *block)
+{
+	struct spare_block *spare = block;
+
+	spare->next = fs->spare_blocks;
+	fs->spare_blocks = spare;
+}
+
+void *
+bbfs_spare_get(struct bbfs *fs)
+{
+	struct spare_block *spare = fs->spare_blocks;
+
+	if (spare != NULL) {
+		fs->spare_blocks = spare->next;
+		return spare;
+	}
+	char *blocks = fs->env.alloc_buffer(fs->env.context, SLAB_BLOCKS * BLOCK);
+
+	if (blocks != NULL) {
+		struct spare_slab *slab = bbfs_must(malloc(sizeof(*slab)));
+
+		*slab = (struct spare_slab){.next = fs->spare_slabs, .blocks = blocks};
+		fs->spare_slabs = slab;
+		for (size_t i = 1; i < SLAB_BLOCKS; i++) {
+			bbfs_spare_put(fs, blocks + i * BLOCK);
+		}
+	}
+	return blocks;
+}

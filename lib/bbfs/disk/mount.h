@@ -1,0 +1,59 @@
+/* A mount in progress, shared by its three parts. Each step ends by starting I/O or by calling the next. */
+#pragma once
+
+#include "bbfs/store.h"
+
+#define WINDOW_BLOCKS (BB_MIB / BLOCK)
+
+/* What was found on a device. */
+struct survey {
+	struct bbfs_device *device;
+	bool labelled;
+	bool placed;
+	struct label label;
+};
+
+struct replay {
+	uint64_t window_start; /* a position */
+	uint64_t window_blocks;
+	uint64_t position;
+	uint64_t sequence;	/* expected there; 0 at the tail, where any will do */
+	uint64_t held_position; /* of the batch in log.sealed, which is not yet applied */
+	uint64_t checked_bytes; /* of the held batch */
+	uint32_t crc_count;
+	uint32_t crcs[WINDOW_BLOCKS];
+};
+
+struct mount {
+	bbfs_mounted_fn done;
+	void *argument;
+	bool erase;
+	uint64_t orphan_grace_ns;
+	struct bb_error error;
+
+	char *window;
+	struct group group;
+	void (*after_io)(struct bbfs *fs);
+	uint32_t step;
+	uint32_t cursor; /* a device or a member, within a step */
+
+	struct survey surveys[MEMBERS_MAX];
+	uint32_t device_count;
+	uint32_t old_member_count; /* 0 when formatting */
+	uint64_t forming_members;
+	struct replay replay;
+};
+
+/* Goes on to the next step; or gives up, with mount->error set, unless `status` is 0. */
+void bbfs_mount_next(struct bbfs *fs, int status);
+
+/* The group for I/O that `then` follows. If any of it fails, so does the mount. */
+struct group *bbfs_mount_io(struct bbfs *fs, void (*then)(struct bbfs *fs));
+
+/* The steps of survey.c and replay.c. */
+void bbfs_survey(struct bbfs *fs);
+void bbfs_enrol_blank_devices(struct bbfs *fs);
+void bbfs_replay(struct bbfs *fs);
+
+/* After replay: checks that the state is whole, marks its blocks as used, and holds its orphans. */
+bool bbfs_audit(struct bbfs *fs);

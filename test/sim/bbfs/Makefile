@@ -1,0 +1,1 @@
+$(call library,bbfs_rig,rig.c)

@@ -1,0 +1,353 @@
+#include "sim/bbfs/rig.h"
+
+#include <stdio.h>
+#include <sys/mman.h>
+
+#include "bbfs/disk/mount.h"
+#include "util/random.h"
+
+#define SECTOR 512
+
+/* ---- The environment ---- */
+
+static uint64_t
+now_ns(void *context)
+{
+	return ((struct rig *)context)->now_ns;
+}
+
+static void *
+alloc_buffer(void *context, size_t size)
+{
+	((struct rig *)context)->buffer_count++;
+	return aligned_alloc(BLOCK, size);
+}
+
+static void
+free_buffer(void *context, void *buffer)
+{
+	(void)context;
+	free(buffer);
+}
+
+static void
+draw(void *context, void *bytes, size_t size)
+{
+	for (size_t i = 0; i < size; i++) {
+		((uint8_t *)bytes)[i] = bb_random(&((struct rig *)context)->random);
+	}
+}
+
+static void
+keep_line(void *context, const char *line)
+{
+	struct rig *rig = context;
+
+	snprintf(rig->last_line, sizeof(rig->last_line), "%s", line);
+}
+
+/* ---- Disks ---- */
+
+static uint8_t *
+map_zeros(uint64_t size)
+{
+	void *bytes =
+		mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	assert(bytes != MAP_FAILED);
+	return bytes;
+}
+
+static void
+submit(struct bbfs_device *device, struct bbfs_device_io *io)
+{
+	struct disk *disk = BB_CONTAINER_OF(device, struct disk, device);
+	struct rig *rig = disk->rig;
+
+	assert(io->offset % BLOCK == 0 && io->length % BLOCK == 0 &&
+	       io->offset + io->length <= device->size_bytes);
+	assert(rig->in_flight_count < BB_COUNT_OF(rig->in_flight));
+	io->scratch[0] = disk - rig->disks;
+	io->scratch[1] = rig->serial; /* a flush covers only the writes that have finished by now */
+	disk->counts[io->op]++;
+	rig->in_flight[rig->in_flight_count++] = io;
+}
+
+struct disk *
+rig_add_disk(struct rig *rig, uint64_t size_bytes, bool has_cache)
+{
+	struct disk *disk = &rig->disks[rig->disk_count];
+
+	snprintf(disk->name, sizeof(disk->name), "disk%u", rig->disk_count++);
+	disk->device = (struct bbfs_device){disk->name, size_bytes, has_cache, submit};
+	disk->rig = rig;
+	disk->bytes = map_zeros(size_bytes);
+	disk->durable = has_cache ? map_zeros(size_bytes) : disk->bytes;
+	TAILQ_INIT(&disk->cache);
+	return disk;
+}
+
+void
+rig_poke(struct disk *disk, uint64_t offset, const void *bytes, size_t size)
+{
+	memmove(disk->bytes + offset, bytes, size);
+	memmove(disk->durable + offset, bytes, size);
+}
+
+/* Copies all of a block, none of it, or some of its sectors. `eighths` is the chance of all. */
+static void
+copy_by_chance(struct rig *rig, uint8_t *to, const uint8_t *from, uint64_t eighths)
+{
+	uint64_t sectors = bb_random_below(&rig->random, 8) < eighths ? UINT64_MAX
+			   : bb_random(&rig->random) % 2	      ? bb_random(&rig->random)
+								      : 0;
+
+	for (size_t at = 0; at < BLOCK; at += SECTOR, sectors >>= 1) {
+		if (sectors & 1) {
+			memcpy(to + at, from + at, SECTOR);
+		}
+	}
+}
+
+static void
+write_blocks(struct disk *disk, const struct bbfs_device_io *io, uint64_t eighths)
+{
+	for (uint64_t at = 0; at < io->length; at += BLOCK) {
+		copy_by_chance(disk->rig, disk->bytes + io->offset + at, (uint8_t *)io->buffer + at, eighths);
+		if (disk->device.needs_flush) {
+			struct cached *cached = bbfs_must(malloc(sizeof(*cached)));
+
+			cached->serial = disk->rig->serial++;
+			cached->block = (io->offset + at) / BLOCK;
+			memcpy(cached->bytes, disk->bytes + io->offset + at, BLOCK);
+			TAILQ_INSERT_TAIL(&disk->cache, cached, link);
+		}
+	}
+}
+
+static void
+drain_cache(struct disk *disk, uint64_t before_serial, uint64_t eighths)
+{
+	struct cached *cached = TAILQ_FIRST(&disk->cache);
+
+	for (struct cached *next; cached != NULL && cached->serial < before_serial; cached = next) {
+		uint8_t *durable = disk->durable + cached->block * BLOCK;
+
+		next = TAILQ_NEXT(cached, link);
+		copy_by_chance(disk->rig, durable, cached->bytes, eighths);
+		if (eighths < 8) {
+			memcpy(disk->bytes + cached->block * BLOCK, durable, BLOCK);
+		}
+		TAILQ_REMOVE(&disk->cache, cached, link);
+		free(cached);
+	}
+}
+
+static void
+finish(struct rig *rig, struct bbfs_device_io *io)
+{
+	struct disk *disk = &rig->disks[io->scratch[0]];
+	bool fails = (rig->failing_ops >> io->op & 1) && bb_random_below(&rig->random, rig->fail_one_in) == 0;
+
+	if (io->op == BBFS_DEVICE_WRITE) {
+		write_blocks(disk, io, fails ? 4 : 8);
+	} else if (io->op == BBFS_DEVICE_READ && fails) {
+		memset(io->buffer, 0xee, io->length);
+	} else if (io->op == BBFS_DEVICE_READ) {
+		memcpy(io->buffer, disk->bytes + io->offset, io->length);
+	} else if (!fails && !rig->ignore_flushes) {
+		drain_cache(disk, io->scratch[1], 8);
+	}
+	rig->failure_count += fails;
+	io->done(io, fails ? -EIO : 0);
+}
+
+/* ---- Running ---- */
+
+struct rig *
+rig_new(uint64_t seed)
+{
+	struct rig *rig = bbfs_must(calloc(1, sizeof(*rig)));
+
+	rig->random = seed;
+	rig->now_ns = 1700000000 * BB_NS_PER_SEC;
+	return rig;
+}
+
+void
+rig_free(struct rig *rig)
+{
+	rig_crash(rig, true);
+	for (uint32_t i = 0; i < rig->disk_count; i++) {
+		struct disk *disk = &rig->disks[i];
+
+		munmap(disk->bytes, disk->device.size_bytes);
+		if (disk->durable != disk->bytes) {
+			munmap(disk->durable, disk->device.size_bytes);
+		}
+	}
+	free(rig);
+}
+
+bool
+rig_step(struct rig *rig)
+{
+	int work = rig->fs != NULL ? bbfs_poll(rig->fs) : 0;
+	uint32_t first = bb_random_below(&rig->random, rig->in_flight_count);
+
+	rig->now_ns += BB_NS_PER_US;
+	for (uint32_t i = 0; i < rig->in_flight_count; i++) {
+		struct bbfs_device_io **slot = &rig->in_flight[(first + i) % rig->in_flight_count];
+		struct bbfs_device_io *io = *slot;
+
+		if (io->origin == NULL || io->origin != rig->stalled_origin) {
+			*slot = rig->in_flight[--rig->in_flight_count];
+			finish(rig, io);
+			return true;
+		}
+	}
+	return work > 0;
+}
+
+void
+rig_settle(struct rig *rig)
+{
+	for (uint64_t steps = 0; rig_step(rig); steps++) {
+		assert(steps < 10000000);
+	}
+}
+
+static void
+mounted(void *argument, struct bbfs *fs, int status, const struct bb_error *error)
+{
+	struct rig *rig = argument;
+
+	rig->fs = fs;
+	rig->mounting = false;
+	rig->mount_status = status;
+	if (status != 0) {
+		rig->error = *error;
+	}
+}
+
+int
+rig_start_mount(struct rig *rig, uint32_t which, bool erase)
+{
+	struct bbfs_device *devices[RIG_DISKS_MAX];
+	struct bbfs_mount_options options = {
+		.env = {rig, now_ns, alloc_buffer, free_buffer, draw, keep_line},
+		.devices = devices,
+		.erase = erase,
+		.orphan_grace_ns = BB_NS_PER_SEC,
+	};
+	uint32_t first = bb_random_below(&rig->random, rig->disk_count);
+
+	for (uint32_t i = 0; i < rig->disk_count; i++) {
+		uint32_t index = (first + i) % rig->disk_count;
+
+		if (which >> index & 1) {
+			devices[options.device_count++] = &rig->disks[index].device;
+		}
+	}
+	rig->mount_status = bbfs_mount(&options, mounted, rig, &rig->error);
+	rig->mounting = rig->mount_status == 0;
+	return rig->mount_status;
+}
+
+int
+rig_mount_some(struct rig *rig, uint32_t which, bool erase)
+{
+	rig_start_mount(rig, which, erase);
+	while (rig->mounting) {
+		bool progress = rig_step(rig);
+
+		assert(progress);
+	}
+	return rig->mount_status;
+}
+
+int
+rig_mount(struct rig *rig)
+{
+	return rig_mount_some(rig, UINT32_MAX, false);
+}
+
+static void
+unmounted(void *argument, int status)
+{
+	struct rig *rig = argument;
+
+	rig->fs = NULL;
+	rig->mount_status = status;
+}
+
+int
+rig_unmount(struct rig *rig)
+{
+	bbfs_unmount(rig->fs, unmounted, rig);
+	rig_settle(rig);
+	assert(rig->fs == NULL);
+	return rig->mount_status;
+}
+
+/* A mount cannot be abandoned, so it is failed, with nothing more reaching the disks. */
+static void
+end_mount(struct rig *rig)
+{
+	while (rig->in_flight_count > 0) {
+		struct bbfs_device_io *io = rig->in_flight[--rig->in_flight_count];
+
+		io->done(io, -EIO);
+	}
+	assert(!rig->mounting && rig->fs == NULL);
+}
+
+void
+rig_crash(struct rig *rig, bool cut_power)
+{
+	uint64_t eighths = bb_random_below(&rig->random, 8);
+
+	for (uint32_t i = 0; i < rig->in_flight_count; i++) {
+		const struct bbfs_device_io *io = rig->in_flight[i];
+
+		if (io->op == BBFS_DEVICE_WRITE) {
+			write_blocks(&rig->disks[io->scratch[0]], io, bb_random_below(&rig->random, 9));
+		}
+	}
+	for (uint32_t i = 0; i < rig->disk_count && cut_power; i++) {
+		/* Each disk has its own luck, so that one can keep the log while another loses the data. */
+		drain_cache(&rig->disks[i], UINT64_MAX, i == 0 ? eighths : bb_random_below(&rig->random, 8));
+	}
+	if (rig->mounting) {
+		end_mount(rig);
+	} else if (rig->fs != NULL) {
+		bbfs_free(rig->fs);
+	}
+	rig->fs = NULL;
+	rig->in_flight_count = 0;
+}
+
+static uint64_t
+blocks_of(const struct bbfs_io *io)
+{
+	return io->length > 0 ? blocks_for(io->offset % BLOCK + io->length) : 0;
+}
+
+void
+rig_set_crcs(struct bbfs_io *io)
+{
+	for (uint64_t i = 0; i < blocks_of(io); i++) {
+		io->crcs[i] = bb_crc32c(0, (char *)io->buffer + i * BLOCK, BLOCK);
+	}
+}
+
+bool
+rig_crcs_match(const struct bbfs_io *io)
+{
+	for (uint64_t i = 0; i < blocks_of(io); i++) {
+		if (io->crcs[i] != bb_crc32c(0, (char *)io->buffer + i * BLOCK, BLOCK)) {
+			return false;
+		}
+	}
+	return true;
+}

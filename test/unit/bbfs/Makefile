@@ -1,0 +1,1 @@
+$(call unit_test,bbfs,*.c,bbfs_rig bbfs util)
