@@ -3,7 +3,7 @@
  *
  * One control thread owns the jobs and the policy, and publishes them as an immutable share table. Each
  * reactor owns a queue for each device that it serves, and picks from it with no lock. Time is passed in, as
- * nanoseconds on one monotonic clock. doc/sharing.md explains the method.
+ * nanoseconds on one monotonic clock. control.h has the operator's side, and doc/sharing.md the method.
  */
 #pragma once
 
@@ -13,6 +13,8 @@
 #include "util/error.h"
 
 #define FAIRSHARE_NAME_MAX 127
+#define FAIRSHARE_JOBS_MAX 32768
+#define FAIRSHARE_QUEUES_MAX 64 /* on one device */
 
 struct fairshare;
 struct fairshare_job;
@@ -39,6 +41,7 @@ struct fairshare_claim {
 	const char *group;
 	const char *account; /* may be empty */
 	uint32_t uid;
+	uint32_t gid;
 	uint32_t size;			  /* nodes */
 	uint64_t bandwidth_bytes_per_sec; /* the floor and cap that it asks for, or 0 */
 };
@@ -80,9 +83,19 @@ struct fairshare_request {
 	struct fairshare_job *job;
 	enum fairshare_kind kind;
 	uint64_t bytes;
-	uint64_t private_[10];
+	struct {
+		struct fairshare_request *next;
+		struct fairshare_request *previous;
+		uint64_t arrival_ns;
+		uint64_t picked_ns;
+		uint64_t order;	    /* the arrival, made unique on its queue */
+		uint64_t cost_ns;   /* its device time */
+		uint64_t charge_ns; /* what the policy's tags were charged for it */
+		bool released;
+	} private_;
 };
 
+/* Returns NULL when memory is short or the device has all the queues it can take. */
 struct fairshare_queue *fairshare_queue_create(struct fairshare_device *device);
 void fairshare_queue_destroy(struct fairshare_queue *queue); /* when it is empty */
 

@@ -1,0 +1,1 @@
+$(call library,fairshare,control/*.c reactor/*.c,-lm)

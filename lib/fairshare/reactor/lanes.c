@@ -1,0 +1,333 @@
+/*
+ * A lane's way to the device. Its first request pays at each of the job's caps in turn. Then the floor that
+ * is longest overdue chooses, and if none is due, the policy does.
+ */
+#include "fairshare/reactor/queue.h"
+
+/* Keeps a tag's step far from wrapping round. */
+#define COST_MAX_NS 1e9
+/* Service above a floor counts towards it for no longer than this. */
+#define FLOOR_AHEAD_NS (10 * BB_NS_PER_MS)
+/* One in so many of the floors' picks goes to a sibling of the job, which its floor could otherwise starve.
+ */
+#define SIBLING_TURN 64
+
+static inline const uint32_t *
+cap_leaves(const struct fs_table *table, uint32_t job)
+{
+	return &table->links[table->jobs[job].first_link];
+}
+
+static inline const uint32_t *
+floor_leaves(const struct fs_table *table, uint32_t job)
+{
+	return cap_leaves(table, job) + table->jobs[job].caps;
+}
+
+static inline const struct fs_meter *
+meter_of(const struct fs_table *table, uint32_t row)
+{
+	return &table->meters[table->nodes[row].meter];
+}
+
+static bool
+counts(const struct fs_table *table, uint32_t leaf, const struct fairshare_request *request)
+{
+	return meter_of(table, table->nodes[leaf].parent)->kinds & (1U << request->kind);
+}
+
+static inline uint64_t
+cost_of(const struct fairshare_queue *queue, const struct fairshare_request *request)
+{
+	const _Atomic double *cost_ns = queue->device->cost_ns;
+	double cost = fs_load(&cost_ns[fs_op_cost(request->kind)]) +
+		      (double)(int64_t)request->bytes * fs_load(&cost_ns[fs_byte_cost(request->kind)]);
+
+	return 1 + (int64_t)(cost < COST_MAX_NS ? cost : COST_MAX_NS);
+}
+
+static uint64_t
+meter_step(const struct fs_meter *meter, const struct fairshare_request *request, uint64_t cost_ns)
+{
+	double by_rate = meter->ns_per_op + (double)request->bytes * meter->ns_per_byte;
+	double by_time = (double)cost_ns * meter->ns_per_device_ns;
+
+	return (uint64_t)(0.5 + (by_rate > by_time ? by_rate : by_time));
+}
+
+/* A meter's row waits under its root, in the order of the meters' clocks, while any of its leaves waits. */
+static void
+meter_insert(struct fairshare_queue *queue, uint32_t leaf, uint64_t cost_ns)
+{
+	uint32_t row = queue->table->nodes[leaf].parent;
+
+	fs_tags_insert(queue, leaf, row, cost_ns);
+	if (queue->places[row].position == 0) {
+		fs_heap_insert(queue, row, fs_load(meter_of(queue->table, row)->clock_ns));
+	}
+}
+
+static void
+meter_remove(struct fairshare_queue *queue, uint32_t leaf)
+{
+	uint32_t row = queue->table->nodes[leaf].parent;
+
+	fs_tags_remove(queue, leaf, row);
+	if (queue->places[row].waiting == 0) {
+		fs_heap_remove(queue, row);
+	}
+}
+
+/* The leaf to serve under the meter whose clock is furthest behind the time, or FS_NONE. */
+static uint32_t
+meter_next(struct fairshare_queue *queue, uint32_t root)
+{
+	if (queue->places[root].waiting == 0) {
+		return FS_NONE;
+	}
+	const struct fs_heap_item *first = fs_heap_top(queue, root);
+	uint64_t clock_ns;
+
+	while ((clock_ns = fs_load(meter_of(queue->table, first->node)->clock_ns)) != first->key) {
+		fs_heap_update(queue, first->node, clock_ns);
+	}
+	return fs_before(queue->now_ns, clock_ns) ? FS_NONE : fs_tags_next(queue, first->node);
+}
+
+static void
+enter_floors(struct fairshare_queue *queue, uint32_t job, uint64_t cost_ns)
+{
+	const uint32_t *leaves = floor_leaves(queue->table, job);
+
+	for (unsigned i = 0; i < queue->table->jobs[job].floors; i++) {
+		if (counts(queue->table, leaves[i], queue->lanes[job].first)) {
+			meter_insert(queue, leaves[i], cost_ns);
+		}
+	}
+}
+
+static void
+leave_floors(struct fairshare_queue *queue, uint32_t job)
+{
+	const uint32_t *leaves = floor_leaves(queue->table, job);
+
+	for (unsigned i = 0; i < queue->table->jobs[job].floors; i++) {
+		if (queue->places[leaves[i]].position != 0) {
+			meter_remove(queue, leaves[i]);
+		}
+	}
+}
+
+void
+fs_lane_enter(struct fairshare_queue *queue, uint32_t job, bool woken)
+{
+	const struct fs_table *table = queue->table;
+	struct fs_lane *lane = &queue->lanes[job];
+
+	if (lane->first == NULL || !fs_is_listed(table, job)) {
+		return;
+	}
+	uint64_t cost_ns = woken ? cost_of(queue, lane->first) : 0;
+
+	for (; lane->cap < table->jobs[job].caps; lane->cap++) {
+		if (counts(table, cap_leaves(table, job)[lane->cap], lane->first)) {
+			lane->state = FS_LANE_CAPPED;
+			meter_insert(queue, cap_leaves(table, job)[lane->cap], cost_ns);
+			return;
+		}
+	}
+	lane->state = FS_LANE_READY;
+	queue->order->insert(queue, job, cost_ns);
+	enter_floors(queue, job, cost_ns);
+}
+
+void
+fs_lane_leave(struct fairshare_queue *queue, uint32_t job)
+{
+	struct fs_lane *lane = &queue->lanes[job];
+
+	if (lane->state == FS_LANE_CAPPED) {
+		meter_remove(queue, cap_leaves(queue->table, job)[lane->cap]);
+	} else if (lane->state == FS_LANE_READY) {
+		queue->order->remove(queue, job);
+		leave_floors(queue, job);
+	}
+	lane->state = FS_LANE_OUT;
+}
+
+/* Lets through every request that its cap now has room for. */
+static void
+open_caps(struct fairshare_queue *queue)
+{
+	for (uint32_t leaf; (leaf = meter_next(queue, FS_CAPS_ROOT)) != FS_NONE;) {
+		const struct fs_node *node = &queue->table->nodes[leaf];
+		const struct fs_meter *meter = meter_of(queue->table, node->parent);
+		struct fs_lane *lane = &queue->lanes[node->job];
+		uint64_t cost_ns = cost_of(queue, lane->first);
+		uint64_t clock_ns = fs_heap_top(queue, FS_CAPS_ROOT)->key;
+		uint64_t paid_ns = fs_later(clock_ns, queue->now_ns - meter->depth_ns) +
+				   meter_step(meter, lane->first, cost_ns);
+
+		if (atomic_compare_exchange_strong(meter->clock_ns, &clock_ns, paid_ns)) {
+			fs_tags_charge(queue, leaf, node->parent, cost_ns, true);
+			fs_lane_leave(queue, node->job);
+			lane->cap++;
+			fs_lane_enter(queue, node->job, true);
+		}
+	}
+}
+
+static struct fs_choice
+choose_by_floor(struct fairshare_queue *queue, uint32_t leaf)
+{
+	const struct fs_node *nodes = queue->table->nodes;
+	struct fs_choice choice = {nodes[leaf].job, nodes[leaf].parent};
+
+	if (queue->floor_picks % SIBLING_TURN != 0 || queue->table->discipline != FS_BY_TAGS) {
+		return choice;
+	}
+	uint32_t ancestors[FAIRSHARE_DEPTH_MAX];
+	unsigned count = 0;
+
+	for (uint32_t node = nodes[queue->table->jobs[choice.job].leaf].parent; node != FS_POLICY_ROOT;
+	     node = nodes[node].parent) {
+		ancestors[count++] = node;
+	}
+	uint32_t sibling = count > 0
+				   ? fs_tags_next(queue, ancestors[queue->floor_picks / SIBLING_TURN % count])
+				   : FS_NONE;
+
+	choice.job = sibling == FS_NONE ? choice.job : nodes[sibling].job;
+	return choice;
+}
+
+struct fs_choice
+fs_lane_choose(struct fairshare_queue *queue)
+{
+	open_caps(queue);
+
+	uint32_t leaf = meter_next(queue, FS_FLOORS_ROOT);
+
+	if (fs_load(&queue->port->floor_due) != (leaf != FS_NONE)) {
+		fs_store(&queue->port->floor_due, leaf != FS_NONE);
+	}
+	if (leaf != FS_NONE) {
+		return choose_by_floor(queue, leaf);
+	}
+	FS_EACH_PEER(queue, peer) {
+		if (fs_load(&queue->device->ports[peer].floor_due)) {
+			return (struct fs_choice){FS_NONE, FS_NONE};
+		}
+	}
+	return (struct fs_choice){queue->order->next(queue), FS_NONE};
+}
+
+/* All service counts towards a job's floors, whoever chose it. */
+static void
+charge_floors(struct fairshare_queue *queue, struct fs_choice choice, const struct fairshare_request *request)
+{
+	const uint32_t *leaves = floor_leaves(queue->table, choice.job);
+
+	for (unsigned i = 0; i < queue->table->jobs[choice.job].floors; i++) {
+		if (queue->places[leaves[i]].position == 0) {
+			continue;
+		}
+		uint32_t row = queue->table->nodes[leaves[i]].parent;
+		const struct fs_meter *meter = meter_of(queue->table, row);
+		uint64_t step_ns = meter_step(meter, request, request->private_.cost_ns);
+		uint64_t clock_ns = fs_load(meter->clock_ns);
+
+		while (fs_before(clock_ns, queue->now_ns + FLOOR_AHEAD_NS) &&
+		       !atomic_compare_exchange_weak(meter->clock_ns, &clock_ns,
+						     fs_later(clock_ns, queue->now_ns - meter->depth_ns) +
+							     step_ns)) {
+		}
+		fs_tags_charge(queue, leaves[i], row, request->private_.cost_ns, row == choice.floor);
+	}
+}
+
+/*
+ * The calibration can tell two costs apart only if the mix of requests varies. So it makes one class dearer
+ * by half for a moment, and the job is paid back exactly in the moments that follow.
+ */
+static uint64_t
+apply_probe(const struct fairshare_queue *queue, struct fs_lane *lane,
+	    const struct fairshare_request *request)
+{
+	uint64_t cost_ns = request->private_.cost_ns;
+
+	if (fs_class(request) == fs_load(&queue->device->probed_class)) {
+		lane->loan_ns += cost_ns / 2;
+		return cost_ns + cost_ns / 2;
+	}
+	uint64_t repaid_ns = bb_min(lane->loan_ns, cost_ns / 3);
+
+	lane->loan_ns -= repaid_ns;
+	return cost_ns - repaid_ns;
+}
+
+void
+fs_lane_unlink(struct fs_lane *lane, struct fairshare_request *request)
+{
+	struct fairshare_request *next = request->private_.next;
+
+	/* The first request's `previous` is not kept up, which saves a pick from touching the second. */
+	if (request == lane->first) {
+		lane->first = next;
+		lane->cap = 0;
+		return;
+	}
+	request->private_.previous->private_.next = next;
+	*(next != NULL ? &next->private_.previous : &lane->last) = request->private_.previous;
+}
+
+struct fairshare_request *
+fs_lane_serve(struct fairshare_queue *queue, struct fs_choice choice)
+{
+	const struct fs_entry *entry = &queue->table->jobs[choice.job];
+	struct fs_lane *lane = &queue->lanes[choice.job];
+	struct fairshare_request *request = lane->first;
+
+	request->private_.cost_ns = cost_of(queue, request);
+	request->private_.charge_ns = entry->token_ns[request->kind] ?: apply_probe(queue, lane, request);
+	fs_lane_unlink(lane, request);
+	queue->order->served(queue, choice.job, request->private_.charge_ns, choice.floor == FS_NONE);
+	queue->floor_picks += choice.floor != FS_NONE;
+
+	if (entry->floors > 0) {
+		charge_floors(queue, choice, request);
+	}
+	if (lane->first == NULL || entry->caps > 0) {
+		fs_lane_leave(queue, choice.job);
+		fs_lane_enter(queue, choice.job, true);
+	} else if (entry->floors > 0 && lane->first->kind != request->kind) {
+		leave_floors(queue, choice.job);
+		enter_floors(queue, choice.job, cost_of(queue, lane->first));
+	}
+	return request;
+}
+
+void
+fs_lane_refund(struct fairshare_queue *queue, const struct fairshare_request *request)
+{
+	const struct fs_table *table = queue->table;
+	uint32_t job = request->job->slot;
+
+	if (table->discipline == FS_BY_TAGS) {
+		fs_tags_refund(queue, table->jobs[job].leaf, FS_POLICY_ROOT, request->private_.charge_ns);
+	}
+	for (unsigned i = 0; i < table->jobs[job].caps + table->jobs[job].floors; i++) {
+		uint32_t leaf = cap_leaves(table, job)[i];
+		uint32_t row = table->nodes[leaf].parent;
+		const struct fs_meter *meter = meter_of(table, row);
+
+		if (counts(table, leaf, request)) {
+			uint64_t step_ns = meter_step(meter, request, request->private_.cost_ns);
+			uint64_t clock_ns = fs_add(meter->clock_ns, -step_ns) - step_ns;
+
+			if (queue->places[row].position != 0) {
+				fs_heap_update(queue, row, clock_ns);
+			}
+		}
+	}
+}
