@@ -27,7 +27,7 @@ $$($1_READY): | $(call packages,build)
 endif
 endef
 $(eval $(call dependency,SPDK,spdk,1,include/spdk/event.h))
-$(eval $(call dependency,LIBFABRIC,libfabric,1,include/rdma/fabric.h))
+$(eval $(call dependency,LIBFABRIC,libfabric,2,include/rdma/fabric.h))
 $(eval $(call dependency,FIO,fio,1,config-host.h))
 
 # These expand inside recipes, by when the dependencies exist.

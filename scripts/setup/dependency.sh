@@ -96,10 +96,12 @@ build_libfabric() {
 	unpack libfabric '' configure.ac '^AC_INIT\(\[libfabric\], \[2\.'
 	[[ -x configure ]] || step preparing ./autogen.sh
 	# Debian's own build pulls in PSM, which costs 200 ms at load and takes over six signals.
+	# Embedded means no symbol versions, which would keep its symbols from being hidden.
 	step configuring ./configure --prefix="$dest" --enable-only --enable-tcp --enable-verbs --enable-rxm \
 		--enable-static --disable-shared --with-pic --without-dlopen --without-uring --without-numa \
-		--disable-memhooks-monitor --disable-uffd-monitor
+		--disable-memhooks-monitor --disable-uffd-monitor --enable-embedded
 	step compiling make -j"$jobs" install
+	cp src/.libs/libfabric.a "$dest/lib"
 }
 
 build_fio() {

@@ -21,9 +21,11 @@ struct bbio_hooks {
 	int (*place_descriptor)(int fd);
 	/* Told just before the core closes a descriptor that was placed. */
 	void (*forget_descriptor)(int fd);
+	/* Given a line for the user: why the target cannot be reached, or what it has to tell the job. */
+	void (*tell)(const char *line);
 };
 
-/* For every client of the process. `hooks` is kept. */
+/* For every client of the process. `hooks` is kept, and any of its members may be NULL. */
 void bbio_set_hooks(const struct bbio_hooks *hooks);
 
 /* A lease in transit. A plain value, which may cross exec if `fd` does. `fd` is -1 if there is none. */

@@ -1,0 +1,199 @@
+/* A queue's fabric domain and its connections to the target's reactors. */
+#include <dlfcn.h>
+
+#include "core/queue.h"
+#include "core/sys.h"
+
+#define FABRIC_LIBRARY "libbbio-fabric.so"
+
+_Static_assert(sizeof(struct fabric_address) == sizeof(struct bb_fabric_address), "addresses are the same");
+
+/* From beside whatever the core is linked into, be that in lib/ or in bin/. */
+static int
+load_fabric(struct bbio_queue *queue, struct bb_error *error)
+{
+	static const struct fabric_api *_Atomic loaded;
+
+	if (loaded == NULL) {
+		void *library = dlopen("$ORIGIN/" FABRIC_LIBRARY, RTLD_LAZY | RTLD_LOCAL)
+					?: dlopen("$ORIGIN/../lib/" FABRIC_LIBRARY, RTLD_LAZY | RTLD_LOCAL);
+		const struct fabric_api *api = library != NULL ? dlsym(library, FABRIC_API_SYMBOL) : NULL;
+
+		if (api == NULL) {
+			return bb_fail(error, -EIO, "cannot load the fabric: %s", dlerror());
+		}
+		if (strcmp(api->version, BB_VERSION) != 0) {
+			return bb_fail(error, -EIO,
+				       FABRIC_LIBRARY " is version %s, not " BB_VERSION
+						      "; install them together",
+				       api->version);
+		}
+		loaded = api;
+	}
+	queue->fabric = loaded;
+	return 0;
+}
+
+int
+lanes_open(struct bbio_queue *queue)
+{
+	struct bbio *client = queue->client;
+	struct fabric_address address;
+	struct bb_error error;
+
+	control_lock(client);
+
+	int rc = lease_ensure(client, outage_patience_ns(client, &queue->outage));
+
+	queue->welcome = client->lease.welcome;
+	queue->generation = client->generation;
+	control_unlock(client);
+	if (rc != 0) {
+		return rc;
+	}
+	queue->lane_count =
+		bb_min(bb_min(client->options.reactors ?: 1, LANES_MAX), queue->welcome.reactor_count);
+	memcpy(&address, &queue->welcome.fabric, sizeof(address));
+	rc = load_fabric(queue, &error)
+		     ?: queue->fabric->domain_open(&address, client->options.fabric, &queue->domain, &error);
+	return rc == 0 ? 0 : client_complain(client, -EIO, &error);
+}
+
+static void
+on_connected(void *owner)
+{
+	((struct lane *)owner)->connected = true;
+}
+
+static void
+on_received(void *owner, const void *message, size_t size)
+{
+	struct lane *lane = owner;
+
+	for (size_t at = 0; at < size && lane->queue->failure == 0;) {
+		const struct bb_reply *reply = (const void *)((const char *)message + at);
+		int span = bb_record_frame(reply, size - at, sizeof(*reply), BB_REPLY_MAX);
+
+		if (span <= 0) {
+			lane->queue->failure = -EPROTO;
+			return;
+		}
+		queue_receive(lane, reply);
+		at += (size_t)span;
+	}
+}
+
+/* The queue tries to send after every poll that did something, so it needs no word of a free buffer. */
+static void
+on_sendable(void *owner)
+{
+	(void)owner;
+}
+
+static void
+on_closed(void *owner, int status)
+{
+	struct lane *lane = owner;
+
+	lane->queue->failure = lane->queue->failure ?: status;
+	*lane = (struct lane){.queue = lane->queue};
+}
+
+int
+lane_connect(struct lane *lane)
+{
+	struct bbio_queue *queue = lane->queue;
+	const struct fabric_conn_options options = {
+		.send_bytes = BB_REQUEST_MAX,
+		.receive_bytes = BB_REPLY_MAX,
+		.owner = lane,
+		.connected = on_connected,
+		.received = on_received,
+		.sendable = on_sendable,
+		.closed = on_closed,
+	};
+	const struct bb_connect greeting = {
+		.magic = BB_PROTO_MAGIC,
+		.session = queue->welcome.session,
+		.reactor = (queue->welcome.first_reactor + (uint32_t)(lane - queue->lanes)) %
+			   queue->welcome.reactor_count,
+	};
+
+	return queue->fabric->connect(queue->domain, &options, &greeting, sizeof(greeting), &lane->conn);
+}
+
+static void
+flush(struct lane *lane)
+{
+	if (lane->message_bytes > 0) {
+		lane->queue->fabric->send(lane->conn, lane->message_bytes);
+		lane->message = NULL;
+		lane->message_bytes = 0;
+	}
+}
+
+struct bb_request *
+lane_reserve(struct lane *lane, size_t span)
+{
+	if (lane->message_bytes + span > BB_REQUEST_MAX) {
+		flush(lane);
+	}
+	if (lane->message == NULL && lane->connected) {
+		lane->message = lane->queue->fabric->send_buffer(lane->conn);
+	}
+	return lane->message != NULL ? (struct bb_request *)(lane->message + lane->message_bytes) : NULL;
+}
+
+void
+lanes_flush(struct bbio_queue *queue)
+{
+	for (unsigned i = 0; i < queue->lane_count; i++) {
+		flush(&queue->lanes[i]);
+	}
+}
+
+void
+lanes_disconnect(struct bbio_queue *queue)
+{
+	for (unsigned i = 0; i < queue->lane_count; i++) {
+		if (queue->lanes[i].conn != NULL) {
+			queue->fabric->disconnect(queue->lanes[i].conn, -ECANCELED);
+		}
+	}
+	if (queue->domain != NULL) {
+		queue->fabric->poll(queue->domain);
+	}
+}
+
+void
+lanes_close(struct bbio_queue *queue)
+{
+	if (queue->domain != NULL) {
+		queue->fabric->domain_close(queue->domain);
+		queue->domain = NULL;
+	}
+	queue->lane_count = 0;
+}
+
+int
+lanes_diagnose(struct bbio_queue *queue)
+{
+	struct bbio *client = queue->client;
+
+	control_lock(client);
+
+	struct pollfd lease = {.fd = client->lease.fd, .events = POLLRDHUP};
+
+	/* A target that is silent on the fabric may have been replaced without a word on the control socket.
+	 */
+	if (queue->generation == client->generation &&
+	    (sys_poll(&lease, 1, 0, NULL) > 0 || queue->failure == -ETIMEDOUT)) {
+		lease_lose(client, queue->failure);
+	} else {
+		bb_error_set(&client->message, "cannot reach the target at %s over the fabric %s: %s",
+			     client->options.servers, queue->welcome.fabric.provider,
+			     sys_describe(queue->failure));
+	}
+	control_unlock(client);
+	return -EAGAIN;
+}

@@ -1,0 +1,223 @@
+/* A client's settings: their names, their checks and their defaults. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/client.h"
+#include "core/options.h"
+#include "core/sys.h"
+#include "util/units.h"
+
+#define JOB_SIZE_MAX 10000000
+
+static int
+copy_text(char *field, size_t size, const char *value, struct bb_error *error)
+{
+	if (strlen(value) >= size) {
+		return bb_fail(error, -EINVAL, "\"%.40s...\" is longer than %zu bytes", value, size - 1);
+	}
+	memcpy(field, value, strlen(value) + 1);
+	return 0;
+}
+
+int
+options_next_server(const char **list, struct bb_host_port *server, struct bb_error *error)
+{
+	const char *start = *list + strspn(*list, ", \t\r\n");
+	size_t length = strcspn(start, ", \t\r\n");
+
+	*list = start + length;
+	return length == 0 ? 0 : bb_host_port_parse(start, length, server, error) ?: 1;
+}
+
+static int
+set_servers(struct bbio_options *options, const char *value, struct bb_error *error)
+{
+	struct bb_host_port server;
+	const char *rest = value;
+	int count = 0;
+	int rc;
+
+	while ((rc = options_next_server(&rest, &server, error)) > 0) {
+		count++;
+	}
+	if (rc == 0 && count == 0) {
+		rc = bb_fail(error, -EINVAL, "\"%s\" names no target; give HOST:PORT", value);
+	}
+	return rc ?: copy_text(options->servers, sizeof(options->servers), value, error);
+}
+
+static int
+set_mount(struct bbio_options *options, const char *value, struct bb_error *error)
+{
+	char clean[BBIO_PATH_MAX] = "";
+	size_t length = 0;
+	bool good = value[0] == '/' && strlen(value) < sizeof(clean);
+
+	for (const char *part = value + strspn(value, "/"); good && *part != '\0';
+	     part += strspn(part, "/")) {
+		size_t size = strcspn(part, "/");
+
+		good = size > 2 || strspn(part, ".") < size;
+		clean[length++] = '/';
+		memcpy(clean + length, part, size);
+		length += size;
+		part += size;
+	}
+	if (!good || length == 0) {
+		return bb_fail(error, -EINVAL, "\"%s\" is not an absolute path below /, such as /bb", value);
+	}
+	return copy_text(options->mount, sizeof(options->mount), clean, error);
+}
+
+static int
+set_fabric(struct bbio_options *options, const char *value, struct bb_error *error)
+{
+	return copy_text(options->fabric, sizeof(options->fabric), value, error);
+}
+
+static int
+set_job_id(struct bbio_options *options, const char *value, struct bb_error *error)
+{
+	return copy_text(options->job_id, sizeof(options->job_id), value, error);
+}
+
+static int
+set_account(struct bbio_options *options, const char *value, struct bb_error *error)
+{
+	return copy_text(options->account, sizeof(options->account), value, error);
+}
+
+static int
+set_count(uint32_t *field, const char *value, uint64_t max, struct bb_error *error)
+{
+	uint64_t count;
+	int rc = bb_parse_count(value, 1, max, &count, error);
+
+	*field = rc == 0 ? (uint32_t)count : *field;
+	return rc;
+}
+
+static int
+set_job_size(struct bbio_options *options, const char *value, struct bb_error *error)
+{
+	return set_count(&options->job_size, value, JOB_SIZE_MAX, error);
+}
+
+static int
+set_reactors(struct bbio_options *options, const char *value, struct bb_error *error)
+{
+	return set_count(&options->reactors, value, LANES_MAX, error);
+}
+
+static int
+set_bandwidth(struct bbio_options *options, const char *value, struct bb_error *error)
+{
+	return bb_parse_size(value, &options->bandwidth_bytes_per_sec, error);
+}
+
+static int
+set_timeout(struct bbio_options *options, const char *value, struct bb_error *error)
+{
+	return bb_parse_time(value, BB_NS_PER_SEC, &options->timeout_ns, error);
+}
+
+static int
+set_spin(struct bbio_options *options, const char *value, struct bb_error *error)
+{
+	return bb_parse_time(value, BB_NS_PER_US, &options->spin_ns, error);
+}
+
+static const struct {
+	struct bbio_setting about;
+	int (*set)(struct bbio_options *options, const char *value, struct bb_error *error);
+} settings[] = {
+	{{"servers", "BBIO_SERVERS", "HOST:PORT", "the target's addresses, comma-separated (127.0.0.1:7420)"},
+	 set_servers},
+	{{"mount", "BBIO_MOUNT", "DIR", "where the namespace appears (/bb)"}, set_mount},
+	{{"job_id", "BBIO_JOB_ID", "ID", "the job (from the batch system, else one for each user)"},
+	 set_job_id},
+	{{"job_size", "BBIO_JOB_SIZE", "NODES", "the job's node count (from the batch system, else 1)"},
+	 set_job_size},
+	{{"account", "BBIO_ACCOUNT", "NAME", "the job's account (from the batch system)"}, set_account},
+	{{"bandwidth", "BBIO_BANDWIDTH", "RATE",
+	  "the bandwidth that the job asks for: its floor and its cap"},
+	 set_bandwidth},
+	{{"fabric", "BBIO_FABRIC", "PROVIDER[:DOMAIN]", "the fabric, on a node with several (the target's)"},
+	 set_fabric},
+	{{"timeout", "BBIO_TIMEOUT", "SECONDS", "how long a call waits for an unreachable target (60)"},
+	 set_timeout},
+	{{"spin", "BBIO_SPIN", "MICROSECONDS", "how long a wait polls before it sleeps (30)"}, set_spin},
+	{{"reactors", "BBIO_REACTORS", "COUNT",
+	  "the most reactors that one thread spreads its data over (4)"},
+	 set_reactors},
+};
+
+const struct bbio_setting *
+bbio_setting(size_t index)
+{
+	return index < BB_COUNT_OF(settings) ? &settings[index].about : NULL;
+}
+
+static int
+report(int rc, const struct bb_error *error, struct bbio_message *why)
+{
+	if (rc != 0 && why != NULL) {
+		memcpy(why->text, error->text, sizeof(why->text));
+	}
+	return rc;
+}
+
+int
+bbio_options_set(struct bbio_options *options, const char *name, const char *value, struct bbio_message *why)
+{
+	struct bb_error error;
+
+	for (size_t i = 0; i < BB_COUNT_OF(settings); i++) {
+		if (strcmp(name, settings[i].about.name) == 0) {
+			return report(settings[i].set(options, value, &error), &error, why);
+		}
+	}
+	return report(bb_fail(&error, -EINVAL, "there is no setting \"%s\"", name), &error, why);
+}
+
+int
+bbio_options_init(struct bbio_options *options, struct bbio_message *why)
+{
+	int status = 0;
+
+	*options = (struct bbio_options){
+		.servers = "127.0.0.1:7420",
+		.mount = "/bb",
+		.job_size = 1,
+		.reactors = 4,
+		.timeout_ns = 60 * BB_NS_PER_SEC,
+		.spin_ns = 30 * BB_NS_PER_US,
+	};
+	batch_identify(options);
+	for (size_t i = 0; i < BB_COUNT_OF(settings); i++) {
+		const char *value = getenv(settings[i].about.variable);
+		struct bb_error error;
+
+		if (value != NULL && value[0] != '\0' && settings[i].set(options, value, &error) != 0 &&
+		    status == 0) {
+			status = report(
+				bb_fail(&error, -EINVAL, "%s: %s", settings[i].about.variable, error.text),
+				&error, why);
+		}
+	}
+	return status;
+}
+
+const char *
+bbio_below_mount(const struct bbio_options *options, const char *path)
+{
+	for (const char *mount = options->mount; *mount != '\0'; mount++, path++) {
+		if (*path != *mount) {
+			return NULL;
+		}
+		while (path[0] == '/' && path[1] == '/') {
+			path++;
+		}
+	}
+	return *path == '/' ? path : *path == '\0' ? "/" : NULL;
+}

@@ -1,0 +1,1 @@
+$(call library,proto,*.c)

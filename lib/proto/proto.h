@@ -1,0 +1,300 @@
+/*
+ * The wire protocol between libbbio and bbtarget: its records, their validation and their checksum.
+ * doc/protocol.md explains it. All is little-endian. Nothing here allocates or keeps state.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "records are sent as they lie in memory");
+
+#define BB_PROTO_MAGIC UINT64_C(0x7465677261746262) /* "bbtarget" */
+#define BB_PROTO_VERSION 1
+
+#define BB_BLOCK_SIZE 4096
+#define BB_INLINE_WRITE_MAX (16 * 1024)
+#define BB_INLINE_READ_MAX (64 * 1024)
+#define BB_REQUEST_MAX (36 * 1024) /* a record, or a message of them, to the target */
+#define BB_REPLY_MAX (68 * 1024)   /* the same, from the target */
+#define BB_RECORD_ALIGN 8
+
+/* What one connection may have unanswered. */
+#define BB_CREDIT_REQUESTS 1024
+#define BB_CREDIT_PAYLOAD_BYTES (512 * 1024)
+
+#define BB_PATH_MAX 4096
+#define BB_XATTR_MAX (16 * 1024)
+#define BB_GROUPS_MAX 4096
+#define BB_LABEL_MAX 128
+
+/* Statuses are Linux's negative errno values, and these. */
+#define BB_EESCAPED 1000  /* the payload is the rest of the path; `value` says which path, 0 or 1 */
+#define BB_ECHECKSUM 1001 /* the data did not match its checksum; nothing was written */
+
+enum bb_op {
+	BB_OP_HELLO = 1,
+	BB_OP_PING,
+	BB_OP_OPEN,
+	BB_OP_CLOSE,
+	BB_OP_STAT,
+	BB_OP_STATFS,
+	BB_OP_ACCESS,
+	BB_OP_PATH_OF,
+	BB_OP_MKDIR,
+	BB_OP_SYMLINK,
+	BB_OP_LINK,
+	BB_OP_UNLINK,
+	BB_OP_RMDIR,
+	BB_OP_RENAME,
+	BB_OP_READLINK,
+	BB_OP_SETATTR,
+	BB_OP_TRUNCATE,
+	BB_OP_ALLOCATE,
+	BB_OP_READDIR,
+	BB_OP_GETXATTR,
+	BB_OP_LISTXATTR,
+	BB_OP_SETXATTR,
+	BB_OP_REMOVEXATTR,
+	BB_OP_SETLK,
+	BB_OP_GETLK,
+	BB_OP_READ,
+	BB_OP_WRITE,
+	BB_OP_APPEND,
+	BB_OP_RESERVE,
+	BB_OP_SYNC,
+	BB_OP_SEEK,
+	BB_OP_END,
+};
+
+enum bb_request_flag {
+	BB_FLAG_NOFOLLOW = 1 << 0,
+	BB_FLAG_RMA = 1 << 1,	 /* the data is in the client's memory, at `rma` */
+	BB_FLAG_RESENT = 1 << 2, /* it may have taken effect already */
+	BB_FLAGS_ALL = (1 << 3) - 1,
+};
+
+/* The low bits of a handle say what it allows. With none of them set it only names its inode. */
+enum bb_handle_bit {
+	BB_HANDLE_READ = 1 << 0,
+	BB_HANDLE_WRITE = 1 << 1,
+	BB_HANDLE_OPEN = 1 << 2,
+	BB_HANDLE_BITS = 0xff,
+};
+
+/* All zero for the root. The ticket is the target's signature on the other two. */
+struct bb_file {
+	uint64_t ino;
+	uint64_t handle;
+	uint64_t ticket;
+};
+
+/* The payload that follows is the operation's arguments, its NUL-terminated strings, then its data. */
+struct bb_request {
+	uint32_t length; /* with the payload, without padding */
+	uint16_t op;
+	uint16_t flags;
+	uint32_t tag;
+	uint32_t checksum; /* of a write's data */
+	struct bb_file file;
+	uint64_t offset;
+	uint64_t size;
+	uint64_t token; /* unique to the call, and the same when it is resent */
+	union {
+		struct {
+			uint64_t address;
+			uint64_t key;
+		} rma;
+		struct {
+			uint32_t flags;
+			uint32_t mode;
+			uint32_t uid;
+			uint32_t gid;
+		} arg;
+	};
+};
+
+struct bb_reply {
+	uint32_t length;
+	uint32_t tag;
+	int32_t status;
+	uint32_t checksum; /* of a read's data */
+	uint64_t value;
+};
+
+/* ---- HELLO: `offset` is the magic and `size` the version, in every version. Its data is the groups. ---- */
+
+struct bb_session_key {
+	uint64_t id;
+	uint64_t secret;
+};
+
+enum bb_hello_flag {
+	BB_HELLO_REPLACE = 1 << 0, /* also take over the parent's process locks */
+};
+
+struct bb_hello {
+	struct bb_session_key parent; /* a session whose open files this one shares, or zero */
+	uint64_t bandwidth_bytes_per_sec;
+	uint32_t flags;
+	uint32_t uid;
+	uint32_t gid;
+	uint32_t job_size;
+	char job_id[BB_LABEL_MAX];
+	char account[BB_LABEL_MAX];
+};
+
+struct bb_fabric_address {
+	char provider[64];
+	uint32_t format; /* libfabric's addr_format */
+	uint32_t length;
+	uint8_t bytes[128];
+};
+
+/* Followed by a line for the user, which may be empty. A refusal is that line alone. */
+struct bb_welcome {
+	struct bb_session_key session;
+	uint32_t version;
+	uint32_t piece_bytes; /* the most data in one request */
+	uint32_t reactor_count;
+	uint32_t first_reactor;
+	struct bb_fabric_address fabric;
+};
+
+/* The private data of a fabric connection. */
+struct bb_connect {
+	uint64_t magic;
+	struct bb_session_key session;
+	uint32_t reactor;
+	uint32_t reserved;
+};
+
+/* ---- Arguments and results ---- */
+
+enum bb_open_flag {
+	BB_OPEN_READ = 1 << 0,
+	BB_OPEN_WRITE = 1 << 1,
+	BB_OPEN_CREATE = 1 << 2,
+	BB_OPEN_EXCLUSIVE = 1 << 3,
+	BB_OPEN_TRUNCATE = 1 << 4,
+	BB_OPEN_DIRECTORY = 1 << 5,
+	BB_OPEN_PATH = 1 << 6,
+	BB_OPEN_UNNAMED = 1 << 7,
+	BB_OPEN_NO_DATA = 1 << 8, /* check the access that is asked for, and grant none */
+};
+
+enum bb_access_flag {
+	BB_ACCESS_AS_OTHER = 1 << 0, /* as arg.uid and arg.gid */
+};
+
+enum bb_setattr_flag {
+	BB_SET_MODE = 1 << 0,
+	BB_SET_UID = 1 << 1,
+	BB_SET_GID = 1 << 2,
+	BB_SET_ATIME = 1 << 3,
+	BB_SET_MTIME = 1 << 4,
+	BB_SET_ATIME_NOW = 1 << 5,
+	BB_SET_MTIME_NOW = 1 << 6,
+	BB_SET_CHOWN = 1 << 7,
+	BB_SET_ALL = (1 << 8) - 1,
+};
+
+struct bb_time {
+	int64_t sec;
+	uint32_t nsec;
+	uint32_t reserved;
+};
+
+struct bb_times {
+	struct bb_time atime;
+	struct bb_time mtime;
+};
+
+struct bb_attr {
+	uint64_t ino;
+	uint64_t size;
+	uint64_t allocated_bytes;
+	uint32_t mode;
+	uint32_t nlink;
+	uint32_t uid;
+	uint32_t gid;
+	struct bb_time atime;
+	struct bb_time mtime;
+	struct bb_time ctime;
+};
+
+struct bb_opened {
+	struct bb_file file;
+	struct bb_attr attr;
+};
+
+struct bb_statfs {
+	uint64_t id;
+	uint64_t total_bytes;
+	uint64_t free_bytes;
+	uint64_t inodes;
+	uint64_t free_inodes;
+};
+
+/* Laid out as Linux's dirent64. */
+struct bb_entry {
+	uint64_t ino;
+	uint64_t cookie;
+	uint16_t length;
+	uint8_t type;
+	char name[];
+};
+
+enum bb_lock_kind {
+	BB_LOCK_PROCESS,
+	BB_LOCK_OPEN,
+	BB_LOCK_FLOCK,
+};
+
+enum bb_lock_type {
+	BB_LOCK_SHARED,
+	BB_LOCK_EXCLUSIVE,
+	BB_LOCK_NONE,
+};
+
+struct bb_lock {
+	uint64_t start;
+	uint64_t end; /* inclusive */
+	uint64_t owner;
+	int32_t pid;
+	uint16_t kind;
+	uint16_t type;
+};
+
+/* ---- Decoding ---- */
+
+/* The parts of a request's payload. Absent strings are empty. */
+struct bb_payload {
+	const void *arguments;
+	const char *strings[2];
+	const void *data;
+	size_t data_bytes;
+};
+
+static inline size_t
+bb_record_span(size_t length)
+{
+	return (length + BB_RECORD_ALIGN - 1) & ~(size_t)(BB_RECORD_ALIGN - 1);
+}
+
+/*
+ * The record at the start of `bytes`, which are aligned: returns its span, 0 if it is not all there yet, or
+ * -EPROTO if its length is not between `header_bytes` and `max_bytes`.
+ */
+int bb_record_frame(const void *bytes, size_t available, size_t header_bytes, size_t max_bytes);
+
+/* Checks a framed request and splits its payload. Returns 0, -ENOSYS for an unknown operation, or -EINVAL. */
+int bb_request_decode(const struct bb_request *request, const void *payload, struct bb_payload *parts);
+
+/*
+ * The checksum of `size` bytes that belong at `offset` in a file: the CRC32C of the list of the CRC32Cs of
+ * their part of each block. It lets one pass over the data serve both the wire and the store. `block_crcs`,
+ * unless NULL, receives that list.
+ */
+uint32_t bb_checksum(const void *data, uint64_t offset, size_t size, uint32_t *block_crcs);

@@ -1,0 +1,36 @@
+/* HOST:PORT as people type it. */
+#pragma once
+
+#include <netinet/in.h>
+#include <stddef.h>
+
+#include "util/error.h"
+
+union bb_address {
+	struct sockaddr any;
+	struct sockaddr_in v4;
+	struct sockaddr_in6 v6;
+};
+
+struct bb_host_port {
+	char host[256];
+	uint16_t port;
+};
+
+/* Splits the first `length` bytes of HOST:PORT or [IPV6]:PORT. It looks nothing up. */
+int bb_host_port_parse(const char *text, size_t length, struct bb_host_port *parts, struct bb_error *error);
+
+/* Allocates nothing for a numeric host or localhost. Other names go to getaddrinfo, which may block. */
+int bb_address_resolve(const struct bb_host_port *parts, union bb_address *address, struct bb_error *error);
+
+socklen_t bb_address_length(const union bb_address *address);
+
+struct bb_address_text {
+	char host[INET6_ADDRSTRLEN];
+	char text[INET6_ADDRSTRLEN + 8];
+};
+
+struct bb_address_text bb_address_format(const union bb_address *address);
+
+/* 127.0.0.0/8 or ::1. */
+int bb_address_is_loopback(const union bb_address *address);
