@@ -1,0 +1,1 @@
+"""`make demo`: two jobs share a burst buffer, first as they push and then by policy."""
