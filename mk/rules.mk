@@ -27,13 +27,17 @@ compile_with = $(foreach flavour,$(FLAVOURS) tidy, \
 library = $(eval LIBS_$1 = $3)$(foreach flavour,$(FLAVOURS), \
 	$(eval $(call archives,$(flavour),$1): $(call objects,$(flavour),$(call sources,$2))))
 
+# A bdev module registers itself from a constructor, which nothing names. In an SPDK application ($2) it goes in whole.
+whole_if_module = $(if $(and $2,$(findstring /libbdev_,$1)),-Wl$(comma)--whole-archive $1 -Wl$(comma)--no-whole-archive,$1)
+
 # $(call link_rule,PATH UNDER BUILD,SOURCES,LIBRARIES,LINK FLAGS,FLAVOUR)
 define link_rule
 $(BUILD)/$1: $(call objects,$5,$(call sources,$2)) $(call archives,$5,$3) $(HERE)/Makefile
 	$$(call say,LINK,$$@)
 	@mkdir -p $$(@D)
 	$(Q)$$(CC) $$(FLAGS_$5) $$(LDFLAGS) -pthread -Wl,-z,noexecstack -o $$@ $$(filter %.o,$$^) \
-		$$(filter %.a,$$^) $4 $$(foreach name,$3,$$(LIBS_$$(name)))
+		$$(foreach archive,$$(filter %.a,$$^),$$(call whole_if_module,$$(archive),$(findstring spdk_libs,$4))) \
+		$4 $$(foreach name,$3,$$(LIBS_$$(name)))
 endef
 
 # $(call program,PATH UNDER BUILD,SOURCES,LIBRARIES[,LINK FLAGS])

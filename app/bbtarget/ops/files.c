@@ -1,0 +1,196 @@
+#include "ops/files.h"
+
+#include <sodium.h>
+
+#include "serve/session.h"
+#include "storage/store.h"
+
+#define FILES_PER_SESSION_MAX (1 << 20)
+
+/* A handle is 32 bits of its call's token, 24 of its session's id, and its enum bb_handle_bit. */
+#define SESSION_MASK UINT64_C(0xffffff00)
+
+/* The part of a struct bb_file before its ticket. */
+#define KEY_BYTES offsetof(struct bb_file, ticket)
+
+struct open_file {
+	struct bb_file name;
+	UT_hash_handle hh;
+	unsigned uses;
+	struct lock_holder locks;
+};
+
+struct file_use {
+	UT_hash_handle hh;
+	struct open_file *file;
+};
+
+static struct open_file *open_files;
+static bool keeping_orphans;
+
+static uint64_t
+ticket_for(const struct bb_file *file)
+{
+	uint64_t ticket;
+
+	crypto_shorthash((unsigned char *)&ticket, (const unsigned char *)file, KEY_BYTES, store_secret());
+	return ticket;
+}
+
+static uint64_t
+session_bits(const struct session *session)
+{
+	return session->key.id << 8 & SESSION_MASK;
+}
+
+static struct file_use *
+find_use(const struct session *session, const struct bb_file *name)
+{
+	struct file_use *use;
+
+	HASH_FIND(hh, session->files, name, KEY_BYTES, use);
+	return use;
+}
+
+static void
+close_if_unused(struct open_file *file)
+{
+	if (file->uses > 0) {
+		return;
+	}
+	locks_drop_all(&file->locks);
+	if (!keeping_orphans) {
+		bbfs_release(store_fs(), file->name.ino);
+	}
+	HASH_DEL(open_files, file);
+	free(file);
+}
+
+static int
+add_use(struct session *session, struct open_file *file)
+{
+	struct file_use *use = malloc(sizeof(*use));
+
+	if (use == NULL) {
+		close_if_unused(file);
+		return -ENOMEM;
+	}
+	use->file = file;
+	file->uses++;
+	HASH_ADD_KEYPTR(hh, session->files, &file->name, KEY_BYTES, use);
+	return 0;
+}
+
+static int
+take_up(struct session *session, const struct bb_file *name)
+{
+	struct open_file *file;
+
+	if (HASH_COUNT(session->files) >= FILES_PER_SESSION_MAX) {
+		return -EMFILE;
+	}
+	HASH_FIND(hh, open_files, name, KEY_BYTES, file);
+	if (file == NULL) {
+		file = calloc(1, sizeof(*file));
+
+		int rc = file != NULL ? bbfs_hold(store_fs(), name->ino) : -ENOMEM;
+
+		if (rc != 0) {
+			free(file);
+			return rc;
+		}
+		file->name = *name;
+		HASH_ADD(hh, open_files, name, KEY_BYTES, file);
+	}
+	return add_use(session, file);
+}
+
+int
+files_open(struct session *session, uint64_t token, uint64_t ino, uint32_t bits, struct bb_file *file)
+{
+	file->ino = ino;
+	file->handle = bits != 0 ? token << 32 | session_bits(session) | bits : 0;
+	file->ticket = ticket_for(file);
+	return bits == 0 || find_use(session, file) != NULL ? 0 : take_up(session, file);
+}
+
+int
+files_check(struct session *session, const struct bb_file *file, uint32_t needed_bits)
+{
+	bool is_open = file->handle & BB_HANDLE_OPEN;
+
+	if ((file->handle & needed_bits) != needed_bits) {
+		return -EBADF;
+	}
+	if ((file->ino == 0 && file->handle == 0) || (is_open && find_use(session, file) != NULL)) {
+		return 0;
+	}
+	if (file->ticket != ticket_for(file)) {
+		return -ESTALE;
+	}
+	if (!is_open) {
+		return 0;
+	}
+	/* If this session opened it, it has closed it. If not, it comes from before a restart or from another
+	 * process. */
+	return (file->handle & SESSION_MASK) == session_bits(session) ? -EBADF : take_up(session, file);
+}
+
+struct lock_holder *
+files_lock_holder(struct session *session, const struct bb_file *file)
+{
+	return &find_use(session, file)->file->locks;
+}
+
+static void
+drop_use(struct session *session, struct file_use *use)
+{
+	HASH_DEL(session->files, use);
+	use->file->uses--;
+	close_if_unused(use->file);
+	free(use);
+}
+
+void
+files_close(struct session *session, const struct bb_file *file)
+{
+	struct file_use *use = find_use(session, file);
+
+	if (use != NULL) {
+		locks_drop_on_close(&session->locks, file->ino);
+		drop_use(session, use);
+	}
+}
+
+void
+files_close_all(struct session *session)
+{
+	struct file_use *use, *next;
+
+	HASH_ITER(hh, session->files, use, next) {
+		drop_use(session, use);
+	}
+}
+
+int
+files_inherit(struct session *child, const struct session *parent)
+{
+	int rc = 0;
+
+	for (const struct file_use *use = parent->files; use != NULL && rc == 0; use = use->hh.next) {
+		rc = add_use(child, use->file);
+	}
+	return rc;
+}
+
+void
+files_keep_orphans(void)
+{
+	keeping_orphans = true;
+}
+
+unsigned
+files_open_count(void)
+{
+	return HASH_COUNT(open_files);
+}

@@ -1,0 +1,246 @@
+#include "ops/locks.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <uthash.h>
+
+#include "util/util.h"
+
+/* Bounds the walk that each call makes over a file's locks. */
+#define LOCKS_PER_FILE_MAX 16384
+#define LOCKS_PER_HOLDER_MAX 65536
+
+struct locked_file {
+	uint64_t ino;
+	UT_hash_handle hh;
+	LIST_HEAD(, lock) locks;
+	unsigned count;
+};
+
+/* One owner's ranges on a file never overlap, and those of one type never touch. */
+struct lock {
+	struct bb_lock range;
+	struct lock_holder *holder;
+	struct locked_file *file;
+	LIST_ENTRY(lock) holder_link;
+	LIST_ENTRY(lock) file_link;
+};
+
+static struct locked_file *locked_files;
+
+static struct locked_file *
+find_file(uint64_t ino)
+{
+	struct locked_file *file;
+
+	HASH_FIND(hh, locked_files, &ino, sizeof(ino), file);
+	return file;
+}
+
+static void
+forget_if_unlocked(struct locked_file *file)
+{
+	if (file->count == 0) {
+		HASH_DEL(locked_files, file);
+		free(file);
+	}
+}
+
+static void
+give(struct lock_holder *holder, struct lock *lock)
+{
+	lock->holder = holder;
+	LIST_INSERT_HEAD(&holder->locks, lock, holder_link);
+	holder->count++;
+}
+
+static void
+take_away(struct lock *lock)
+{
+	LIST_REMOVE(lock, holder_link);
+	lock->holder->count--;
+}
+
+static void
+insert(struct locked_file *file, struct lock_holder *holder, struct lock *lock, struct bb_lock range)
+{
+	lock->range = range;
+	lock->file = file;
+	LIST_INSERT_HEAD(&file->locks, lock, file_link);
+	file->count++;
+	give(holder, lock);
+}
+
+static void
+discard(struct lock *lock)
+{
+	take_away(lock);
+	LIST_REMOVE(lock, file_link);
+	lock->file->count--;
+	free(lock);
+}
+
+static bool
+is_own(const struct lock *lock, const struct lock_holder *holder, const struct bb_lock *range)
+{
+	return lock->holder == holder && lock->range.kind == range->kind && lock->range.owner == range->owner;
+}
+
+static bool
+overlap(const struct bb_lock *a, const struct bb_lock *b)
+{
+	return a->start <= b->end && b->start <= a->end;
+}
+
+static const struct lock *
+find_conflict(const struct locked_file *file, const struct lock_holder *holder, const struct bb_lock *wanted)
+{
+	const struct lock *first = NULL;
+	const struct lock *lock;
+
+	if (file == NULL || wanted->type == BB_LOCK_NONE) {
+		return NULL;
+	}
+	LIST_FOREACH(lock, &file->locks, file_link) {
+		if ((lock->range.kind == BB_LOCK_FLOCK) == (wanted->kind == BB_LOCK_FLOCK) &&
+		    !is_own(lock, holder, wanted) && overlap(&lock->range, wanted) &&
+		    (lock->range.type == BB_LOCK_EXCLUSIVE || wanted->type == BB_LOCK_EXCLUSIVE) &&
+		    (first == NULL || lock->range.start < first->range.start)) {
+			first = lock;
+		}
+	}
+	return first;
+}
+
+/*
+ * Clears the owner's ranges out of `range`, and widens that over those of its type that it touches.
+ * One may be cut in two, which uses up `*spare`.
+ */
+static void
+make_room(struct locked_file *file, struct lock_holder *holder, struct bb_lock *range, struct lock **spare)
+{
+	const struct bb_lock asked = *range;
+
+	for (struct lock *lock = LIST_FIRST(&file->locks), *next; lock != NULL; lock = next) {
+		struct bb_lock *old = &lock->range;
+
+		next = LIST_NEXT(lock, file_link);
+		if (!is_own(lock, holder, &asked) || old->start > asked.end + 1 ||
+		    asked.start > old->end + 1) {
+			continue;
+		}
+		if (old->type == asked.type) {
+			range->start = bb_min(range->start, old->start);
+			range->end = bb_max(range->end, old->end);
+			discard(lock);
+		} else if (old->start >= asked.start && old->end <= asked.end) {
+			discard(lock);
+		} else if (old->start >= asked.start) {
+			old->start = asked.end + 1;
+		} else {
+			if (old->end > asked.end && *spare != NULL) {
+				insert(file, holder, *spare, *old);
+				(*spare)->range.start = asked.end + 1;
+				*spare = NULL;
+			}
+			old->end = asked.start - 1;
+		}
+	}
+}
+
+static int
+change(struct locked_file *file, struct lock_holder *holder, struct bb_lock range)
+{
+	struct lock *spare = NULL;
+
+	/* As in Linux, a flock that changes its type is given up first, or two that upgrade would wait for
+	 * ever. */
+	if (range.kind == BB_LOCK_FLOCK) {
+		struct bb_lock none = range;
+
+		none.type = BB_LOCK_NONE;
+		make_room(file, holder, &none, &spare);
+	}
+	if (find_conflict(file, holder, &range) != NULL) {
+		return -EAGAIN;
+	}
+	bool full = file->count >= LOCKS_PER_FILE_MAX || holder->count >= LOCKS_PER_HOLDER_MAX;
+	bool very_full = file->count >= 2 * LOCKS_PER_FILE_MAX && (range.start > 0 || range.end < INT64_MAX);
+	struct lock *lock = malloc(sizeof(*lock));
+	int rc = -ENOLCK;
+
+	spare = malloc(sizeof(*spare));
+	if (lock != NULL && spare != NULL && !(range.type == BB_LOCK_NONE ? very_full : full)) {
+		make_room(file, holder, &range, &spare);
+		rc = 0;
+	}
+	if (rc == 0 && range.type != BB_LOCK_NONE) {
+		insert(file, holder, lock, range);
+	} else {
+		free(lock);
+	}
+	free(spare);
+	return rc;
+}
+
+int
+locks_set(struct lock_holder *holder, uint64_t ino, const struct bb_lock *wanted)
+{
+	struct locked_file *file = find_file(ino);
+
+	if (file == NULL) {
+		file = calloc(1, sizeof(*file));
+		if (file == NULL) {
+			return -ENOLCK;
+		}
+		file->ino = ino;
+		HASH_ADD(hh, locked_files, ino, sizeof(ino), file);
+	}
+	int rc = change(file, holder, *wanted);
+
+	forget_if_unlocked(file);
+	return rc;
+}
+
+void
+locks_test(const struct lock_holder *holder, uint64_t ino, struct bb_lock *lock)
+{
+	const struct lock *conflict = find_conflict(find_file(ino), holder, lock);
+
+	if (conflict != NULL) {
+		*lock = conflict->range;
+		lock->owner = 0;
+	} else {
+		lock->type = BB_LOCK_NONE;
+	}
+}
+
+void
+locks_drop_on_close(struct lock_holder *holder, uint64_t ino)
+{
+	if (holder->count > 0) {
+		locks_set(holder, ino,
+			  &(struct bb_lock){.end = INT64_MAX, .kind = BB_LOCK_PROCESS, .type = BB_LOCK_NONE});
+	}
+}
+
+void
+locks_drop_all(struct lock_holder *holder)
+{
+	for (struct lock *lock = LIST_FIRST(&holder->locks), *next; lock != NULL; lock = next) {
+		struct locked_file *file = lock->file;
+
+		next = LIST_NEXT(lock, holder_link);
+		discard(lock);
+		forget_if_unlocked(file);
+	}
+}
+
+void
+locks_move(struct lock_holder *from, struct lock_holder *to)
+{
+	for (struct lock *lock; (lock = LIST_FIRST(&from->locks)) != NULL;) {
+		take_away(lock);
+		give(to, lock);
+	}
+}

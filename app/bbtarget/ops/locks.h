@@ -1,0 +1,27 @@
+/*
+ * Advisory locks: byte ranges as fcntl has them, and flock's, which do not meet those. They are in memory
+ * only. On the store's reactor.
+ */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "proto/proto.h"
+
+/* A session or an open file. Starts zeroed. */
+struct lock_holder {
+	LIST_HEAD(, lock) locks;
+	unsigned count;
+};
+
+/* Takes, changes or gives up a range. -EAGAIN on a conflict. */
+int locks_set(struct lock_holder *holder, uint64_t ino, const struct bb_lock *wanted);
+
+/* Replaces `lock` with one that conflicts with it, or sets its type to BB_LOCK_NONE. */
+void locks_test(const struct lock_holder *holder, uint64_t ino, struct bb_lock *lock);
+
+/* A process that closes any descriptor of a file loses its locks on that file. */
+void locks_drop_on_close(struct lock_holder *holder, uint64_t ino);
+
+void locks_drop_all(struct lock_holder *holder);
+void locks_move(struct lock_holder *from, struct lock_holder *to);

@@ -1,0 +1,7 @@
+/* What each operation does to the store. On the store's reactor. */
+#pragma once
+
+#include "serve/request.h"
+
+/* Runs the request's operation, and ends in request_return() once its change is durable. */
+void ops_serve(struct request *request);

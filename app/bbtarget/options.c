@@ -1,0 +1,211 @@
+#include "options.h"
+
+#include "fairshare/fairshare.h"
+#include "log.h"
+#include "util/units.h"
+#include "util/util.h"
+
+#define FIRST_OPTION 0x1000 /* above the codes of SPDK's own */
+#define EXIT_USAGE 2
+
+struct options g_options;
+const char *const idle_mode_names[] = {"spin", "sleep", NULL};
+
+static int
+add_device(const char *value, struct bb_error *error)
+{
+	if (g_options.device_count == DEVICES_MAX) {
+		return bb_fail(error, -E2BIG, "a target has at most %d devices", DEVICES_MAX);
+	}
+	g_options.devices[g_options.device_count++] = value;
+	return value[0] != '\0' ? 0 : bb_fail(error, -EINVAL, "\"\" names no device");
+}
+
+static int
+set_size(const char *value, struct bb_error *error)
+{
+	return bb_parse_size(value, &g_options.size_bytes, error);
+}
+
+static int
+set_format(const char *value, struct bb_error *error)
+{
+	(void)value;
+	(void)error;
+	g_options.format = true;
+	return 0;
+}
+
+static int
+set_speed(const char *value, struct bb_error *error)
+{
+	g_options.slowed = true;
+	return bdev_slow_parse_speed(value, &g_options.speed, error);
+}
+
+static int
+set_listen(const char *value, struct bb_error *error)
+{
+	struct bb_host_port parts;
+
+	return bb_host_port_parse(value, strlen(value), &parts, error)
+		       ?: bb_address_resolve(&parts, &g_options.listen, error);
+}
+
+static int
+set_fabric(const char *value, struct bb_error *error)
+{
+	g_options.fabric = value;
+	return value[0] != '\0' && value[0] != ':'
+		       ? 0
+		       : bb_fail(error, -EINVAL, "\"%s\" names no provider", value);
+}
+
+static int
+set_endpoint(const char *value, struct bb_error *error)
+{
+	return strcmp(value, "msg") == 0
+		       ? 0
+		       : bb_fail(error, -EINVAL, "this version has only msg, not \"%s\"", value);
+}
+
+static int
+set_policy(const char *value, struct bb_error *error)
+{
+	g_options.policy = value;
+	return fairshare_check_policy(value, error);
+}
+
+static int
+set_idle(const char *value, struct bb_error *error)
+{
+	for (int mode = 0; idle_mode_names[mode] != NULL; mode++) {
+		if (strcmp(value, idle_mode_names[mode]) == 0) {
+			g_options.idle = mode;
+			return 0;
+		}
+	}
+	return bb_fail(error, -EINVAL, "\"%s\" is neither spin nor sleep", value);
+}
+
+static int
+set_auth(const char *value, struct bb_error *error)
+{
+	g_options.auth_given = true;
+	return strcmp(value, "none") == 0
+		       ? 0
+		       : bb_fail(error, -EINVAL, "this version has only none, not \"%s\"", value);
+}
+
+static const struct {
+	const char *name;
+	const char *argument;
+	const char *help;
+	int (*set)(const char *value, struct bb_error *error);
+} table[] = {
+	{"device", "SPEC", "ram:SIZE, a file, a block device, a PCI address or bdev:NAME; repeatable",
+	 add_device},
+	{"size", "SIZE", "create a device's file of this size if it is missing", set_size},
+	{"format", NULL, "erase the devices", set_format},
+	{"device-speed", "SPEED", "imitate slower devices: RATE[,write=RATE][,op=TIME][,flush=TIME]",
+	 set_speed},
+	{"listen", "HOST:PORT", "the control port; 0 picks a free one (default: 127.0.0.1:7420)", set_listen},
+	{"fabric", "PROVIDER[:DOMAIN]", "the libfabric provider (default: the best for that address)",
+	 set_fabric},
+	{"endpoint", "msg", "the libfabric endpoint type", set_endpoint},
+	{"policy", "NAME", "how jobs share, as in fifo or user-then-size-fair (default: size-fair)",
+	 set_policy},
+	{"idle", "spin|sleep", "what a reactor does when it has no work (default: spin)", set_idle},
+	{"auth", "none", "believe what clients say of themselves; needed beyond loopback", set_auth},
+};
+
+static void
+print_usage(void)
+{
+	printf("Example: bbtarget --device ram:4G --policy size-fair\n");
+	for (size_t i = 0; i < BB_COUNT_OF(table); i++) {
+		char left[64];
+
+		snprintf(left, sizeof(left), "--%s %s", table[i].name, table[i].argument ?: "");
+		printf(" %-27s %s\n", left, table[i].help);
+	}
+}
+
+/* SPDK would answer a refusal with a line of its own and the whole usage, so this exits. */
+static int
+take_option(int code, char *value)
+{
+	struct bb_error error;
+
+	if (table[code - FIRST_OPTION].set(value, &error) != 0) {
+		log_line("--%s: %s", table[code - FIRST_OPTION].name, error.text);
+		exit(EXIT_USAGE);
+	}
+	return 0;
+}
+
+/* SPDK prints its usage after any mistake, which buries the line that names it. So its output is held back.
+ */
+static enum spdk_app_parse_args_rvals
+parse_quietly(int argc, char **argv, struct spdk_app_opts *spdk)
+{
+	struct option names[BB_COUNT_OF(table) + 1] = {0};
+	FILE *real_stdout = stdout;
+	char *text = NULL;
+	size_t size = 0;
+	FILE *held = open_memstream(&text, &size);
+
+	for (size_t i = 0; i < BB_COUNT_OF(table); i++) {
+		names[i] = (struct option){table[i].name, table[i].argument != NULL, NULL,
+					   FIRST_OPTION + (int)i};
+	}
+	stdout = held ?: real_stdout;
+
+	enum spdk_app_parse_args_rvals result =
+		spdk_app_parse_args(argc, argv, spdk, "", names, take_option, print_usage);
+
+	stdout = real_stdout;
+	if (held != NULL && fclose(held) == 0 && result == SPDK_APP_PARSE_ARGS_HELP) {
+		printf("bbtarget " BB_VERSION "\n%s", text);
+	}
+	free(text);
+	return result;
+}
+
+static int
+check_whole(int argc, char **argv, struct bb_error *error)
+{
+	if (optind < argc) {
+		return bb_fail(error, -EINVAL, "unexpected argument \"%s\"; a device is given with --device",
+			       argv[optind]);
+	}
+	if (g_options.device_count == 0) {
+		return bb_fail(error, -EINVAL, "no device; pass --device, as in --device ram:4G");
+	}
+	if (!g_options.auth_given && !bb_address_is_loopback(&g_options.listen)) {
+		return bb_fail(
+			error, -EINVAL,
+			"%s is beyond loopback; pass --auth none to trust every client that reaches it",
+			bb_address_format(&g_options.listen).text);
+	}
+	return 0;
+}
+
+void
+options_parse(int argc, char **argv, struct spdk_app_opts *spdk)
+{
+	struct bb_error error;
+
+	set_listen("127.0.0.1:7420", NULL);
+	argv[0] = "bbtarget"; /* getopt starts its messages with it */
+
+	enum spdk_app_parse_args_rvals result = parse_quietly(argc, argv, spdk);
+
+	if (result != SPDK_APP_PARSE_ARGS_SUCCESS) {
+		exit(result == SPDK_APP_PARSE_ARGS_HELP ? EXIT_SUCCESS : EXIT_USAGE);
+	}
+	if (check_whole(argc, argv, &error) != 0) {
+		log_line("%s", error.text);
+		exit(EXIT_USAGE);
+	}
+}

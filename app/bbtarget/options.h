@@ -1,0 +1,36 @@
+/* bbtarget's command line. */
+#pragma once
+
+#include "spdk/event.h"
+
+#include "bdev/slow/bdev_slow.h"
+#include "util/address.h"
+
+#define DEVICES_MAX 64
+
+enum idle_mode {
+	IDLE_SPIN,
+	IDLE_SLEEP,
+};
+
+/* By enum idle_mode, ending with NULL. */
+extern const char *const idle_mode_names[];
+
+struct options {
+	const char *devices[DEVICES_MAX];
+	unsigned device_count;
+	uint64_t size_bytes;
+	bool format;
+	bool slowed;
+	struct bdev_slow_speed speed;
+	union bb_address listen;
+	const char *fabric;
+	const char *policy;
+	enum idle_mode idle;
+	bool auth_given;
+};
+
+extern struct options g_options;
+
+/* Fills g_options and `spdk`. Exits after --help, or with one line on a bad argument. */
+void options_parse(int argc, char **argv, struct spdk_app_opts *spdk);

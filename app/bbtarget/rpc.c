@@ -1,0 +1,283 @@
+/* The bbtarget_* methods of JSON-RPC, and their part of save_config. */
+#include "spdk/rpc.h"
+#include "spdk/bdev_module.h"
+
+#include "bdev/fairshare/rpc_params.h"
+#include "ops/files.h"
+#include "serve/gate.h"
+#include "serve/session.h"
+#include "storage/devices.h"
+#include "storage/store.h"
+#include "util/util.h"
+
+#define BUDGET_US_MAX 10000000
+#define ALL_CORES UINT64_MAX
+
+struct reactor_settings {
+	uint64_t core;
+	uint64_t batch;
+	uint64_t budget_us;
+	int idle;
+};
+
+struct speed_setting {
+	char speed[256];
+};
+
+/* What RPC has set, as against what the command line or the defaults gave. Only that is saved. */
+static struct {
+	struct {
+		bool batch, idle;
+	} reactors[SPDK_CPUSET_SIZE];
+	uint64_t budget_us;
+	struct speed_setting speed;
+} changed;
+
+static void
+write_store(struct spdk_json_write_ctx *json)
+{
+	struct bbfs_info info = {0};
+
+	spdk_json_write_named_array_begin(json, "devices");
+	for (unsigned i = 0; i < g_options.device_count; i++) {
+		spdk_json_write_object_begin(json);
+		spdk_json_write_named_string(json, "name", g_devices[i].spec);
+		spdk_json_write_named_uint64(json, "size_bytes", g_devices[i].size_bytes);
+		spdk_json_write_object_end(json);
+	}
+	spdk_json_write_array_end(json);
+	if (g_lifecycle.ready) {
+		bbfs_get_info(store_fs(), &info);
+	}
+	spdk_json_write_named_uint64(json, "total_bytes", info.total_bytes);
+	spdk_json_write_named_uint64(json, "free_bytes", info.free_bytes);
+	spdk_json_write_named_uint64(json, "files", info.inodes);
+}
+
+static void
+rpc_bbtarget_get_status(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	if (!rpc_params_read(request, params, NULL, 0, NULL, NULL)) {
+		return;
+	}
+	struct spdk_json_write_ctx *json = spdk_jsonrpc_begin_result(request);
+	uint64_t control_bytes =
+		reactor_at(0)->counters.control_bytes; /* this thread's own, so it cannot move */
+	uint64_t all_bytes = 0;
+
+	for (unsigned i = 0; i < reactor_count(); i++) {
+		all_bytes += reactor_at(i)->counters.read_bytes + reactor_at(i)->counters.write_bytes;
+	}
+	spdk_json_write_object_begin(json);
+	spdk_json_write_named_bool(json, "ready", g_lifecycle.ready);
+	spdk_json_write_named_string(json, "listen", gate_address());
+	spdk_json_write_named_string(json, "version", BB_VERSION);
+	spdk_json_write_named_string(json, "fabric", gate_fabric_name());
+	spdk_json_write_named_uint64(json, "fabric_bytes", all_bytes - control_bytes);
+	spdk_json_write_named_uint64(json, "control_bytes", control_bytes);
+	write_store(json);
+	spdk_json_write_named_uint32(json, "clients", session_count());
+	spdk_json_write_named_uint32(json, "open_files", files_open_count());
+	spdk_json_write_object_end(json);
+	spdk_jsonrpc_end_result(request, json);
+}
+SPDK_RPC_REGISTER("bbtarget_get_status", rpc_bbtarget_get_status, SPDK_RPC_STARTUP | SPDK_RPC_RUNTIME)
+
+static const struct rpc_param reactor_params[] = {
+	{RPC_COUNT(struct reactor_settings, core, 0, SPDK_CPUSET_SIZE)},
+	{RPC_COUNT(struct reactor_settings, batch, 1, BATCH_MAX)},
+	{RPC_COUNT(struct reactor_settings, budget_us, 0, BUDGET_US_MAX)},
+	{RPC_CHOICE(struct reactor_settings, idle, idle_mode_names)},
+};
+
+static bool
+is_chosen(const struct reactor *reactor, const struct reactor_settings *settings)
+{
+	return settings->core == ALL_CORES || settings->core == reactor->core;
+}
+
+/* Reads the first `count` of reactor_params. Answers the request and returns false if they are bad. */
+static bool
+read_reactor_settings(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params, size_t count,
+		      struct reactor_settings *settings)
+{
+	struct bb_error error;
+
+	*settings = (struct reactor_settings){.core = ALL_CORES, .budget_us = UINT64_MAX, .idle = -1};
+	if (!rpc_params_read(request, params, reactor_params, count, settings, NULL)) {
+		return false;
+	}
+	if (reactors_device() == NULL) {
+		rpc_reply(request, bb_fail(&error, -ENOMEM, "the target is short of memory"), &error);
+		return false;
+	}
+	for (unsigned i = 0; i < reactor_count(); i++) {
+		if (is_chosen(reactor_at(i), settings)) {
+			return true;
+		}
+	}
+	rpc_reply(request,
+		  bb_fail(&error, -EINVAL,
+			  "core %" PRIu64 " has no reactor; bbtarget_get_reactors lists them",
+			  settings->core),
+		  &error);
+	return false;
+}
+
+static void
+write_reactor(struct spdk_json_write_ctx *json, const struct reactor *reactor)
+{
+	const struct {
+		const char *name;
+		uint64_t value;
+	} numbers[] = {
+		{"core", reactor->core},
+		{"batch", reactor->batch},
+		{"budget_us", fairshare_device_get_budget(reactors_device())},
+		{"connections", reactor->counters.connections},
+		{"queued", reactor->counters.queued},
+		{"in_flight", reactor->counters.in_flight},
+		{"requests", reactor->counters.requests},
+		{"read_bytes", reactor->counters.read_bytes},
+		{"write_bytes", reactor->counters.write_bytes},
+		{"busy_us", reactor->counters.busy_ns / BB_NS_PER_US},
+		{"idle_us", reactor->counters.idle_ns / BB_NS_PER_US},
+	};
+
+	spdk_json_write_object_begin(json);
+	for (size_t i = 0; i < BB_COUNT_OF(numbers); i++) {
+		spdk_json_write_named_uint64(json, numbers[i].name, numbers[i].value);
+	}
+	spdk_json_write_named_string(json, "idle", idle_mode_names[reactor->idle]);
+	spdk_json_write_object_end(json);
+}
+
+static void
+rpc_bbtarget_get_reactors(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	struct reactor_settings settings;
+
+	if (!read_reactor_settings(request, params, 1, &settings)) {
+		return;
+	}
+	struct spdk_json_write_ctx *json = spdk_jsonrpc_begin_result(request);
+
+	spdk_json_write_array_begin(json);
+	for (unsigned i = 0; i < reactor_count(); i++) {
+		if (is_chosen(reactor_at(i), &settings)) {
+			write_reactor(json, reactor_at(i));
+		}
+	}
+	spdk_json_write_array_end(json);
+	spdk_jsonrpc_end_result(request, json);
+}
+SPDK_RPC_REGISTER("bbtarget_get_reactors", rpc_bbtarget_get_reactors, SPDK_RPC_RUNTIME)
+
+static void
+rpc_bbtarget_set_reactor(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	struct reactor_settings settings;
+
+	if (!read_reactor_settings(request, params, BB_COUNT_OF(reactor_params), &settings)) {
+		return;
+	}
+	for (unsigned i = 0; i < reactor_count(); i++) {
+		struct reactor *reactor = reactor_at(i);
+
+		if (is_chosen(reactor, &settings) && settings.batch != 0) {
+			reactor->batch = (uint32_t)settings.batch;
+			changed.reactors[i].batch = true;
+		}
+		if (is_chosen(reactor, &settings) && settings.idle >= 0) {
+			reactor->idle = settings.idle;
+			changed.reactors[i].idle = true;
+		}
+	}
+	/* The budget is the devices', so all reactors have the same. */
+	if (settings.budget_us != UINT64_MAX) {
+		fairshare_device_set_budget(reactors_device(), settings.budget_us);
+		changed.budget_us = settings.budget_us;
+	}
+	rpc_reply(request, 0, NULL);
+}
+SPDK_RPC_REGISTER("bbtarget_set_reactor", rpc_bbtarget_set_reactor, SPDK_RPC_RUNTIME)
+
+static void
+rpc_bbtarget_set_device_speed(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	static const struct rpc_param table[] = {
+		{RPC_TEXT(struct speed_setting, speed, 1), .required = true}};
+	struct speed_setting setting;
+	struct bdev_slow_speed speed;
+	struct bb_error error;
+
+	if (!rpc_params_read(request, params, table, BB_COUNT_OF(table), &setting, NULL)) {
+		return;
+	}
+	int rc = g_options.slowed
+			 ? bdev_slow_parse_speed(setting.speed, &speed, &error)
+			 : bb_fail(&error, -EINVAL, "this target was started without --device-speed");
+
+	if (rc == 0) {
+		devices_set_speed(&speed);
+		changed.speed = setting;
+	}
+	rpc_reply(request, rc, &error);
+}
+SPDK_RPC_REGISTER("bbtarget_set_device_speed", rpc_bbtarget_set_device_speed, SPDK_RPC_RUNTIME)
+
+static void
+begin_call(struct spdk_json_write_ctx *json, const char *method)
+{
+	spdk_json_write_object_begin(json);
+	spdk_json_write_named_string(json, "method", method);
+	spdk_json_write_named_object_begin(json, "params");
+}
+
+static void
+end_call(struct spdk_json_write_ctx *json)
+{
+	spdk_json_write_object_end(json);
+	spdk_json_write_object_end(json);
+}
+
+static int
+write_config(struct spdk_json_write_ctx *json)
+{
+	for (unsigned i = 0; i < reactor_count(); i++) {
+		if (!changed.reactors[i].batch && !changed.reactors[i].idle) {
+			continue;
+		}
+		begin_call(json, "bbtarget_set_reactor");
+		spdk_json_write_named_uint32(json, "core", reactor_at(i)->core);
+		if (changed.reactors[i].batch) {
+			spdk_json_write_named_uint32(json, "batch", reactor_at(i)->batch);
+		}
+		if (changed.reactors[i].idle) {
+			spdk_json_write_named_string(json, "idle", idle_mode_names[reactor_at(i)->idle]);
+		}
+		end_call(json);
+	}
+	if (changed.budget_us != 0) {
+		begin_call(json, "bbtarget_set_reactor");
+		spdk_json_write_named_uint64(json, "budget_us", changed.budget_us);
+		end_call(json);
+	}
+	if (changed.speed.speed[0] != '\0') {
+		begin_call(json, "bbtarget_set_device_speed");
+		spdk_json_write_named_string(json, "speed", changed.speed.speed);
+		end_call(json);
+	}
+	return 0;
+}
+
+static int
+init_module(void)
+{
+	return 0;
+}
+
+/* A bdev module is the public way into save_config. */
+static struct spdk_bdev_module config_module = {
+	.name = "bbtarget", .module_init = init_module, .config_json = write_config};
+SPDK_BDEV_MODULE_REGISTER(bbtarget, &config_module)

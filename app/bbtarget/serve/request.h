@@ -1,0 +1,91 @@
+/*
+ * A request's way through the target:
+ *
+ *     its reactor:  queued -> picked, takes a buffer -> pulls and checks a write's data
+ *     the store's:  its handler runs -> waits until its change is durable
+ *     its reactor:  checks and pushes a read's data -> replies -> finishes
+ *
+ * Only the header and a small payload wait in the queue. One thread at a time owns a request.
+ */
+#pragma once
+
+#include "bbfs/bbfs.h"
+#include "proto/proto.h"
+#include "serve/reactor.h"
+
+#define PIECE_BYTES (128 * 1024)
+
+/* A piece that starts inside a block covers one block more. */
+#define BUFFER_BYTES (PIECE_BYTES + BBFS_BLOCK_SIZE)
+
+/* What a request needs only once it has been picked. */
+struct buffer {
+	SLIST_ENTRY(buffer) link;
+	struct request *request;
+	char *bytes;
+	struct fabric_transfer transfer;
+	struct bbfs_waiter waiter;
+	struct bbfs_io io;
+	uint32_t crcs[BUFFER_BYTES / BBFS_BLOCK_SIZE];
+};
+
+struct request {
+	struct fairshare_request scheduled;
+	struct task task;
+	struct conn *conn;
+	struct buffer *buffer;
+
+	enum {
+		REQUEST_NEW,
+		REQUEST_QUEUED,
+		REQUEST_PARKED,
+		REQUEST_WORKING,
+		REQUEST_AWAITING,
+		REQUEST_LATE
+	} state;
+	TAILQ_ENTRY(request) link; /* in the list that its state names */
+	STAILQ_ENTRY(request) reply_link;
+	uint64_t awaiting_since_ns;
+
+	struct bb_request wire;
+	void *payload_copy;
+	struct bb_payload payload;
+
+	struct bb_reply reply;
+	const void *reply_payload;
+	uint32_t reply_payload_bytes;
+	uint32_t moved_bytes; /* of file data */
+};
+
+/* ---- On the request's reactor ---- */
+
+int requests_init(struct reactor *reactor, struct bb_error *error);
+void requests_fini(struct reactor *reactor);
+
+/* Takes a framed record from a connection. Returns 0, or why the connection must close. */
+int request_receive(struct conn *conn, const struct bb_request *record);
+
+/* Starts what the scheduler picks. Returns how many. */
+int requests_start(struct reactor *reactor);
+
+/* Takes the requests of slow clients off the budget, and evicts clients that hold buffers too long. */
+int requests_mind_clients(struct reactor *reactor);
+
+/* Drops the requests of a closing connection that have not been picked. */
+void requests_cancel(struct conn *conn);
+
+/* Releases everything, once the reply is sent or cannot be. */
+void request_finish(struct request *request);
+
+/* ---- On the store's reactor ---- */
+
+/* Sends the request back to its own reactor with its outcome. */
+void request_return(struct request *request, int status);
+
+/* The reply's payload is the first `size` bytes of the buffer. */
+static inline void
+request_set_result(struct request *request, size_t size)
+{
+	request->reply_payload = request->buffer->bytes;
+	request->reply_payload_bytes = (uint32_t)size;
+}

@@ -1,0 +1,43 @@
+/* The devices of the command line, each made into an open bdev. On the application thread. */
+#pragma once
+
+#include "spdk/bdev.h"
+
+#include "lifecycle.h"
+#include "options.h"
+
+struct device {
+	const char *spec;
+	struct spdk_bdev_desc *desc;
+	uint64_t size_bytes;
+	bool needs_flush;
+	bool is_volatile;
+
+	/* The rest is devices.c's own. */
+	const struct device_kind *kind;
+	char bdev_name[256];
+	char slow_name[32];
+	int fd;
+	bool created;
+};
+
+extern struct device g_devices[DEVICES_MAX];
+
+/* ---- Before SPDK starts, in this order ---- */
+
+int devices_parse(struct bb_error *error);
+uint64_t devices_ram_bytes(void);
+bool devices_need_pci(void);
+int devices_open_files(struct bb_error *error);
+
+/* ---- Inside SPDK ---- */
+
+void devices_start(step_done_fn done);
+void devices_stop(step_done_fn done);
+
+/* For a target that was started with --device-speed. */
+void devices_set_speed(const struct bdev_slow_speed *speed);
+
+/* ---- After a start that failed ---- */
+
+void devices_remove_created_files(void);
