@@ -1,1 +1,7 @@
 $(call library,bbfs_rig,rig.c)
+
+POWER_LOSS_SOURCES := check.c model.c power_loss_test.c round.c world.c
+$(call unit_test,bbfs-power-loss,$(POWER_LOSS_SOURCES),bbfs_rig bbfs util,,opt)
+$(call unit_test,bbfs-power-loss-asan,$(POWER_LOSS_SOURCES),bbfs_rig bbfs util)
+
+$(call test_program,test/bbfs-bench,bench.c,bbfs util)

@@ -102,6 +102,10 @@ copy_by_chance(struct rig *rig, uint8_t *to, const uint8_t *from, uint64_t eight
 			   : bb_random(&rig->random) % 2	      ? bb_random(&rig->random)
 								      : 0;
 
+	if (sectors == UINT64_MAX) {
+		memcpy(to, from, BLOCK);
+		return;
+	}
 	for (size_t at = 0; at < BLOCK; at += SECTOR, sectors >>= 1) {
 		if (sectors & 1) {
 			memcpy(to + at, from + at, SECTOR);
@@ -143,6 +147,12 @@ drain_cache(struct disk *disk, uint64_t before_serial, uint64_t eighths)
 	}
 }
 
+static bool
+skips_flush(struct rig *rig)
+{
+	return rig->skip_flush_one_in > 0 && bb_random_below(&rig->random, rig->skip_flush_one_in) == 0;
+}
+
 static void
 finish(struct rig *rig, struct bbfs_device_io *io)
 {
@@ -155,7 +165,7 @@ finish(struct rig *rig, struct bbfs_device_io *io)
 		memset(io->buffer, 0xee, io->length);
 	} else if (io->op == BBFS_DEVICE_READ) {
 		memcpy(io->buffer, disk->bytes + io->offset, io->length);
-	} else if (!fails && !rig->ignore_flushes) {
+	} else if (!fails && !skips_flush(rig)) {
 		drain_cache(disk, io->scratch[1], 8);
 	}
 	rig->failure_count += fails;
@@ -200,7 +210,7 @@ rig_step(struct rig *rig)
 		struct bbfs_device_io **slot = &rig->in_flight[(first + i) % rig->in_flight_count];
 		struct bbfs_device_io *io = *slot;
 
-		if (io->origin == NULL || io->origin != rig->stalled_origin) {
+		if (io->buffer == NULL || io->buffer != rig->stalled_buffer) {
 			*slot = rig->in_flight[--rig->in_flight_count];
 			finish(rig, io);
 			return true;

@@ -42,8 +42,8 @@ struct rig {
 	uint32_t failing_ops; /* a bit for each bbfs_device_op */
 	uint32_t fail_one_in;
 	uint64_t failure_count;
-	bool ignore_flushes;
-	void *stalled_origin; /* I/O of this origin does not finish */
+	uint32_t skip_flush_one_in; /* reported as done, and not done; 0 for none */
+	void *stalled_buffer;	    /* I/O on this buffer does not finish */
 
 	struct bbfs *fs;
 	bool mounting;

@@ -1,1 +1,1 @@
-$(call unit_test,bbfs,*.c,bbfs_rig bbfs util)
+$(call unit_test,bbfs,*.c,bbfs_rig bbfs util,-lz)

@@ -165,11 +165,11 @@ TEST(a_slow_reader_keeps_its_blocks_while_the_store_is_rewritten)
 
 	struct request *slow = begin(bbfs_read, ino, 0, 4096, 0);
 
-	rig->stalled_origin = slow;
+	rig->stalled_buffer = slow->buffer;
 	for (int i = 0; i < 20; i++) {
 		ASSERT_EQ(fill(ino, 0, 4096, 'b'), 0);
 	}
-	rig->stalled_origin = NULL;
+	rig->stalled_buffer = NULL;
 	rig_settle(rig);
 	CU_ASSERT(slow->buffer[0] == 'a' && rig_crcs_match(&slow->io));
 	ASSERT_EQ(await(slow), 0);
