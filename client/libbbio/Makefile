@@ -1,0 +1,7 @@
+# Screens may touch no vector register (preload/hook/call.h), so their loops must not become calls to libc.
+$(call compile_with,preload/hook/*.c,-mgeneral-regs-only -fno-builtin)
+
+# The core goes in whole, for programs that use bbio.h.
+$(call shared_library,lib/libbbio.so,preload/*.c preload/*/*.c preload/*/*.S core/*.c,proto util,-ldl \
+	-Wl$(comma)-z$(comma)initfirst -Wl$(comma)-z$(comma)nodelete -Wl$(comma)-Bsymbolic \
+	-Wl$(comma)-soname$(comma)libbbio.so -Wl$(comma)--version-script=$(HERE)/libbbio.map)

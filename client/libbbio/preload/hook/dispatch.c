@@ -1,0 +1,183 @@
+/* Takes each hooked call through its stages. */
+#include <errno.h>
+#include <time.h>
+
+#include "preload/calls/calls.h"
+#include "signals.h"
+#include "stack.h"
+#include "thread.h"
+
+#define WAIT_MIN_NS (200 * BB_NS_PER_US)
+#define WAIT_MAX_NS (20 * BB_NS_PER_MS)
+
+__thread __attribute__((tls_model("initial-exec"))) struct thread this_thread;
+
+struct service {
+	struct call call;
+	call_fn *function;
+};
+
+static long
+run_service(struct call *call)
+{
+	int saved_errno = errno;
+	long result;
+
+	process_notice_fork(call->process);
+	result = BB_CONTAINER_OF(call, struct service, call)->function(call);
+	errno = saved_errno;
+	return result;
+}
+
+long
+call_serve(struct call *call, call_fn *function)
+{
+	struct service service = {*call, function};
+	struct call *outer = this_thread.call;
+	bool in_vfork_child = process_is_vfork_child(call->process);
+	struct private_stack *stack;
+	long result = -ENOMEM;
+
+	service.call.outer_mask = signals_hold();
+	service.call.fabric_allowed = !call->trap->in_loader && !in_vfork_child &&
+				      !signals_in_handler(call->trap, service.call.outer_mask);
+	stack = stack_take();
+	if (stack) {
+		this_thread.call = &service.call;
+		this_thread.vfork_stack = in_vfork_child ? stack : NULL;
+		result = stack_run(stack, run_service, &service.call);
+		this_thread.vfork_stack = NULL;
+		this_thread.call = outer;
+		stack_give_back(stack);
+	}
+	signals_release(service.call.outer_mask);
+	return result;
+}
+
+long
+call_outside(struct call *call, const struct trap *trap)
+{
+	long result;
+
+	this_thread.call = NULL;
+	signals_release(call->outer_mask);
+	result = call_kernel(trap);
+	signals_hold();
+	this_thread.call = call;
+	return result;
+}
+
+/* Nothing is held during the sleep, so a handler may jump out of it and the thread may be cancelled. */
+static long
+serve_until_done(struct call *call)
+{
+	call_fn *function = call->type->prepare ?: call->type->serve;
+	long result;
+
+	this_thread.interrupted = false;
+	for (uint64_t wait_ns = WAIT_MIN_NS; (result = call_serve(call, function)) == CALL_WAIT;
+	     wait_ns = bb_min(wait_ns + wait_ns / 2, WAIT_MAX_NS)) {
+		if (!this_thread.interrupted) {
+			raw(SYS_nanosleep, &(struct timespec){.tv_nsec = (long)wait_ns}, NULL);
+		}
+		if (this_thread.interrupted) {
+			return -EINTR;
+		}
+		call->retried = true;
+	}
+	return result;
+}
+
+static void
+end_vfork(struct call *call)
+{
+	this_thread.vfork_parent = 0;
+	this_thread.vfork_child.pid = 0;
+	this_thread.call = NULL;
+	if (this_thread.vfork_stack) {
+		stack_give_back(this_thread.vfork_stack);
+		this_thread.vfork_stack = NULL;
+	}
+	if (this_thread.vfork_child.used) {
+		call_serve(call, vfork_clean_up);
+	}
+}
+
+/* Parent and child leave vfork without passing here, so until the parent is back each call asks who makes it.
+ */
+static void
+tell_vfork_sides_apart(struct call *call)
+{
+	struct process *child = &this_thread.vfork_child;
+	pid_t pid = (pid_t)raw(SYS_getpid);
+
+	if (pid == this_thread.vfork_parent) {
+		/* A handler may also run just before the child is made. */
+		if (this_thread.handler.frame == this_thread.vfork_handler || child->pid != 0) {
+			end_vfork(call);
+		}
+		return;
+	}
+	call->process = child;
+	if (child->pid == 0) {
+		child->pid = pid;
+		child->umask = main_process.umask;
+		if (main_process.used) {
+			call_serve(call, vfork_set_up);
+		}
+	}
+}
+
+/* A call that libfabric or the C library makes on behalf of the one that is being served. */
+static long
+screen_own_call(struct call *call)
+{
+	const struct call_type *type = call->type;
+
+	if (type->screen == signals_screen_action) {
+		return type->screen(call);
+	}
+	if (!this_thread.call->in_fabric || call->trap->in_loader) {
+		return CALL_PASS;
+	}
+	if (type->traits & (MAKES_DESCRIPTOR | MAKES_PAIR)) {
+		return call_serve(call, hidden_serve_creation);
+	}
+	if (call->trap->number == SYS_close &&
+	    descriptors_holder(call->process, (int)call->trap->args[0]) == HELD_BY_FABRIC) {
+		return call_serve(call, hidden_serve_close);
+	}
+	return CALL_PASS;
+}
+
+bool
+dispatch(struct trap *trap)
+{
+	const struct call_type *type = call_type_of(trap->number);
+	long result = CALL_PASS;
+
+	if (!type) {
+		return false;
+	}
+
+	struct call call = {.type = type, .trap = trap, .process = &main_process, .kernel_result = CALL_PASS};
+
+	if (this_thread.vfork_parent) {
+		tell_vfork_sides_apart(&call);
+	}
+	if (this_thread.call) {
+		result = screen_own_call(&call);
+	} else if (type->screen) {
+		result = type->screen(&call);
+	}
+	if (result == CALL_SERVE) {
+		result = serve_until_done(&call);
+	}
+	if (result == CALL_PASS) {
+		result = call.kernel_result;
+	}
+	if (result != CALL_PASS) {
+		trap->number = result;
+	}
+	return result != CALL_PASS;
+}

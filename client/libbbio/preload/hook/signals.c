@@ -1,0 +1,130 @@
+#include "signals.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+
+#include "memory.h"
+#include "thread.h"
+
+#define SIGNAL_COUNT 64
+#define SIGNAL_CANCEL 32 /* glibc's, for pthread_cancel */
+#define SIGNAL_SETXID 33 /* glibc's: setuid waits until every thread has taken it */
+#define BIT(signal) (UINT64_C(1) << ((signal)-1))
+
+#define NEVER_HELD \
+	(BIT(SIGSEGV) | BIT(SIGBUS) | BIT(SIGILL) | BIT(SIGFPE) | BIT(SIGTRAP) | BIT(SIGSYS) | \
+	 BIT(SIGNAL_SETXID))
+#define HELD_IF_HANDLED \
+	(BIT(SIGHUP) | BIT(SIGINT) | BIT(SIGQUIT) | BIT(SIGTERM) | BIT(SIGTSTP) | BIT(SIGALRM) | \
+	 BIT(SIGUSR1) | BIT(SIGUSR2) | BIT(SIGXCPU))
+
+/* The kernel passes all three arguments to every handler. */
+typedef void handler_fn(int signal, siginfo_t *info, void *context);
+
+struct kernel_action {
+	handler_fn *handler;
+	unsigned long flags;
+	void (*restorer)(void);
+	uint64_t mask;
+};
+
+static struct {
+	handler_fn *_Atomic handler;
+	_Atomic unsigned long flags;
+} actions[SIGNAL_COUNT + 1];
+
+static _Atomic uint64_t handled;
+
+static void
+run_handler(int signal, siginfo_t *info, void *context)
+{
+	struct handler_mark outer = this_thread.handler;
+
+	this_thread.handler = (struct handler_mark){__builtin_frame_address(0), signal};
+	actions[signal].handler(signal, info, context);
+	this_thread.handler = outer;
+	if (signal == SIGNAL_CANCEL || !(actions[signal].flags & SA_RESTART)) {
+		this_thread.interrupted = true;
+	}
+}
+
+static bool
+is_function(handler_fn *handler)
+{
+	return (uintptr_t)handler != (uintptr_t)SIG_DFL && (uintptr_t)handler != (uintptr_t)SIG_IGN;
+}
+
+/* Notes what the program asks for, and changes it into what the kernel is told. */
+static void
+wrap(int signal, struct kernel_action *action)
+{
+	if (!is_function(action->handler)) {
+		handled &= ~BIT(signal);
+		return;
+	}
+	handled |= BIT(signal);
+	actions[signal].flags = action->flags;
+	/* A runtime that reads actions behind the C library's back may hand the wrapper back. */
+	if (action->handler != run_handler) {
+		actions[signal].handler = action->handler;
+		action->handler = run_handler;
+	}
+}
+
+long
+signals_screen_action(struct call *call)
+{
+	int signal = (int)call->trap->args[0];
+	const struct kernel_action *given = (const void *)call->trap->args[1];
+	struct kernel_action *old = (void *)call->trap->args[2];
+	struct kernel_action action;
+	handler_fn *old_handler;
+	long result;
+
+	if (signal < 1 || signal > SIGNAL_COUNT || call->trap->args[3] != sizeof(uint64_t) ||
+	    (given && !memory_page_is_readable(given))) {
+		return CALL_PASS;
+	}
+	old_handler = actions[signal].handler;
+	if (given) {
+		action = *given;
+		/* A vfork child has actions of its own, but this table is its parent's. */
+		if (!process_is_vfork_child(call->process)) {
+			wrap(signal, &action);
+		}
+	}
+	result = raw(SYS_rt_sigaction, signal, given ? &action : NULL, old, sizeof(uint64_t));
+	if (result == 0 && old && old->handler == run_handler) {
+		old->handler = old_handler;
+	}
+	return result;
+}
+
+uint64_t
+signals_hold(void)
+{
+	uint64_t held = ~(NEVER_HELD | (HELD_IF_HANDLED & ~handled));
+	uint64_t before = 0;
+
+	raw(SYS_rt_sigprocmask, SIG_BLOCK, &held, &before, sizeof(held));
+	return before;
+}
+
+void
+signals_release(uint64_t mask)
+{
+	raw(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof(mask));
+}
+
+/* A handler that was left by longjmp has not taken its mark away. */
+bool
+signals_in_handler(const void *frame, uint64_t mask)
+{
+	struct handler_mark *mark = &this_thread.handler;
+
+	if (mark->frame && ((uintptr_t)frame > (uintptr_t)mark->frame ||
+			    !(mask & BIT(mark->signal) || actions[mark->signal].flags & SA_NODEFER))) {
+		mark->frame = NULL;
+	}
+	return mark->frame != NULL;
+}

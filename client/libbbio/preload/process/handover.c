@@ -1,0 +1,212 @@
+#include "handover.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "core/process.h"
+#include "hidden.h"
+#include "preload/map/mappings.h"
+
+/* With the version, because what follows exec may be another build of the library. */
+#define NOTE_NAME "bbio-lease-" BB_VERSION
+
+/* Followed by a struct bbio_file for each open file. */
+struct note {
+	pid_t pid;
+	bool has_locked;
+	uint64_t socket_ino;
+	struct bbio_lease lease;
+};
+
+static uint64_t
+inode_of(int fd)
+{
+	struct stat st = {0};
+
+	return raw(SYS_fstat, fd, &st) == 0 ? st.st_ino : 0;
+}
+
+/* ---- Before exec ---- */
+
+static bool
+has_surviving_descriptor(const struct process *process)
+{
+	for (int fd = 0; fd < (int)process->descriptors.capacity; fd++) {
+		if (descriptors_holder(process, fd) == HELD_BY_PROGRAM && raw(SYS_fcntl, fd, F_GETFD) == 0) {
+			return true;
+		}
+	}
+	return false;
+}
+
+/* Returns the note's descriptor. */
+static int
+write_note(struct process *process, const struct note *note)
+{
+	int created = (int)raw(SYS_memfd_create, NOTE_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	int fd = created < 0 ? created : hidden_duplicate(created);
+	const struct open_file *file;
+
+	raw(SYS_close, created);
+	if (fd < 0) {
+		return fd;
+	}
+	raw(SYS_write, fd, note, sizeof(*note));
+	process_lock(process);
+	LIST_FOREACH(file, &process->descriptors.files, link) {
+		raw(SYS_write, fd, &file->is.file, sizeof(file->is.file));
+	}
+	process_unlock(process);
+	standin_seal(fd);
+	raw(SYS_fcntl, fd, F_SETFD, 0);
+	return fd;
+}
+
+long
+handover_exec(struct call *call, const struct trap *exec)
+{
+	struct process *process = call->process;
+	struct note note = {.pid = process->pid,
+			    .has_locked = process->has_locked || main_process.has_locked};
+	int note_fd = -1;
+	long result;
+
+	call->fabric_allowed = false;
+	mappings_write_back(call);
+	if (!has_surviving_descriptor(process) || process_need_client(process) != 0) {
+		return call_outside(call, exec);
+	}
+	bbio_lease_suspend(process->client, &note.lease);
+	if (note.lease.fd >= 0) {
+		note.socket_ino = inode_of(note.lease.fd);
+		note_fd = write_note(process, &note);
+	}
+	if (note_fd >= 0) {
+		raw(SYS_fcntl, note.lease.fd, F_SETFD, 0);
+	}
+	result = call_outside(call, exec);
+	if (note_fd >= 0) {
+		raw(SYS_fcntl, note.lease.fd, F_SETFD, FD_CLOEXEC);
+		raw(SYS_close, note_fd);
+	}
+	bbio_lease_resume(process->client);
+	return result;
+}
+
+/* ---- After exec ---- */
+
+/* Returns false to go on. `link` is the descriptor's in /proc. */
+typedef bool visitor_fn(struct process *process, int fd, const char *link);
+
+static bool
+visit_sealed_descriptors(struct process *process, visitor_fn *visit)
+{
+	long directory = raw(SYS_open, "/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	char entries[2048] __attribute__((aligned(8))) = {0};
+	char link[STANDIN_LINK_MAX];
+	bool stopped = false;
+	long size;
+
+	while (!stopped && (size = raw(SYS_getdents64, directory, entries, sizeof(entries))) > 0) {
+		for (long at = 0; at < size && !stopped; at += ((struct dirent64 *)&entries[at])->d_reclen) {
+			const char *name = ((struct dirent64 *)&entries[at])->d_name;
+			int fd = (int)strtol(name, NULL, 10);
+
+			stopped = name[0] != '.' && standin_read_link(fd, link) && visit(process, fd, link);
+		}
+	}
+	raw(SYS_close, directory);
+	return stopped;
+}
+
+static bool
+is_ours(struct process *process, int fd, const char *link)
+{
+	(void)process;
+	(void)fd;
+	return strstr(link, "memfd:bbio-") != NULL;
+}
+
+static bool
+find_cwd(struct standin *standin)
+{
+	char link[2 * STANDIN_LINK_MAX] = {0};
+
+	return raw(SYS_getcwd, link, sizeof(link)) == -ENOENT &&
+	       raw(SYS_readlink, "/proc/self/cwd", link, sizeof(link) - 1) > 0 &&
+	       standin_parse(link, standin);
+}
+
+bool
+handover_is_waiting(void)
+{
+	struct standin standin;
+
+	return find_cwd(&standin) || visit_sealed_descriptors(NULL, is_ours);
+}
+
+static bool
+take_standin(struct process *process, int fd, const char *link)
+{
+	struct standin standin;
+
+	if (standin_parse(link, &standin)) {
+		descriptors_add(process, fd, &standin, true);
+	}
+	return false;
+}
+
+static void
+adopt_lease(struct process *process, int note_fd, const struct note *note)
+{
+	struct bbio_file file = {0};
+
+	raw(SYS_fcntl, note->lease.fd, F_SETFD, FD_CLOEXEC);
+	hidden_mark(process, note->lease.fd, HELD_BY_CLIENT);
+	bbio_lease_adopt(process->client, &note->lease);
+	process->has_locked = note->has_locked;
+	for (off_t at = sizeof(*note); raw(SYS_pread64, note_fd, &file, sizeof(file), at) == sizeof(file);
+	     at += sizeof(file)) {
+		if (!descriptors_find(process, &file)) {
+			bbio_close(process->client, &file);
+		}
+	}
+}
+
+/* A program without the preload may have come between, and have given the same socket to several children. */
+static bool
+take_note(struct process *process, int fd, const char *link)
+{
+	struct note note = {0};
+
+	if (!strstr(link, "memfd:" NOTE_NAME " ") ||
+	    raw(SYS_pread64, fd, &note, sizeof(note), 0) != sizeof(note)) {
+		return false;
+	}
+	if (inode_of(note.lease.fd) == note.socket_ino) {
+		if (note.pid == raw(SYS_getpid) && process_need_client(process) == 0) {
+			adopt_lease(process, fd, &note);
+		} else {
+			hidden_mark(process, note.lease.fd, HELD_FOR_ANCESTOR);
+		}
+	}
+	raw(SYS_close, fd);
+	return false;
+}
+
+long
+handover_serve_arrival(struct call *call)
+{
+	struct standin cwd;
+
+	call->fabric_allowed = false;
+	if (find_cwd(&cwd)) {
+		process_set_cwd(call->process, &cwd.file);
+	}
+	visit_sealed_descriptors(call->process, take_standin);
+	visit_sealed_descriptors(call->process, take_note);
+	return 0;
+}

@@ -1,0 +1,16 @@
+/*
+ * Across exec. Stand-ins describe themselves, so only the lease has to be passed on: its socket stays open,
+ * and a sealed memfd beside it says whose it is and which files it holds.
+ */
+#pragma once
+
+#include "process.h"
+
+/* Makes `exec`, with the lease if a descriptor on the mount will survive. Returns only if it fails. */
+long handover_exec(struct call *call, const struct trap *exec);
+
+/* Whether anything was inherited: a stand-in, a handover or the working directory. It changes nothing. */
+bool handover_is_waiting(void);
+
+/* Takes it all over. */
+call_fn handover_serve_arrival;

@@ -1,0 +1,34 @@
+/*
+ * What the kernel holds in place of things on the mount.
+ *
+ * An open file is an empty, sealed memfd that is open for neither reading nor writing, so that I/O which gets
+ * past the hooks fails. The kernel keeps its offset, O_APPEND and O_NONBLOCK, and shares them through dup,
+ * fork and exec. The working directory is a deleted local directory, in which nothing can be made.
+ *
+ * The name of either says what it stands for, so it is known again in /proc wherever it goes.
+ */
+#pragma once
+
+#include "bbio.h"
+
+#define STANDIN_STATUS_FLAGS (O_APPEND | O_NONBLOCK)
+#define STANDIN_LINK_MAX 160
+
+struct standin {
+	struct bbio_file file;
+	int flags; /* as given to open */
+	mode_t type;
+};
+
+/* Returns the lowest free descriptor. Without /proc it is open for reading and writing, and still sealed. */
+int standin_open(const struct standin *standin);
+
+int standin_enter_directory(const struct bbio_file *directory);
+
+/* From the text of a link in /proc. */
+bool standin_parse(const char *link, struct standin *standin);
+
+/* The text of a descriptor's link in /proc if it is a sealed memfd, and otherwise false. */
+bool standin_read_link(int fd, char link[STANDIN_LINK_MAX]);
+
+int standin_seal(int fd);
