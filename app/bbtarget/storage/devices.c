@@ -12,6 +12,7 @@
 #include "util/util.h"
 
 #define NAMESPACES_MAX 32
+#define CLAIM_TRIES 100
 
 struct device_kind {
 	/* Sets `bdev_name`. Returns 0, a negative errno, or 1 if it will call resume() itself. */
@@ -305,6 +306,13 @@ open_bdev(struct device *device, struct bb_error *error)
 			 ?: spdk_bdev_module_claim_bdev_desc(
 				    device->desc, SPDK_BDEV_CLAIM_READ_MANY_WRITE_ONE, NULL, &store_module);
 
+	/* A module that has finished examining a bdev may close it only some messages later. */
+	if (rc == -EPERM && device->desc != NULL && device->claim_tries++ < CLAIM_TRIES) {
+		spdk_bdev_close(device->desc);
+		device->desc = NULL;
+		stages_run--;
+		return 0;
+	}
 	if (rc != 0) {
 		return bb_fail(error, rc, "%s is in use by something else in this target: %s", device->spec,
 			       spdk_strerror(-rc));

@@ -19,6 +19,7 @@ struct device {
 	char slow_name[32];
 	int fd;
 	bool created;
+	unsigned claim_tries;
 };
 
 extern struct device g_devices[DEVICES_MAX];
