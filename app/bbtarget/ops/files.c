@@ -145,6 +145,7 @@ files_lock_holder(struct session *session, const struct bb_file *file)
 static void
 drop_use(struct session *session, struct file_use *use)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the analyser loses track of uthash's links */
 	HASH_DEL(session->files, use);
 	use->file->uses--;
 	close_if_unused(use->file);

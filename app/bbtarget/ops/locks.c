@@ -41,6 +41,7 @@ static void
 forget_if_unlocked(struct locked_file *file)
 {
 	if (file->count == 0) {
+		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the table holds this file */
 		HASH_DEL(locked_files, file);
 		free(file);
 	}

@@ -42,7 +42,7 @@ set_base(struct bb_file *wire, const struct bbio_file *file)
 static void
 add_path(struct call *call, const struct bbio_at *at, unsigned index)
 {
-	add_string(call, at->path ?: "");
+	add_string(call, at->path != NULL ? at->path : "");
 	call->escapes[index] = at->escape;
 	/* The caller may be following an escape from the same buffer. */
 	if (at->escape != NULL && at->escape != at->path) {
@@ -261,10 +261,9 @@ bbio_symlink(struct bbio *client, const char *target, const struct bbio_at *at)
 static int
 run_between(struct bbio *client, struct call *call, const struct bbio_at *from, const struct bbio_at *to)
 {
-	struct bb_file second = {0};
+	static const struct bbio_file root;
 
-	set_base(&second, to->base);
-	add_part(call, &second, sizeof(second));
+	add_part(call, to->base != NULL ? to->base : &root, sizeof(root));
 	aim(call, from);
 	add_path(call, to, 1);
 	return run(client, call);
