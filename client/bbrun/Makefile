@@ -1,1 +1,1 @@
-$(call program,bin/bbrun,*.c,bbio_core proto util,-Wl$$(comma)--gc-sections)
+$(call program,bin/bbrun,*.c,bbio_cli bbio_core proto util,-Wl$$(comma)--gc-sections)

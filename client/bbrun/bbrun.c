@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "bbio.h"
+#include "cli/flags.h"
 
 /* As env(1) and the shells have them. */
 enum {
@@ -18,12 +19,7 @@ enum {
 	EXIT_NOT_FOUND = 127
 };
 
-#define MAX_SETTINGS 64
-#define FIRST_SETTING 256 /* getopt's value for the setting with index 0 */
 #define LIBRARY "/lib/libbbio.so"
-
-static char flag_names[MAX_SETTINGS][32];
-static struct option flags[MAX_SETTINGS + 3];
 
 __attribute__((noreturn, format(printf, 2, 3))) static void
 die(int status, const char *format, ...)
@@ -39,34 +35,12 @@ die(int status, const char *format, ...)
 }
 
 static void
-list_flags(void)
-{
-	size_t i;
-
-	for (i = 0; i < MAX_SETTINGS && bbio_setting(i) != NULL; i++) {
-		snprintf(flag_names[i], sizeof(flag_names[i]), "%s", bbio_setting(i)->name);
-		for (char *at = flag_names[i]; (at = strchr(at, '_')) != NULL;) {
-			*at = '-';
-		}
-		flags[i] = (struct option){flag_names[i], required_argument, NULL, FIRST_SETTING + (int)i};
-	}
-	flags[i++] = (struct option){"help", no_argument, NULL, 'h'};
-	flags[i] = (struct option){"version", no_argument, NULL, 'V'};
-}
-
-static void
 show_help(void)
 {
 	puts("usage: bbrun [options] COMMAND [ARGUMENT...]\n\n"
 	     "Runs COMMAND so that it, and all that it starts, finds the burst buffer at the mount.\n"
 	     "Each option sets the variable beside it.\n");
-	for (size_t i = 0; flags[i].val >= FIRST_SETTING; i++) {
-		const struct bbio_setting *setting = bbio_setting(i);
-		char usage[80];
-
-		snprintf(usage, sizeof(usage), "--%s %s", flags[i].name, setting->argument);
-		printf("  %-36s %s\n      %s\n", usage, setting->variable, setting->help);
-	}
+	flags_show_settings();
 	puts("  -h, --help\n  -V, --version\n\n"
 	     "examples:\n"
 	     "  bbrun cp -r input /bb/input\n"
@@ -82,22 +56,15 @@ static void export(const char *variable, const char *value)
 	}
 }
 
-static void
-apply_setting(size_t index, const char *value)
-{
-	struct bbio_options scratch = {0};
-	struct bbio_message why;
-
-	if (bbio_options_set(&scratch, bbio_setting(index)->name, value, &why) != 0) {
-		die(EXIT_OWN_FAILURE, "--%s: %s", flags[index].name, why.text);
-	}
-	export(bbio_setting(index)->variable, value);
-}
-
 /* Returns the command and its arguments. */
 static char **
 read_flags(int argc, char **argv)
 {
+	static const struct option own[] = {
+		{"help", no_argument, NULL, 'h'}, {"version", no_argument, NULL, 'V'}, {0}};
+	const struct option *flags = flags_with_settings(own);
+	struct bbio_message why;
+
 	for (;;) {
 		const char *word = argv[optind];
 		int flag = getopt_long(argc, argv, "+:hV", flags, NULL);
@@ -116,7 +83,9 @@ read_flags(int argc, char **argv)
 		case '?':
 			die(EXIT_OWN_FAILURE, "%s is not an option; see bbrun --help", word);
 		default:
-			apply_setting((size_t)(flag - FIRST_SETTING), optarg);
+			if (flags_export_setting(flag, optarg, &why) != 0) {
+				die(EXIT_OWN_FAILURE, "%s", why.text);
+			}
 		}
 	}
 }
@@ -181,7 +150,6 @@ main(int argc, char **argv)
 	struct bbio_message why;
 	char **command;
 
-	list_flags();
 	command = read_flags(argc, argv);
 	if (command[0] == NULL) {
 		die(EXIT_OWN_FAILURE, "no command was given; try bbrun ls /bb, or see bbrun --help");

@@ -1,0 +1,1 @@
+$(call library,bbio_cli,*.c)
