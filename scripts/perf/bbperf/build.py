@@ -14,6 +14,7 @@ class Build:
         self.bbtarget = self.root / "bin/bbtarget"
         self.bbctl = self.root / "bin/bbctl"
         self.bbrun = self.root / "bin/bbrun"
+        self.bbmount = self.root / "bin/bbmount"
         self.preload = self.root / "lib/libbbio.so"
         self.engine = self.root / "lib/fio-bbio.so"
         self.fio = self.root / "tools/fio"

@@ -1,0 +1,1 @@
+$(call test_program,test/posix/static_copy,static_copy.c,,-static)
