@@ -8,10 +8,15 @@ from typing import Any, NoReturn
 from . import rpc, views
 from .commands import COMMANDS, Argument, Command
 from .table import printable
-from .units import parse_count, parse_size
+from .units import parse_count, parse_number, parse_size, parse_switch
 
 DEFAULT_TIMEOUT_SEC = 30
-METAVARS: dict[object, str] = {parse_size: "RATE", parse_count: "N"}
+METAVARS: dict[object, str] = {
+    parse_size: "RATE",
+    parse_count: "N",
+    parse_number: "N",
+    parse_switch: "on|off",
+}
 EXAMPLES = """examples:
   bbctl status
   bbctl policy user-then-size-fair

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import views
-from .units import parse_count, parse_size
+from .units import parse_count, parse_number, parse_size, parse_switch
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,9 @@ JOB_ID = Argument("ID", "id", "the job's id")
 RATES = (
     Argument("--floor", "floor_bytes_per_sec", "the bandwidth that it is sure of; 0 clears it", parse_size),
     Argument("--cap", "cap_bytes_per_sec", "the most bandwidth that it gets; 0 clears it", parse_size),
+    Argument("--floor-iops", "floor_ios_per_sec", "operations a second that it is sure of", parse_count),
     Argument("--cap-iops", "cap_ios_per_sec", "the most operations a second; 0 clears it", parse_count),
+    Argument("--burst-ms", "burst_ms", "how much of its caps it may save up while idle", parse_count),
 )
 
 COMMANDS = (
@@ -94,18 +96,25 @@ COMMANDS = (
         "delete-job", "forget what set-job said of a job", "fairshare_delete_job", [JOB_ID], examples=["1234"]
     ),
     Command(
+        "limits",
+        "list the users, groups and accounts that have settings",
+        "fairshare_get_limits",
+        view=views.limits,
+    ),
+    Command(
         "set-limit",
         "give a user, group or account a weight, a floor or a cap",
         "fairshare_set_limit",
         [
             Argument("LEVEL", "level", "user, group or account", choices=("user", "group", "account")),
             Argument("NAME", "name", "its name"),
-            Argument("--weight", "weight", "its weight among its siblings", parse_count),
+            Argument("--weight", "weight", "its weight among its siblings", parse_number),
             *RATES,
         ],
         examples=["user alice --cap 1GB/s", "group physics --weight 3"],
         selectors=(),
     ),
+    Command("options", "show the scheduler's options", "fairshare_get_options", view=views.options),
     Command(
         "set-options",
         "change the scheduler's options",
@@ -119,8 +128,32 @@ COMMANDS = (
                 "how long a job stays listed after it ends",
                 parse_count,
             ),
+            Argument(
+                "--claim-percent",
+                "claim_percent",
+                "how much of the capacity jobs may claim as floors",
+                parse_count,
+            ),
+            Argument("--tbf-spare", "tbf_spare", "whether tbf shares out spare bandwidth", parse_switch),
         ],
         examples=["--pick random"],
+        selectors=(),
+    ),
+    Command(
+        "costs", "show what the scheduler charges for device time", "fairshare_get_costs", view=views.costs
+    ),
+    Command(
+        "set-costs",
+        "fix a cost; 0 lets the scheduler measure it again",
+        "fairshare_set_costs",
+        [
+            Argument("--read", "read_bytes_per_sec", "the rate at which reads are charged", parse_size),
+            Argument("--write", "write_bytes_per_sec", "the rate at which writes are charged", parse_size),
+            Argument("--read-op-ns", "read_op_ns", "the charge for each read", parse_count),
+            Argument("--write-op-ns", "write_op_ns", "the charge for each write", parse_count),
+            Argument("--meta-op-ns", "meta_op_ns", "the charge for each metadata operation", parse_count),
+        ],
+        examples=["--write 2GB/s --write-op-ns 10000"],
         selectors=(),
     ),
     Command(

@@ -27,6 +27,18 @@ def parse_count(text: str) -> int:
     return int(text)
 
 
+def parse_number(text: str) -> float:
+    if not re.fullmatch(r"[0-9]{1,19}(\.[0-9]+)?", text):
+        raise ArgumentTypeError(f'"{text}" is not a number such as 3 or 0.5')
+    return float(text)
+
+
+def parse_switch(text: str) -> bool:
+    if text not in ("on", "off"):
+        raise ArgumentTypeError(f'"{text}" is not on or off')
+    return text == "on"
+
+
 def format_size(size_bytes: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
         if size_bytes < 1024:

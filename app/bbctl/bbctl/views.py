@@ -28,6 +28,24 @@ def _rate(bytes_per_sec: int) -> str:
     return f"{format_size(bytes_per_sec)}/s" if bytes_per_sec else "-"
 
 
+def _count(count: int) -> str:
+    return str(count or "-")
+
+
+def _nanoseconds(time_ns: int) -> str:
+    return format_time(time_ns / 1000)
+
+
+_LIMITS: list[Column] = [
+    (">FLOOR", "floor_bytes_per_sec", _rate),
+    (">CAP", "cap_bytes_per_sec", _rate),
+    (">FLOOR IOPS", "floor_ios_per_sec", _count),
+    (">CAP IOPS", "cap_ios_per_sec", _count),
+    (">BURST", "burst_ms", lambda time_ms: format_time(time_ms * 1000) if time_ms else "-"),
+]
+_LIMIT_KEYS = [key for _, key, _ in _LIMITS]
+
+
 def _table(records: Sequence[Record], columns: Sequence[Column], if_used: Sequence[str] = ()) -> str:
     """A column whose key is in `if_used` is left out while no record has a value for it."""
     shown = [each for each in columns if each[1] not in if_used or any(r.get(each[1]) for r in records)]
@@ -70,9 +88,7 @@ def jobs(result: Sequence[Record]) -> str:
         (">SIZE", "size", str),
         ("ACTIVE", "active", _yes_no),
         (">SHARE", "share", _percent),
-        (">FLOOR", "floor_bytes_per_sec", _rate),
-        (">CAP", "cap_bytes_per_sec", _rate),
-        (">CAP IOPS", "cap_ios_per_sec", lambda count: str(count or "-")),
+        *_LIMITS,
         (">READ", "read_bytes", format_size),
         (">WRITTEN", "write_bytes", format_size),
         (">OPS", "ops", str),
@@ -80,9 +96,40 @@ def jobs(result: Sequence[Record]) -> str:
         (">P99", "latency_p99_us", format_time),
     ]
     ordered = sorted(result, key=lambda job: (not job["active"], -job["share"], job["id"]))
-    return _table(
-        ordered, columns, ["account", "floor_bytes_per_sec", "cap_bytes_per_sec", "cap_ios_per_sec"]
-    )
+    return _table(ordered, columns, ["account", *_LIMIT_KEYS])
+
+
+def limits(result: Sequence[Record]) -> str:
+    columns: list[Column] = [
+        ("LEVEL", "level", str),
+        ("NAME", "name", str),
+        (">WEIGHT", "weight", str),
+        *_LIMITS,
+    ]
+    return _table(result, columns, _LIMIT_KEYS) if result else "no limits"
+
+
+def options(result: Record) -> str:
+    """Spelt as set-options takes them."""
+    words = {
+        key: ("on" if value else "off") if isinstance(value, bool) else str(value)
+        for key, value in result.items()
+    }
+    return render(["", ""], [[key.replace("_", "-"), word] for key, word in words.items()])
+
+
+def costs(result: Record) -> str:
+    columns: list[Column] = [
+        ("DEVICE", "name", str),
+        (">READ", "read_bytes_per_sec", _rate),
+        (">WRITE", "write_bytes_per_sec", _rate),
+        (">READ OP", "read_op_ns", _nanoseconds),
+        (">WRITE OP", "write_op_ns", _nanoseconds),
+        (">META OP", "meta_op_ns", _nanoseconds),
+        (">BUDGET", "budget_us", format_time),
+    ]
+    fixed = {key: value for key, value in result["fixed"].items() if value}
+    return _table([*result["devices"], *([{"name": "(fixed)", **fixed}] if fixed else [])], columns)
 
 
 def reactors(result: Sequence[Record]) -> str:
