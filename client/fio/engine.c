@@ -14,7 +14,7 @@ static int
 job_init(struct thread_data *td)
 {
 	struct engine_job *job = calloc(1, sizeof(*job));
-	int rc;
+	struct bbio_message told;
 
 	td->io_ops_data = job;
 	if (job == NULL || (job->reaped = calloc(td->o.iodepth, sizeof(*job->reaped))) == NULL) {
@@ -30,8 +30,11 @@ job_init(struct thread_data *td)
 	if (engine_connect(td, &job->client) != 0) {
 		return 1;
 	}
-	rc = bbio_queue_create(job->client.bbio, &job->queue);
-	return -rc;
+	/* Such as that the job got a smaller floor than it asked for. */
+	if (bbio_last_message(job->client.bbio, &told)) {
+		log_err("bbio: %s\n", told.text);
+	}
+	return -bbio_queue_create(job->client.bbio, &job->queue);
 }
 
 static void

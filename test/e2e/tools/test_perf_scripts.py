@@ -1,0 +1,88 @@
+"""The mechanics of the demo, the benchmark and their harness. Nothing here depends on the figures."""
+
+import contextlib
+import json
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from bbperf.build import CHECKOUT
+from bbperf.process import Failure, Process, cpus, run, wait_until
+
+
+def start(build, scratch, module, *words):
+    """Its temporary files go under `scratch`, whose name also marks each process that it starts."""
+    (scratch / "tmp").mkdir()
+    env = {
+        "BB_BUILD": build.root,
+        "PYTHONPATH": f"{CHECKOUT}/app/bbctl:{CHECKOUT}/scripts/perf",
+        "TMPDIR": scratch / "tmp",
+        "MPLCONFIGDIR": scratch,
+    }
+    return Process([sys.executable, "-B", "-u", "-m", f"bbperf.{module}", *words], env=env)
+
+
+def processes_of(scratch):
+    found = []
+    for environ in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            if f"TMPDIR={scratch}/tmp".encode() in environ.read_bytes():
+                found.append(environ.parent.name)
+    return found
+
+
+def assert_nothing_is_left(scratch):
+    assert processes_of(scratch) == []
+    assert list((scratch / "tmp").iterdir()) == []
+
+
+def test_the_demo_copies_competes_draws_and_clears_up(build, scratch):
+    with start(build, scratch, "demo", "--seconds", 1, "--output", scratch) as demo:
+        shown = demo.wait().stdout
+    assert "came back the same" in shown and "80.0%" in shown
+    assert shown.count(" s |") == 4
+    rates = json.loads((scratch / "demo.json").read_text())["mib_per_sec"]
+    assert {policy: list(jobs) for policy, jobs in rates.items()} == dict.fromkeys(
+        ["fifo", "size-fair"], ["simulation", "greedy"]
+    )
+    assert (scratch / "demo.png").read_bytes().startswith(b"\x89PNG")
+    assert_nothing_is_left(scratch)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_demo_leaves_nothing_running(build, scratch, ending):
+    with start(build, scratch, "demo", "--seconds", 100, "--output", scratch) as demo:
+        wait_until(lambda: " s |" in demo.stdout or demo.returncode is not None, "the first bar")
+        assert len(processes_of(scratch)) >= 3, demo.stderr
+        demo.signal(ending)
+        demo.wait(check=False)
+    if ending == signal.SIGINT:
+        assert (demo.returncode, demo.stderr) == (130, "")
+        assert_nothing_is_left(scratch)
+    wait_until(lambda: not processes_of(scratch), "its children to end")
+
+
+@pytest.mark.skipif(len(cpus()) < 2, reason="the benchmark needs two cores")
+def test_the_benchmark_measures_both_sides(build, scratch):
+    brief = ["--seconds", 1, "--rounds", 1, "--no-warm-up", "--working-set", "16M"]
+    with start(build, scratch, "bench", "write-1m", *brief, "--json", scratch / "out.json") as bench:
+        assert "stock SPDK" in bench.wait().stdout
+    ((name, case),) = json.loads((scratch / "out.json").read_text())["cases"].items()
+    assert name == "write-1m"
+    assert 0 < case["ratio"] == case["ours"][0] / case["rival"][0]
+    assert_nothing_is_left(scratch)
+
+
+def test_a_command_that_overruns_is_killed_with_children_that_left_its_session(scratch):
+    with Process(["sh", "-c", "setsid sleep 100 & wait"], env={"TMPDIR": scratch / "tmp"}) as shell:
+        wait_until(lambda: len(processes_of(scratch)) == 2, "the child")
+        with pytest.raises(Failure, match="did not end"):
+            shell.wait(timeout=0.1)
+    wait_until(lambda: not processes_of(scratch), "both to end", timeout=30)
+
+
+def test_a_failing_command_is_reported_with_its_output():
+    with pytest.raises(Failure, match="status 3\nit broke"):
+        run(["sh", "-c", "cat >&2; exit 3"], input="it broke")
