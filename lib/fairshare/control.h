@@ -68,6 +68,27 @@ void fairshare_each_label(const struct fairshare *fs,
 			  void (*visit)(void *context, const struct fairshare_label_settings *settings),
 			  void *context);
 
+/* ---- The rivals ---- */
+
+#define FAIRSHARE_RULE_MAX 1023 /* the bytes of its expression */
+
+/* Takes Lustre's start, change and stop. The rules are caps under any policy but tbf, which lives by them. */
+int fairshare_set_rule(struct fairshare *fs, const char *command, struct bb_error *error);
+
+struct fairshare_rule {
+	const char *name;
+	const char *expression; /* empty for the last, which is "default" */
+	uint32_t rate;
+	bool realtime;
+};
+
+/* In the order in which they are tried. */
+void fairshare_each_rule(const struct fairshare *fs,
+			 void (*visit)(void *context, const struct fairshare_rule *rule), void *context);
+
+/* Starts a thread, on the caller's CPUs, for the linear programs of gift. Without it the tick solves them. */
+int fairshare_start_solver(struct fairshare *fs);
+
 /* ---- Options ---- */
 
 enum fairshare_pick {

@@ -82,6 +82,7 @@ enum fairshare_kind {
 struct fairshare_request {
 	struct fairshare_job *job;
 	enum fairshare_kind kind;
+	bool continues; /* a later piece of an operation, which limits on operations do not count again */
 	uint64_t bytes;
 	struct {
 		struct fairshare_request *next;

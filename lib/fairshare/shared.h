@@ -3,7 +3,8 @@
  *
  * The share table is a forest. Under FS_POLICY_ROOT is the policy's tree, in which the children of a node are
  * one row of a level's matrix, and the leaves are jobs. Under FS_CAPS_ROOT and FS_FLOORS_ROOT is one row for
- * each cap and floor, with a leaf for each job that it covers, so that those jobs divide it fairly too.
+ * each cap and floor, with a copy of the policy's tree for the jobs that it covers, so that they divide it in
+ * the same way.
  *
  * A table never changes. What moves is in clocks, indexed by a node's slot, which stays the same from one
  * table to the next and is not reused until every queue has let go of the last table that had it.
@@ -49,16 +50,15 @@ enum {
 
 /* A tag advances by this for each nanosecond of device time at a weight of 1. */
 #define FS_TAG_UNIT 262144.0
-/* The device time, of its whole row, by which a node that pauses can fall behind and still catch up. */
-#define FS_CREDIT_NS (8.0 * BB_NS_PER_MS)
 
 struct fs_node {
 	double stride; /* FS_TAG_UNIT / weight */
 	float weight;
+	float credit; /* of its children, in ticks of a tag at a weight of 1 */
 	uint32_t parent;
 	uint32_t heap_at; /* where a queue keeps this node's waiting children */
 	uint32_t job;	  /* a leaf's job, by slot; otherwise FS_NONE */
-	uint32_t meter;	  /* of a cap's or a floor's row */
+	uint32_t meter;	  /* of a cap's or a floor's row, and of its leaves */
 };
 
 /* A rate, as a clock that service pushes forward: a cap is shut while it is ahead, a floor due while behind.
@@ -69,7 +69,8 @@ struct fs_meter {
 	double ns_per_op;
 	double ns_per_device_ns; /* keeps a floor within its part of the device, however small the requests */
 	uint64_t depth_ns;	 /* how far behind the clock may fall */
-	unsigned kinds;		 /* a bit for each kind of request that it counts */
+	uint32_t row;
+	unsigned kinds; /* a bit for each kind of request that it counts */
 };
 
 struct fs_entry {
@@ -148,6 +149,7 @@ fs_class(const struct fairshare_request *request)
 struct fs_usage {
 	_Atomic uint64_t units[FAIRSHARE_COSTS]; /* operations and bytes completed */
 	_Atomic uint64_t class_ns[FS_CLASSES];
+	_Atomic uint64_t completed_ns; /* the last time */
 	_Atomic uint64_t busy_ns;
 	_Atomic uint64_t refusals; /* picks that the budget held back */
 	_Atomic uint64_t arrivals;

@@ -334,6 +334,58 @@ METHOD(fairshare_get_limits)
 	}
 }
 
+/* ---- Rules ---- */
+
+METHOD(fairshare_set_tbf_rule)
+{
+	struct args {
+		char rule[4 * FAIRSHARE_RULE_MAX];
+	} args;
+	static const struct rpc_param table[] = {{RPC_TEXT(struct args, rule, 0), .required = true}};
+	struct bb_error error;
+
+	if (READ_PARAMS(table, &args)) {
+		rpc_reply(request, fairshare_set_rule(fairshare_service(), args.rule, &error), &error);
+	}
+}
+
+/* Each goes in last but for the default, which restores their order. */
+static void
+save_rule(void *w, const struct fairshare_rule *rule)
+{
+	begin_call(w, "fairshare_set_tbf_rule");
+	if (rule->expression[0] == '\0') {
+		spdk_json_write_named_string_fmt(w, "rule", "change default rate=%u", rule->rate);
+	} else {
+		spdk_json_write_named_string_fmt(w, "rule", "start %s %s rate=%u rank=default realtime=%d",
+						 rule->name, rule->expression, rule->rate, rule->realtime);
+	}
+	end_call(w);
+}
+
+static void
+write_rule(void *w, const struct fairshare_rule *rule)
+{
+	spdk_json_write_object_begin(w);
+	spdk_json_write_named_string(w, "name", rule->name);
+	spdk_json_write_named_string(w, "expression", rule->expression);
+	spdk_json_write_named_uint32(w, "ios_per_sec", rule->rate);
+	spdk_json_write_named_bool(w, "realtime", rule->realtime);
+	spdk_json_write_object_end(w);
+}
+
+METHOD(fairshare_get_tbf_rules)
+{
+	struct spdk_json_write_ctx *w = begin_report(request, params);
+
+	if (w != NULL) {
+		spdk_json_write_array_begin(w);
+		fairshare_each_rule(fairshare_service(), write_rule, w);
+		spdk_json_write_array_end(w);
+		spdk_jsonrpc_end_result(request, w);
+	}
+}
+
 /* ---- Options ---- */
 
 static const char *const pick_names[] = {
@@ -480,6 +532,7 @@ fairshare_rpc_write_config(struct spdk_json_write_ctx *w)
 	begin_call(w, "fairshare_set_costs");
 	write_fixed_costs(w);
 	end_call(w);
+	fairshare_each_rule(fs, save_rule, w);
 	fairshare_each_label(fs, save_label, w);
 	fairshare_each_job(fs, save_job, w);
 }

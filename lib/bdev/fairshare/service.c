@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "bdev/fairshare/rpc.h"
+#include "fairshare/control.h"
 #include "spdk/bdev_module.h"
 #include "spdk/env.h"
 #include "spdk/thread.h"
@@ -44,13 +45,20 @@ stop(void)
 	instance = NULL;
 }
 
+/* A thread made on a reactor would be pinned to the reactor's core. */
+static void *
+start_solver(void *fs)
+{
+	return fairshare_start_solver(fs) == 0 ? fs : NULL;
+}
+
 static int
 start(void)
 {
 	ns_per_tick = (BB_NS_PER_SEC << 32) / spdk_get_ticks_hz();
 	instance = fairshare_create();
 	ticker = SPDK_POLLER_REGISTER(fairshare_control, NULL, TICK_US);
-	if (instance == NULL || ticker == NULL) {
+	if (instance == NULL || ticker == NULL || spdk_call_unaffinitized(start_solver, instance) == NULL) {
 		stop();
 		return -ENOMEM;
 	}

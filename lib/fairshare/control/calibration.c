@@ -134,7 +134,10 @@ learn_costs(struct fs_filter *filter, const struct fs_sample *sample)
 	double fit = explained(filter, sample);
 	double error = 1 - fit;
 
-	doubt(filter, DRIFT_TOGETHER, 0, DRIFT_APART);
+	/* What looks like noise may be costs that are wrong, so it must not slow the learning without limit.
+	 */
+	doubt(filter, fmax(DRIFT_TOGETHER, 0.3 * sqrt(filter->noise)), 0,
+	      fmax(DRIFT_APART, 0.15 * sqrt(filter->noise)));
 
 	double variance = project(filter, sample, spread);
 	bool surprising = error * error > 9 * variance;
@@ -307,6 +310,7 @@ read_usage(const struct fs_calibration *calibration, const struct fairshare_devi
 		}
 		sum.busy_ns =
 			bb_max(sum.busy_ns, fs_load(&usage->busy_ns) - calibration->start_busy_ns[port]);
+		sum.completed_ns = bb_max(sum.completed_ns, fs_load(&usage->completed_ns));
 		sum.refusals += fs_load(&usage->refusals);
 		sum.arrivals += fs_load(&usage->arrivals);
 		sum.company += fs_load(&usage->company);
@@ -325,6 +329,18 @@ begin_sample(struct fs_calibration *calibration, const struct fairshare_device *
 	}
 	calibration->measuring = true;
 	calibration->due_ns = now_ns + bb_max(SAMPLE_NS, 8 * fs_load(&device->budget_ns));
+}
+
+/* From completion to completion, which leaves out the request that the device was halfway through at each
+ * end. */
+static uint64_t
+working_time(const struct fs_sample *start, const struct fs_sample *sample, uint64_t length_ns)
+{
+	uint64_t idle_ns = length_ns - bb_min(sample->busy_ns, length_ns);
+	uint64_t between_ns = sample->completed_ns - start->completed_ns;
+	bool steady = between_ns > length_ns / 10 * 9 && between_ns < length_ns / 10 * 11;
+
+	return (steady ? between_ns : length_ns) - idle_ns;
 }
 
 static void
@@ -350,8 +366,11 @@ end_sample(struct fs_calibration *calibration, struct fairshare_device *device, 
 	}
 	calibration->shared = sample.switches > 1;
 	if (saturated && ops > 0) {
-		sample.busy_ns = bb_min(sample.busy_ns, length_ns);
-		calibration->samples++;
+		sample.busy_ns = working_time(&calibration->start, &sample, length_ns);
+		if (calibration->samples++ == 0) {
+			rescale(&calibration->filter, 1 / explained(&calibration->filter, &sample));
+			doubt(&calibration->filter, 1, 1, 1);
+		}
 		learn_costs(&calibration->filter, &sample);
 		if (calibration->fixed_budget_ns == 0) {
 			search_budget(calibration, &sample);
@@ -377,7 +396,6 @@ fs_calibration_init(struct fs_calibration *calibration, const double *seed_ns)
 	EACH_COST(i) {
 		calibration->filter.cost_ns[i] = fmax((seed_ns ?: prior_ns)[i], least_ns[i]);
 	}
-	doubt(&calibration->filter, seed_ns != NULL ? 1 : 8, 2, 1);
 }
 
 void

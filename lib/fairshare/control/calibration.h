@@ -13,6 +13,7 @@
 
 struct fs_sample {
 	uint64_t at_ns;
+	uint64_t completed_ns;
 	uint64_t units[FAIRSHARE_COSTS];
 	uint64_t class_ns[FS_CLASSES];
 	uint64_t busy_ns; /* of the busiest queue */

@@ -7,10 +7,18 @@
 
 #include "fairshare/control/instance.h"
 
+/* A node that pauses for no longer than this catches up afterwards. */
+#define CREDIT_NS (8.0 * BB_NS_PER_MS)
 /* The device time that a node can be owed, as when its reactor was descheduled. */
 #define LAG_MAX_NS (50.0 * BB_NS_PER_MS)
 /* Every branch is looked at once in so many ticks, long before an idle tag could wrap round. */
 #define SWEEP_TICKS 64
+
+static double
+credit(const struct fs_branch *row)
+{
+	return CREDIT_NS * FS_TAG_UNIT * row->product;
+}
 
 static uint64_t
 most_lag(const struct fs_branch *branch)
@@ -91,6 +99,7 @@ fs_forest_need(struct fairshare *fs, struct fs_branch *parent, uint64_t owner, u
 		branch->job = FS_NONE;
 		branch->meter = FS_NONE;
 		branch->weight = 1;
+		branch->product = 1;
 		branch->live = false;
 		branch->live_weight = 0;
 		parent->children++;
@@ -139,7 +148,7 @@ set_tag(const struct fs_clocks *clocks, const struct fs_branch *branch)
 	uint64_t virtual = fs_load(&fs_clock(clocks, branch->parent->slot)->virtual);
 
 	if (branch->published_weight == 0) {
-		fs_store(tag, virtual - (uint64_t)(FS_CREDIT_NS * FS_TAG_UNIT /
+		fs_store(tag, virtual - (uint64_t)(credit(branch->parent) /
 						   (branch->parent->live_weight + branch->weight)));
 		return;
 	}
@@ -155,6 +164,7 @@ lay_out(struct fs_table *table, const struct fs_branch *branch, uint32_t *heap_a
 	table->nodes[branch->slot] = (struct fs_node){
 		.stride = FS_TAG_UNIT / branch->weight,
 		.weight = (float)branch->weight,
+		.credit = (float)credit(branch),
 		.parent = branch->parent != NULL ? branch->parent->slot : FS_NONE,
 		.heap_at = *heap_at,
 		.job = branch->job,

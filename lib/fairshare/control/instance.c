@@ -95,6 +95,7 @@ fairshare_create(void)
 		.lambda_ms = 100, .job_timeout_sec = 60, .claim_percent = 25, .tbf_spare = true};
 	fs_slots_init(&fs->job_slots, 0);
 	fs_forest_init(&fs->forest);
+	tbf_init(&fs->rules);
 	if (fairshare_set_policy(fs, "size-fair", NULL) != 0 || publish(fs, 0) != 0) {
 		fairshare_destroy(fs);
 		return NULL;
@@ -112,6 +113,8 @@ fairshare_destroy(struct fairshare *fs)
 	free_tables(fs_load(&fs->table));
 	fs_registry_destroy(fs);
 	fs_forest_destroy(&fs->forest);
+	tbf_destroy(&fs->rules);
+	fs_gift_destroy(&fs->gift);
 	free(fs);
 }
 
@@ -124,6 +127,7 @@ fairshare_tick(struct fairshare *fs, uint64_t now_ns)
 	}
 	fs_registry_age(fs, HASH_COUNT(fs->jobs) / AGE_TICKS + 1, now_ns);
 	fs_forest_bound_lag(fs);
+	fs_gift_tick(fs, now_ns);
 	fs->changed |= fs_floors_are_stale(fs);
 
 	bool published = fs_publish_if_due(fs, now_ns);
@@ -148,6 +152,15 @@ fairshare_set_policy(struct fairshare *fs, const char *policy, struct bb_error *
 		fs->policy = parsed;
 		fs->changed = true;
 	}
+	return rc;
+}
+
+int
+fairshare_set_rule(struct fairshare *fs, const char *command, struct bb_error *error)
+{
+	int rc = tbf_command(&fs->rules, command, error);
+
+	fs->changed |= rc == 0;
 	return rc;
 }
 

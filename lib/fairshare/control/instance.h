@@ -1,11 +1,16 @@
 /* The control thread's own state. */
 #pragma once
 
+#include <pthread.h>
+#include <semaphore.h>
+
 #define HASH_NONFATAL_OOM 1
 #include <uthash.h>
 
 #include "fairshare/control/calibration.h"
 #include "fairshare/control/policy.h"
+#include "fairshare/rivals/gift.h"
+#include "fairshare/rivals/tbf.h"
 #include "fairshare/shared.h"
 
 /* A job that has shown no life for this long has no share. */
@@ -63,6 +68,8 @@ struct fs_job {
 	uint64_t aged_ops;
 	bool live; /* it has a client, and is not silent */
 	uint64_t granted_bytes_per_sec;
+	struct gift_account gift_account;
+	double gift_share;	/* or 0 if the last round did not have it */
 	struct fs_branch *leaf; /* in the newest table */
 	UT_hash_handle hh;
 };
@@ -152,6 +159,24 @@ void fs_forest_bound_lag(struct fairshare *fs);
 struct fs_table *fs_table_build(struct fairshare *fs);
 void fs_table_free(struct fs_table *table);
 
+/* ---- ../rivals/rounds.c ---- */
+
+struct fs_gift {
+	struct gift_account system;
+	double mean_share;
+	uint64_t due_ns;
+	struct gift_round *round; /* the solver's, from `wanted` until `done` */
+	sem_t wanted;
+	_Atomic bool done;
+	_Atomic bool stopping;
+	bool has_thread;
+	pthread_t thread;
+};
+
+void fs_gift_tick(struct fairshare *fs, uint64_t now_ns);
+double fs_gift_weight(const struct fairshare *fs, const struct fs_job *job);
+void fs_gift_destroy(struct fs_gift *gift);
+
 /* ---- instance.c ---- */
 
 struct fs_device {
@@ -182,6 +207,8 @@ struct fairshare {
 	uint64_t serial;
 	struct fs_floors floors;
 	struct fs_forest forest;
+	struct tbf_rules rules;
+	struct fs_gift gift;
 };
 
 /* Publishes a new table if something has changed, but no more often than the cost of building one warrants.

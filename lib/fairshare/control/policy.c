@@ -11,10 +11,8 @@ const char *const fairshare_level_names[FAIRSHARE_LEVELS + 1] = {
 };
 
 const char *const fs_basis_names[FS_BASES] = {
-	[FS_JOB] = "job",
-	[FS_SIZE] = "size",
-	[FS_PRIORITY] = "priority",
-	[FS_FIFO] = "fifo",
+	[FS_JOB] = "job",   [FS_SIZE] = "size", [FS_PRIORITY] = "priority",
+	[FS_FIFO] = "fifo", [FS_GIFT] = "gift", [FS_TBF] = "tbf",
 };
 
 static int

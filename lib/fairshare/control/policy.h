@@ -9,6 +9,8 @@ enum fs_basis {
 	FS_SIZE,
 	FS_PRIORITY,
 	FS_FIFO,
+	FS_GIFT,
+	FS_TBF,
 	FS_BASES,
 };
 

@@ -120,3 +120,13 @@ fairshare_each_device(const struct fairshare *fs,
 		visit(context, &report);
 	}
 }
+
+void
+fairshare_each_rule(const struct fairshare *fs,
+		    void (*visit)(void *context, const struct fairshare_rule *rule), void *context)
+{
+	for (const struct tbf_rule *rule = fs->rules.first; rule != NULL; rule = rule->next) {
+		visit(context,
+		      &(struct fairshare_rule){rule->name, rule->expression, rule->rate, rule->realtime});
+	}
+}

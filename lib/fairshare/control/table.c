@@ -8,6 +8,16 @@
 /* How long a cap or a floor that went unused can be made up for, unless the operator says otherwise. */
 #define DEPTH_NS (20 * BB_NS_PER_MS)
 
+/* Lustre's depth, but enough to bridge the gaps between polls. */
+#define BUCKET_TOKENS 3
+#define BUCKET_MIN_NS (2 * BB_NS_PER_MS)
+/* Hard token compensation keeps the tokens that a rule could not use. */
+#define REALTIME_DEPTH_NS (10 * BB_NS_PER_SEC)
+/* What the policy tbf charges for a request. */
+#define TOKEN_NS 1e5
+/* The low bits of a meter's role. 0 and 1 are a limit's operations and bytes. */
+#define ROLE_BUCKET 2
+
 #define ALL_KINDS ((1U << FAIRSHARE_KINDS) - 1)
 #define DATA_KINDS (1U << FAIRSHARE_READ | 1U << FAIRSHARE_WRITE)
 
@@ -19,6 +29,13 @@ struct builder {
 	bool failed;
 };
 
+static const struct tbf_rule *
+rule_for(const struct fairshare *fs, const struct fs_job *job, enum fairshare_kind kind)
+{
+	return tbf_match(&fs->rules,
+			 &(struct tbf_subject){job->settings.id, job->claim.uid, job->claim.gid, kind});
+}
+
 static double
 job_weight(const struct fairshare *fs, const struct fs_job *job)
 {
@@ -27,6 +44,10 @@ job_weight(const struct fairshare *fs, const struct fs_job *job)
 		return (double)fs_job_size(job);
 	case FS_PRIORITY:
 		return (double)(job->settings.priority ?: 1);
+	case FS_GIFT:
+		return fs_gift_weight(fs, job);
+	case FS_TBF:
+		return rule_for(fs, job, FAIRSHARE_WRITE)->rate;
 	default:
 		return 1;
 	}
@@ -93,6 +114,7 @@ add_meter(struct builder *builder, struct fs_branch *row, struct fs_meter meter)
 
 	builder->failed |= !fs_clocks_reserve(&fs->forest.meter_clocks, row->slot, false);
 	if (extend(builder, &builder->table->meters, builder->meter_count, sizeof(meter))) {
+		meter.row = row->slot;
 		meter.clock_ns = &fs_clock(&fs->forest.meter_clocks, row->slot)->tag;
 		if (row->published_weight == 0) {
 			fs_store(meter.clock_ns, fs->now_ns);
@@ -100,6 +122,21 @@ add_meter(struct builder *builder, struct fs_branch *row, struct fs_meter meter)
 		row->meter = builder->meter_count++;
 		builder->table->meters[row->meter] = meter;
 	}
+}
+
+/* Copies `original` under `row`, with its ancestors unless it is to be `alone` there. */
+static struct fs_branch *
+copy_path(struct fairshare *fs, struct fs_branch *row, const struct fs_branch *original, bool alone)
+{
+	struct fs_branch *parent =
+		alone || original->depth == 1 ? row : copy_path(fs, row, original->parent, false);
+	struct fs_branch *copy = parent != NULL ? fs_forest_need(fs, parent, original->key.owner, 0) : NULL;
+
+	if (copy != NULL && copy->children == 0) {
+		copy->weight = original->weight;
+		parent->live_weight += original->live ? original->weight : 0;
+	}
+	return copy;
 }
 
 /* Puts the job under one of `owner`'s caps or floors. A new `role` gives a new clock, with nothing owed. */
@@ -110,7 +147,8 @@ link_job(struct builder *builder, const struct fs_job *job, uint32_t root, uint6
 	struct fairshare *fs = builder->fs;
 	struct fs_entry *entry = &builder->table->jobs[job->shared.slot];
 	struct fs_branch *row = fs_forest_need(fs, &fs->forest.roots[root], owner, role);
-	struct fs_branch *leaf = row != NULL ? fs_forest_need(fs, row, job->serial, 0) : NULL;
+	struct fs_branch *leaf =
+		copy_path(fs, row, job->leaf, owner == job->serial && (role & ROLE_BUCKET) == 0);
 
 	builder->failed |= leaf == NULL;
 	if (leaf == NULL || !extend(builder, &builder->table->links, builder->link_count, sizeof(uint32_t))) {
@@ -120,8 +158,7 @@ link_job(struct builder *builder, const struct fs_job *job, uint32_t root, uint6
 		add_meter(builder, row, meter);
 	}
 	leaf->job = job->shared.slot;
-	leaf->weight = fmax(1000 * job->leaf->product, FAIRSHARE_WEIGHT_MIN);
-	row->live_weight += leaf->weight;
+	leaf->meter = row->meter;
 	builder->table->links[builder->link_count++] = leaf->slot;
 	entry->caps += root == FS_CAPS_ROOT;
 	entry->floors += root == FS_FLOORS_ROOT;
@@ -180,20 +217,71 @@ link_floors(struct builder *builder, const struct fs_job *job, uint64_t owner,
 	}
 }
 
+/* A rule has a bucket for each job, or if it names only users or groups, for each of those. */
+static uint64_t
+bucket_owner(const struct tbf_rule *rule, const struct fs_job *job)
+{
+	if (rule->fields & 1U << TBF_JOBID || !(rule->fields & (1U << TBF_UID | 1U << TBF_GID))) {
+		return job->serial;
+	}
+	return rule->fields & 1U << TBF_UID ? job->claim.uid : job->claim.gid;
+}
+
+/* A token bucket that holds requests back is a cap. One that gives them precedence is a floor. */
+static void
+link_buckets(struct builder *builder, const struct fs_job *job, const struct tbf_rule *const *rules,
+	     uint32_t root)
+{
+	const struct fairshare *fs = builder->fs;
+	bool is_tbf = fs->policy.basis == FS_TBF;
+
+	if (root == FS_FLOORS_ROOT ? !is_tbf : is_tbf && fs->options.tbf_spare) {
+		return;
+	}
+	for (unsigned kind = 0; kind < FAIRSHARE_KINDS; kind++) {
+		const struct tbf_rule *rule = rules[kind];
+		uint64_t depth_ns = bb_max((BUCKET_TOKENS - 1) * BB_NS_PER_SEC / rule->rate, BUCKET_MIN_NS);
+		struct fs_meter meter =
+			rate_meter(rule->rate, false, rule->realtime ? REALTIME_DEPTH_NS : depth_ns);
+
+		meter.kinds = 0;
+		for (unsigned other = 0; other < FAIRSHARE_KINDS; other++) {
+			meter.kinds |= (rules[other] == rule) << other;
+		}
+		/* The kinds that one rule governs share a bucket, which the first of them links. */
+		if (__builtin_ctz(meter.kinds) == (int)kind && (is_tbf || rule != &fs->rules.fallback)) {
+			link_job(builder, job, root, bucket_owner(rule, job),
+				 rule->serial << 25 | rule->rate << 5 | meter.kinds << 2 | ROLE_BUCKET,
+				 meter);
+		}
+	}
+}
+
 static void
 enter_job(struct builder *builder, const struct fs_job *job)
 {
+	struct fs_entry *entry = &builder->table->jobs[job->shared.slot];
 	struct fairshare_limits limits = fs_job_limits(job);
+	const struct tbf_rule *rules[FAIRSHARE_KINDS];
 
-	builder->table->jobs[job->shared.slot] = (struct fs_entry){
-		.leaf = job->leaf->slot,
-		.first_link = builder->link_count,
-		.tickets = 1 + (uint32_t)(job->leaf->product * 0x1p31),
-	};
+	entry->leaf = job->leaf->slot;
+	entry->first_link = builder->link_count;
+	entry->tickets = 1 + (uint32_t)(job->leaf->product * 0x1p31);
+	for (unsigned kind = 0; kind < FAIRSHARE_KINDS; kind++) {
+		rules[kind] = rule_for(builder->fs, job, kind);
+		/* The spare goes out in requests, in proportion to the rates. The job's weight is its writes'
+		 * rate. */
+		if (builder->fs->policy.basis == FS_TBF) {
+			entry->token_ns[kind] =
+				(uint32_t)fmin(ceil(TOKEN_NS * job->leaf->weight / rules[kind]->rate), 1e9);
+		}
+	}
+	link_buckets(builder, job, rules, FS_CAPS_ROOT);
 	link_caps(builder, job, job->serial, &limits);
 	for (int level = FAIRSHARE_LEVELS - 1; level >= 0; level--) {
 		link_caps(builder, job, job->labels[level]->serial, &job->labels[level]->settings.limits);
 	}
+	link_buckets(builder, job, rules, FS_FLOORS_ROOT);
 	link_floors(builder, job, job->serial, &limits, job->granted_bytes_per_sec > 0);
 	for (int level = FAIRSHARE_LEVELS - 1; level >= 0; level--) {
 		link_floors(builder, job, job->labels[level]->serial, &job->labels[level]->settings.limits,
@@ -207,7 +295,8 @@ discipline(const struct fairshare *fs)
 	if (fs->policy.basis == FS_FIFO) {
 		return FS_BY_ARRIVAL;
 	}
-	return fs->options.pick == FAIRSHARE_PICK_RANDOM ? FS_BY_DRAW : FS_BY_TAGS;
+	return fs->options.pick == FAIRSHARE_PICK_RANDOM && fs->policy.basis < FS_FIFO ? FS_BY_DRAW
+										       : FS_BY_TAGS;
 }
 
 static bool

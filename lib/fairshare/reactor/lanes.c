@@ -3,6 +3,7 @@
  * is longest overdue chooses, and if none is due, the policy does.
  */
 #include "fairshare/reactor/queue.h"
+#include "util/random.h"
 
 /* Keeps a tag's step far from wrapping round. */
 #define COST_MAX_NS 1e9
@@ -25,15 +26,15 @@ floor_leaves(const struct fs_table *table, uint32_t job)
 }
 
 static inline const struct fs_meter *
-meter_of(const struct fs_table *table, uint32_t row)
+meter_of(const struct fs_table *table, uint32_t row_or_leaf)
 {
-	return &table->meters[table->nodes[row].meter];
+	return &table->meters[table->nodes[row_or_leaf].meter];
 }
 
 static bool
 counts(const struct fs_table *table, uint32_t leaf, const struct fairshare_request *request)
 {
-	return meter_of(table, table->nodes[leaf].parent)->kinds & (1U << request->kind);
+	return meter_of(table, leaf)->kinds & (1U << request->kind);
 }
 
 static inline uint64_t
@@ -49,7 +50,7 @@ cost_of(const struct fairshare_queue *queue, const struct fairshare_request *req
 static uint64_t
 meter_step(const struct fs_meter *meter, const struct fairshare_request *request, uint64_t cost_ns)
 {
-	double by_rate = meter->ns_per_op + (double)request->bytes * meter->ns_per_byte;
+	double by_rate = meter->ns_per_op * !request->continues + (double)request->bytes * meter->ns_per_byte;
 	double by_time = (double)cost_ns * meter->ns_per_device_ns;
 
 	return (uint64_t)(0.5 + (by_rate > by_time ? by_rate : by_time));
@@ -59,7 +60,7 @@ meter_step(const struct fs_meter *meter, const struct fairshare_request *request
 static void
 meter_insert(struct fairshare_queue *queue, uint32_t leaf, uint64_t cost_ns)
 {
-	uint32_t row = queue->table->nodes[leaf].parent;
+	uint32_t row = meter_of(queue->table, leaf)->row;
 
 	fs_tags_insert(queue, leaf, row, cost_ns);
 	if (queue->places[row].position == 0) {
@@ -70,7 +71,7 @@ meter_insert(struct fairshare_queue *queue, uint32_t leaf, uint64_t cost_ns)
 static void
 meter_remove(struct fairshare_queue *queue, uint32_t leaf)
 {
-	uint32_t row = queue->table->nodes[leaf].parent;
+	uint32_t row = meter_of(queue->table, leaf)->row;
 
 	fs_tags_remove(queue, leaf, row);
 	if (queue->places[row].waiting == 0) {
@@ -91,7 +92,15 @@ meter_next(struct fairshare_queue *queue, uint32_t root)
 	while ((clock_ns = fs_load(meter_of(queue->table, first->node)->clock_ns)) != first->key) {
 		fs_heap_update(queue, first->node, clock_ns);
 	}
-	return fs_before(queue->now_ns, clock_ns) ? FS_NONE : fs_tags_next(queue, first->node);
+	if (!fs_before(queue->now_ns, clock_ns)) {
+		return fs_tags_next(queue, first->node);
+	}
+	/* Meanwhile the rows take turns to show the peers who waits here, or a peer that is quicker would
+	 * always win. */
+	if (queue->peers != 0) {
+		fs_tags_next(queue, first[bb_random_below(&queue->random, queue->places[root].waiting)].node);
+	}
+	return FS_NONE;
 }
 
 static void
@@ -161,7 +170,7 @@ open_caps(struct fairshare_queue *queue)
 {
 	for (uint32_t leaf; (leaf = meter_next(queue, FS_CAPS_ROOT)) != FS_NONE;) {
 		const struct fs_node *node = &queue->table->nodes[leaf];
-		const struct fs_meter *meter = meter_of(queue->table, node->parent);
+		const struct fs_meter *meter = meter_of(queue->table, leaf);
 		struct fs_lane *lane = &queue->lanes[node->job];
 		uint64_t cost_ns = cost_of(queue, lane->first);
 		uint64_t clock_ns = fs_heap_top(queue, FS_CAPS_ROOT)->key;
@@ -169,7 +178,7 @@ open_caps(struct fairshare_queue *queue)
 				   meter_step(meter, lane->first, cost_ns);
 
 		if (atomic_compare_exchange_strong(meter->clock_ns, &clock_ns, paid_ns)) {
-			fs_tags_charge(queue, leaf, node->parent, cost_ns, true);
+			fs_tags_charge(queue, leaf, meter->row, cost_ns, true);
 			fs_lane_leave(queue, node->job);
 			lane->cap++;
 			fs_lane_enter(queue, node->job, true);
@@ -181,7 +190,7 @@ static struct fs_choice
 choose_by_floor(struct fairshare_queue *queue, uint32_t leaf)
 {
 	const struct fs_node *nodes = queue->table->nodes;
-	struct fs_choice choice = {nodes[leaf].job, nodes[leaf].parent};
+	struct fs_choice choice = {nodes[leaf].job, meter_of(queue->table, leaf)->row};
 
 	if (queue->floor_picks % SIBLING_TURN != 0 || queue->table->discipline != FS_BY_TAGS) {
 		return choice;
@@ -232,7 +241,7 @@ charge_floors(struct fairshare_queue *queue, struct fs_choice choice, const stru
 		if (queue->places[leaves[i]].position == 0) {
 			continue;
 		}
-		uint32_t row = queue->table->nodes[leaves[i]].parent;
+		uint32_t row = meter_of(queue->table, leaves[i])->row;
 		const struct fs_meter *meter = meter_of(queue->table, row);
 		uint64_t step_ns = meter_step(meter, request, request->private_.cost_ns);
 		uint64_t clock_ns = fs_load(meter->clock_ns);
@@ -289,7 +298,10 @@ fs_lane_serve(struct fairshare_queue *queue, struct fs_choice choice)
 	struct fairshare_request *request = lane->first;
 
 	request->private_.cost_ns = cost_of(queue, request);
-	request->private_.charge_ns = entry->token_ns[request->kind] ?: apply_probe(queue, lane, request);
+	uint64_t token_ns = entry->token_ns[request->kind];
+
+	request->private_.charge_ns =
+		token_ns > 0 ? token_ns * !request->continues : apply_probe(queue, lane, request);
 	fs_lane_unlink(lane, request);
 	queue->order->served(queue, choice.job, request->private_.charge_ns, choice.floor == FS_NONE);
 	queue->floor_picks += choice.floor != FS_NONE;
@@ -318,7 +330,7 @@ fs_lane_refund(struct fairshare_queue *queue, const struct fairshare_request *re
 	}
 	for (unsigned i = 0; i < table->jobs[job].caps + table->jobs[job].floors; i++) {
 		uint32_t leaf = cap_leaves(table, job)[i];
-		uint32_t row = table->nodes[leaf].parent;
+		uint32_t row = meter_of(table, leaf)->row;
 		const struct fs_meter *meter = meter_of(table, row);
 
 		if (counts(table, leaf, request)) {

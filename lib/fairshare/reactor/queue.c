@@ -212,6 +212,7 @@ fairshare_enqueue(struct fairshare_queue *queue, struct fairshare_request *reque
 	request->private_.previous = lane->last;
 	*(was_empty ? &lane->first : &lane->last->private_.next) = request;
 	lane->last = request;
+	lane->job = job;
 	if (was_empty) {
 		fs_lane_enter(queue, job->slot, true);
 	}
@@ -350,6 +351,7 @@ fairshare_complete(struct fairshare_queue *queue, struct fairshare_request *requ
 	fairshare_release(queue, request);
 	queue->worked = true;
 	queue->stuck = false;
+	fs_store(&usage->completed_ns, now_ns);
 	fs_bump(&usage->units[fs_op_cost(request->kind)], 1);
 	fs_bump(&usage->units[fs_byte_cost(request->kind)], bytes);
 	fs_bump(&usage->class_ns[fs_class(request)], request->private_.cost_ns);

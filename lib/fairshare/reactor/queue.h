@@ -15,6 +15,7 @@ enum fs_lane_state {
 };
 
 struct fs_lane {
+	struct fairshare_job *job;
 	struct fairshare_request *first;
 	struct fairshare_request *last;
 	uint64_t loan_ns; /* overcharged for the calibration, and owed back */

@@ -7,8 +7,8 @@
  */
 #include "fairshare/reactor/queue.h"
 
-/* The lead that a queue may take over the others. It lets them pick side by side. */
-#define WINDOW_NS (0.5 * BB_NS_PER_MS)
+/* The lead that a queue may take over the others, as a part of the credit. It lets them pick side by side. */
+#define WINDOW (1.0 / 16)
 
 static inline struct fs_clock *
 clock_of(const struct fairshare_queue *queue, uint32_t node)
@@ -45,8 +45,8 @@ wake(const struct fairshare_queue *queue, uint32_t node, uint64_t cost_ns)
 {
 	const struct fs_node *self = &queue->table->nodes[node];
 	double phase = (uint32_t)(node * UINT32_C(2654435769)) * 0x1p-32;
-	double credit =
-		FS_CREDIT_NS * FS_TAG_UNIT / (queue->places[self->parent].waiting_weight + self->weight);
+	double credit = queue->table->nodes[self->parent].credit /
+			(queue->places[self->parent].waiting_weight + self->weight);
 
 	return fs_raise_tag(clock_of(queue, node),
 			    fs_load(&clock_of(queue, self->parent)->virtual) +
@@ -88,7 +88,7 @@ is_too_far_ahead(const struct fairshare_queue *queue, uint32_t row, struct fs_he
 		if (other == 0 || other >= table->node_count || table->nodes[other].parent != row) {
 			continue;
 		}
-		double window = WINDOW_NS * FS_TAG_UNIT /
+		double window = WINDOW * table->nodes[row].credit /
 				(table->nodes[other].weight + table->nodes[mine.node].weight);
 
 		if (fs_before(fs_load(&clock_of(queue, other)->tag) + ticks(window), mine.key)) {
@@ -133,12 +133,16 @@ fs_tags_charge(struct fairshare_queue *queue, uint32_t leaf, uint32_t top, uint6
 		if (in_turn) {
 			/* Of two queues that race here, the loser's value is within the window: good enough.
 			 */
-			fs_store(&row->virtual, fs_later(fs_add(&clock->tag, step), fs_load(&row->virtual)));
+			uint64_t start = fs_add(&clock->tag, step);
+
+			fs_store(&row->virtual, fs_later(start, fs_load(&row->virtual)));
+			fs_heap_update(queue, node, start + step);
 			continue;
 		}
 		/* Service beyond its share runs up a bounded debt, so it is not punished when the floor goes.
 		 */
-		double credit = FS_CREDIT_NS * FS_TAG_UNIT / queue->places[self->parent].waiting_weight;
+		double credit =
+			queue->table->nodes[self->parent].credit / queue->places[self->parent].waiting_weight;
 		uint64_t limit = fs_load(&row->virtual) + ticks(credit);
 
 		if (fs_before(fs_load(&clock->tag), limit)) {
