@@ -12,7 +12,7 @@
 /* SPDK's pools with an NVMe-oF transport, and each reactor's buffers. Without hugepages, only what is used is
  * touched. */
 #define BASE_MIB 1024
-#define PER_REACTOR_MIB 96
+#define PER_REACTOR_MIB 128
 #define TOUCHED_MIB 256
 
 static uint64_t

@@ -101,6 +101,15 @@ bb_request_decode(const struct bb_request *request, const void *payload, struct 
 	return carried && left <= shape->max_data_bytes ? 0 : -EINVAL;
 }
 
+/* ISA-L reads a block at three places at once, which the processor's own prefetcher cannot follow. */
+static void
+prefetch(const char *bytes, size_t size)
+{
+	for (size_t at = 0; at < size; at += 64) {
+		__builtin_prefetch(bytes + at);
+	}
+}
+
 uint32_t
 bb_checksum(const void *data, uint64_t offset, size_t size, uint32_t *block_crcs)
 {
@@ -115,6 +124,7 @@ bb_checksum(const void *data, uint64_t offset, size_t size, uint32_t *block_crcs
 		for (; size > 0 && count < BB_COUNT_OF(own); count++) {
 			size_t part = bb_min(size, BB_BLOCK_SIZE - offset % BB_BLOCK_SIZE);
 
+			prefetch(next + part, bb_min(size - part, BB_BLOCK_SIZE));
 			crcs[count] = bb_crc32c(0, next, part);
 			next += part;
 			offset += part;

@@ -72,7 +72,9 @@ enum bb_request_flag {
 	BB_FLAG_NOFOLLOW = 1 << 0,
 	BB_FLAG_RMA = 1 << 1,	 /* the data is in the client's memory, at `rma` */
 	BB_FLAG_RESENT = 1 << 2, /* it may have taken effect already */
-	BB_FLAGS_ALL = (1 << 3) - 1,
+	BB_FLAG_VERIFY =
+		1 << 3, /* a read did not match its checksum: the target is to check its blocks too */
+	BB_FLAGS_ALL = (1 << 4) - 1,
 };
 
 /* The low bits of a handle say what it allows. With none of them set it only names its inode. */
@@ -118,8 +120,9 @@ struct bb_request {
 struct bb_reply {
 	uint32_t length;
 	uint32_t tag;
-	int32_t status;
-	uint32_t checksum; /* of a read's data */
+	int16_t status;
+	uint16_t piece_blocks; /* the size to cut reads and writes to from now on, or 0 for no change */
+	uint32_t checksum;     /* of a read's data */
 	uint64_t value;
 };
 
@@ -156,7 +159,7 @@ struct bb_fabric_address {
 struct bb_welcome {
 	struct bb_session_key session;
 	uint32_t version;
-	uint32_t piece_bytes; /* the most data in one request */
+	uint32_t piece_bytes; /* the size to cut reads and writes to, at first */
 	uint32_t reactor_count;
 	uint32_t first_reactor;
 	struct bb_fabric_address fabric;

@@ -3,6 +3,8 @@
 #include "serve/session.h"
 #include "util/util.h"
 
+#define HELD_REPLIES_MAX 32
+
 /* ---- Its beginning and end, on the store's reactor ---- */
 
 void
@@ -144,14 +146,17 @@ conn_sendable(struct conn *conn)
 }
 
 void
-conn_queue_reply(struct conn *conn, struct request *request)
+conn_queue_reply(struct conn *conn, struct request *request, bool may_wait)
 {
 	if (conn->closing) {
 		request_finish(request);
 		return;
 	}
 	STAILQ_INSERT_TAIL(&conn->replies, request, reply_link);
-	set_replying(conn, true);
+	if (!may_wait || ++conn->held_replies > HELD_REPLIES_MAX) {
+		conn->held_replies = 0;
+		set_replying(conn, true);
+	}
 }
 
 static size_t

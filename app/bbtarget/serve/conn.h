@@ -30,7 +30,9 @@ struct conn {
 	uint32_t late_requests;
 	struct request_list queued;
 	struct request_list parked; /* picked while the client was behind, and to be queued again */
+	struct request *latest;	    /* to arrive, until it is answered */
 	STAILQ_HEAD(, request) replies;
+	uint32_t held_replies;
 	TAILQ_ENTRY(conn) replying_link;
 	bool replying;
 	bool closing;
@@ -65,7 +67,8 @@ size_t conn_receive(struct conn *conn, const void *bytes, size_t size);
 bool conn_take_credit(struct conn *conn, size_t payload_bytes);
 void conn_return_credit(struct conn *conn, size_t payload_bytes);
 
-void conn_queue_reply(struct conn *conn, struct request *request);
+/* A reply that `may_wait` goes with a later one. */
+void conn_queue_reply(struct conn *conn, struct request *request, bool may_wait);
 void conn_sendable(struct conn *conn);
 
 /* Packs the replies that have gathered into as few messages as it can. Returns how many replies. */

@@ -147,7 +147,7 @@ write_welcome(const struct arrival *arrival, const struct session *session, cons
 	struct bb_welcome welcome = {
 		.session = session->key,
 		.version = BB_PROTO_VERSION,
-		.piece_bytes = PIECE_BYTES,
+		.piece_bytes = PIECE_BYTES_MIN,
 		.reactor_count = reactor_count(),
 		.first_reactor = (uint32_t)(session->key.id % reactor_count()),
 	};

@@ -22,6 +22,9 @@
 #define SLEEP_BUSY_NS (50 * BB_NS_PER_US)
 #define SLEEP_IDLE_NS (2 * BB_NS_PER_MS)
 
+#define PACE_PERIOD_NS (10 * BB_NS_PER_MS)
+#define PIECE_NS (500 * BB_NS_PER_US)
+
 struct reactor *g_reactors;
 
 static struct {
@@ -141,6 +144,29 @@ sleep_until_work(struct reactor *reactor)
 	}
 }
 
+/*
+ * Large pieces cost less for each byte, and small ones keep others waiting less. So they are as large as
+ * moves in PIECE_NS at the present rate.
+ */
+static void
+choose_piece_size(struct reactor *reactor)
+{
+	uint64_t elapsed_ns = reactor->now_ns - reactor->paced_ns;
+
+	if (elapsed_ns < PACE_PERIOD_NS) {
+		return;
+	}
+	uint64_t bytes = reactor->counters.read_bytes + reactor->counters.write_bytes;
+	uint64_t fitting_bytes = (bytes - reactor->paced_bytes) * PIECE_NS / elapsed_ns;
+
+	for (reactor->piece_bytes = PIECE_BYTES_MAX;
+	     reactor->piece_bytes > bb_max(fitting_bytes, PIECE_BYTES_MIN);) {
+		reactor->piece_bytes /= 2;
+	}
+	reactor->paced_ns = reactor->now_ns;
+	reactor->paced_bytes = bytes;
+}
+
 static int
 poll_store(void)
 {
@@ -161,6 +187,7 @@ poll_requests(void *context)
 						       : &reactor->counters.idle_ns,
 		    (int64_t)(reactor->now_ns - before_ns));
 	fairshare_queue_poll(reactor->queue, reactor->now_ns);
+	choose_piece_size(reactor);
 
 	/* What the devices have finished is answered first, before anything costs a system call. */
 	work += run_tasks(reactor);

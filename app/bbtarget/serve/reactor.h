@@ -64,6 +64,10 @@ struct reactor {
 	uint64_t last_work_ns;
 	bool stirred; /* something happened outside the poller, so it must look again before it sleeps */
 
+	uint32_t piece_bytes; /* what clients are told to cut to */
+	uint64_t paced_ns;    /* when that was chosen, and how much had moved by then */
+	uint64_t paced_bytes;
+
 	struct fairshare_queue *queue;
 	struct fabric_domain *domain;
 	struct spdk_io_channel *channels[DEVICES_MAX];

@@ -10,7 +10,10 @@
 #include "util/crc32c.h"
 #include "util/util.h"
 
-#define BUFFERS_PER_REACTOR 384
+#define BUFFERS_PER_REACTOR 192
+
+/* One poll starts about this much, so that data is still in the core's cache for its next step. */
+#define BATCH_BYTES (64 * BB_KIB)
 
 /* A request that has waited this long on its client stops counting against the budget. */
 #define LATE_NS (2 * BB_NS_PER_MS)
@@ -185,11 +188,44 @@ release_buffer(struct request *request)
 		    request->moved_bytes);
 	counter_add(&reactor->counters.control_bytes, conn->is_control ? request->moved_bytes : 0);
 
+	request->buffer = NULL;
 	conn->transfers -= uses_rma(request);
 	if (!TAILQ_EMPTY(&conn->parked) && conn->late_requests == 0 &&
 	    conn->transfers <= FABRIC_TRANSFERS_MAX / 2) {
 		unpark(conn);
 	}
+}
+
+static void
+join_pieces(struct request *request)
+{
+	struct request *latest = request->conn->latest;
+
+	if (latest != NULL && latest->wire.token == request->wire.token && uses_rma(latest)) {
+		latest->piece_after = request;
+		request->piece_before = latest;
+	}
+	request->conn->latest = request;
+}
+
+/* Returns whether other pieces are left. */
+static bool
+leave_pieces(struct request *request)
+{
+	struct request *before = request->piece_before;
+	struct request *after = request->piece_after;
+
+	if (before != NULL) {
+		before->piece_after = after;
+	}
+	if (after != NULL) {
+		after->piece_before = before;
+	}
+	if (request->conn->latest == request) {
+		request->conn->latest = before;
+	}
+	request->piece_before = request->piece_after = NULL;
+	return before != NULL || after != NULL;
 }
 
 void
@@ -198,6 +234,7 @@ request_finish(struct request *request)
 	struct conn *conn = request->conn;
 	size_t size = payload_bytes(&request->wire);
 
+	leave_pieces(request);
 	if (request->buffer != NULL) {
 		release_buffer(request);
 	}
@@ -213,11 +250,14 @@ reply(struct request *request, int status)
 {
 	request->reply.status = status;
 	request->reply.tag = request->wire.tag;
+	request->reply.piece_blocks = request->conn->reactor->piece_bytes / BB_BLOCK_SIZE;
 	request->reply.length = sizeof(request->reply) + request->reply_payload_bytes;
-	if (request->buffer != NULL) {
+	if (request->reply_payload_bytes > 0) {
 		begin_awaiting(request);
+	} else if (request->buffer != NULL) {
+		release_buffer(request);
 	}
-	conn_queue_reply(request->conn, request);
+	conn_queue_reply(request->conn, request, leave_pieces(request) && request->buffer == NULL);
 }
 
 static void
@@ -229,9 +269,12 @@ on_pushed(struct fabric_transfer *transfer, int status)
 	reply(request, status);
 }
 
-/* Checks the blocks that a read filled, and leaves in `crcs` those of the parts that the client gets. */
+/*
+ * Leaves in `crcs` those of the parts that the client gets. The client checks whole blocks against the stored
+ * CRCs, so they are checked here only when it has found a mismatch and asks where the fault lies.
+ */
 static bool
-check_blocks(struct buffer *buffer)
+check_blocks(struct buffer *buffer, bool all)
 {
 	size_t start = buffer->io.offset % BBFS_BLOCK_SIZE;
 	size_t end = start + buffer->io.length;
@@ -241,7 +284,8 @@ check_blocks(struct buffer *buffer)
 		size_t from = bb_max(at, start);
 		size_t size = bb_min(at + BBFS_BLOCK_SIZE, end) - from;
 
-		if (bb_crc32c(0, buffer->bytes + at, BBFS_BLOCK_SIZE) != *crc) {
+		if ((all || size < BBFS_BLOCK_SIZE) &&
+		    bb_crc32c(0, buffer->bytes + at, BBFS_BLOCK_SIZE) != *crc) {
 			buffer->io.offset += at - start;
 			return false;
 		}
@@ -270,7 +314,7 @@ deliver_data(struct request *request)
 	size_t size = buffer->io.length;
 	size_t blocks = size > 0 ? bb_round_up(start + size, BBFS_BLOCK_SIZE) / BBFS_BLOCK_SIZE : 0;
 
-	if (!check_blocks(buffer)) {
+	if (!check_blocks(buffer, request->wire.flags & BB_FLAG_VERIFY)) {
 		reactor_post(reactor_of_store(), &request->task, report_damage);
 		return;
 	}
@@ -407,12 +451,16 @@ int
 requests_start(struct reactor *reactor)
 {
 	uint32_t batch = atomic_load_explicit(&reactor->batch, memory_order_relaxed);
-	struct fairshare_request *picked;
 	uint32_t count = 0;
 
-	for (; count < batch && !SLIST_EMPTY(&reactor->free_buffers) &&
-	       (picked = fairshare_pick(reactor->queue, reactor->now_ns)) != NULL;
+	for (uint64_t bytes = 0; count < batch && bytes < BATCH_BYTES && !SLIST_EMPTY(&reactor->free_buffers);
 	     count++) {
+		struct fairshare_request *picked = fairshare_pick(reactor->queue, reactor->now_ns);
+
+		if (picked == NULL) {
+			break;
+		}
+		bytes += picked->bytes;
 		start(reactor, BB_CONTAINER_OF(picked, struct request, scheduled));
 	}
 	atomic_store_explicit(&reactor->counters.queued, fairshare_queue_length(reactor->queue),
@@ -466,7 +514,7 @@ admit(struct request *request, const void *payload)
 				  : wire->op == BB_OP_READ ? FAIRSHARE_READ
 							   : FAIRSHARE_META;
 	request->scheduled.bytes = request->scheduled.kind != FAIRSHARE_META ? wire->size : 0;
-	if (request->scheduled.bytes > PIECE_BYTES || (uses_rma(request) && conn->is_control)) {
+	if (request->scheduled.bytes > PIECE_BYTES_MAX || (uses_rma(request) && conn->is_control)) {
 		return -EINVAL;
 	}
 	return enqueue(request);
@@ -485,6 +533,7 @@ request_receive(struct conn *conn, const struct bb_request *record)
 		return -ENOMEM;
 	}
 	*request = (struct request){.conn = conn, .wire = *record};
+	join_pieces(request);
 
 	int rc = admit(request, record + 1);
 

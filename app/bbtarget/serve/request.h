@@ -13,10 +13,11 @@
 #include "proto/proto.h"
 #include "serve/reactor.h"
 
-#define PIECE_BYTES (128 * 1024)
+#define PIECE_BYTES_MIN (128 * 1024)
+#define PIECE_BYTES_MAX (512 * 1024)
 
 /* A piece that starts inside a block covers one block more. */
-#define BUFFER_BYTES (PIECE_BYTES + BBFS_BLOCK_SIZE)
+#define BUFFER_BYTES (PIECE_BYTES_MAX + BBFS_BLOCK_SIZE)
 
 /* What a request needs only once it has been picked. */
 struct buffer {
@@ -46,6 +47,10 @@ struct request {
 	TAILQ_ENTRY(request) link; /* in the list that its state names */
 	STAILQ_ENTRY(request) reply_link;
 	uint64_t awaiting_since_ns;
+	/* The unanswered pieces of the same read or write, which has no use for one reply without the others.
+	 */
+	struct request *piece_before;
+	struct request *piece_after;
 
 	struct bb_request wire;
 	void *payload_copy;

@@ -100,6 +100,8 @@ encode_transfer(const struct piece *piece, struct bb_request *record)
 	}
 	if (io->op != BBIO_READ) {
 		record->checksum = bb_checksum(data, record->offset, piece->size, NULL);
+	} else if (progress_of(io)->mismatches > 0) {
+		record->flags |= BB_FLAG_VERIFY;
 	}
 }
 
@@ -165,6 +167,7 @@ answer_read(const struct piece *piece, const struct bb_reply *reply)
 	const void *arrived = inline_bytes > 0 ? (const void *)(reply + 1) : data;
 
 	if (bb_checksum(arrived, io->offset + piece->start, reply->value, NULL) != reply->checksum) {
+		memset(data, 0, reply->value);
 		return -BB_ECHECKSUM;
 	}
 	return (int64_t)reply->value;

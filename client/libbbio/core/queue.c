@@ -3,6 +3,8 @@
 #include "core/queue.h"
 #include "core/sys.h"
 
+#define BRIEF_SPINS 20
+#define BRISKNESS_MAX 32
 #define LANE_STRIDE BB_MIB
 #define WAIT_SLICE_NS (250 * BB_NS_PER_MS)
 #define CONNECTING_SLICE_NS BB_NS_PER_MS /* not every provider wakes a sleeper when it has connected */
@@ -88,6 +90,9 @@ queue_receive(struct lane *lane, const struct bb_reply *reply)
 
 	queue->silent_ns = 0;
 	outage_end(queue->client, &queue->outage);
+	if (reply->piece_blocks * BB_BLOCK_SIZE >= BB_INLINE_READ_MAX) {
+		queue->welcome.piece_bytes = reply->piece_blocks * BB_BLOCK_SIZE;
+	}
 	if (reply->tag == PING_TAG) {
 		queue->pinged = false;
 		return;
@@ -316,6 +321,30 @@ doze(struct bbio_queue *queue, uint64_t now_ns, uint64_t most_ns)
 	}
 }
 
+/*
+ * Waking a sleeper costs the target as much as a piece's transfer. So a queue whose waits are nearly all
+ * brief polls on for longer than the spin time, giving the core to any other process that wants it.
+ */
+static void
+rest(struct bbio_queue *queue, uint64_t idle_ns, uint64_t now_ns, uint64_t most_ns)
+{
+	if (queue->briskness > BRISKNESS_MAX / 2 && idle_ns < BRIEF_SPINS * queue->client->options.spin_ns) {
+		SYS(sched_yield, 0);
+	} else {
+		doze(queue, now_ns, most_ns);
+	}
+}
+
+static void
+note_wait(struct bbio_queue *queue, uint64_t idle_ns)
+{
+	if (idle_ns < BRIEF_SPINS * queue->client->options.spin_ns) {
+		queue->briskness += queue->briskness < BRISKNESS_MAX;
+	} else {
+		queue->briskness -= bb_min(queue->briskness, BRISKNESS_MAX / 8);
+	}
+}
+
 static void
 await(struct bbio_queue *queue, unsigned count, uint64_t timeout_ns)
 {
@@ -324,23 +353,23 @@ await(struct bbio_queue *queue, unsigned count, uint64_t timeout_ns)
 
 	bbio_flush(queue);
 	for (;;) {
+		uint64_t now_ns = sys_now_ns();
 		int events = queue->domain != NULL ? queue->fabric->poll(queue->domain) : 0;
 
+		if (events > 0 && idle_since_ns != 0) {
+			note_wait(queue, now_ns - idle_since_ns);
+		}
 		if (queue->waiting.first != NULL || queue->failure != 0) {
 			bbio_flush(queue);
 		}
-		if (queue->finished_count >= count || queue->outstanding == 0) {
-			return;
-		}
-		uint64_t now_ns = sys_now_ns();
-
 		began_ns = began_ns ?: now_ns;
-		idle_since_ns = events > 0 || idle_since_ns == 0 ? now_ns : idle_since_ns;
-		if (now_ns - began_ns >= timeout_ns) {
+		if (queue->finished_count >= count || queue->outstanding == 0 ||
+		    now_ns - began_ns >= timeout_ns) {
 			return;
 		}
+		idle_since_ns = events > 0 ? 0 : idle_since_ns ?: now_ns;
 		if (events == 0 && now_ns - idle_since_ns >= queue->client->options.spin_ns) {
-			doze(queue, now_ns, timeout_ns - (now_ns - began_ns));
+			rest(queue, now_ns - idle_since_ns, now_ns, timeout_ns - (now_ns - began_ns));
 		}
 	}
 }

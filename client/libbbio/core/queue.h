@@ -48,6 +48,7 @@ struct bbio_queue {
 	struct outage outage;
 	uint64_t silent_ns; /* spent waiting since the target was last heard */
 	bool pinged;
+	unsigned briskness; /* rises with each brief wait, and falls fast with a long one */
 
 	struct slot *free_slots;
 	unsigned slots_used; /* those beyond have never been touched */

@@ -1,5 +1,9 @@
 #include "bdev/ram/bdev_ram.h"
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include "spdk/bdev_module.h"
 #include "spdk/thread.h"
 #include "spdk/util.h"
@@ -8,6 +12,7 @@
 #include "util/util.h"
 
 #define BLOCK_BYTES 4096
+#define STREAM_BYTES (32 * BB_KIB)
 
 struct ram_bdev {
 	struct spdk_bdev bdev;
@@ -41,6 +46,28 @@ read_into_buffer(struct spdk_io_channel *channel, struct spdk_bdev_io *io, bool 
 	spdk_bdev_io_complete(io, have_buffer ? SPDK_BDEV_IO_STATUS_SUCCESS : SPDK_BDEV_IO_STATUS_FAILED);
 }
 
+/* A large write goes past the cache, which spares reading the old bytes in and evicting what is in use. */
+static void
+write_from_buffers(struct spdk_bdev_io *io)
+{
+	size_t size = io->u.bdev.num_blocks * BLOCK_BYTES;
+
+#ifdef __SSE2__
+	if (size >= STREAM_BYTES && io->u.bdev.iovs[0].iov_len >= size) {
+		const __m128i *from = io->u.bdev.iovs[0].iov_base;
+		__m128i *to = (__m128i *)place_of(io);
+
+#pragma GCC unroll 8
+		for (size_t i = 0; i < size / sizeof(*to); i++) {
+			_mm_stream_si128(to + i, _mm_loadu_si128(from + i));
+		}
+		_mm_sfence();
+		return;
+	}
+#endif
+	spdk_copy_iovs_to_buf(place_of(io), size, io->u.bdev.iovs, io->u.bdev.iovcnt);
+}
+
 static void
 submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 {
@@ -50,8 +77,7 @@ submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 		return;
 	}
 	if (io->type == SPDK_BDEV_IO_TYPE_WRITE) {
-		spdk_copy_iovs_to_buf(place_of(io), io->u.bdev.num_blocks * BLOCK_BYTES, io->u.bdev.iovs,
-				      io->u.bdev.iovcnt);
+		write_from_buffers(io);
 	}
 	spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_SUCCESS);
 }
