@@ -88,7 +88,9 @@ int bbfs_mount(const struct bbfs_mount_options *options, bbfs_mounted_fn done, v
 /* Waits for operations in flight, records a clean stop and frees the store. Keep polling until `done`. */
 void bbfs_unmount(struct bbfs *fs, void (*done)(void *argument, int status), void *argument);
 
-/* Starts the commit of what has gathered, runs deferred callbacks and a little upkeep. Returns the work done.
+/*
+ * Starts the commit of what has gathered, runs deferred callbacks and a little upkeep. Returns the work done.
+ * Call it soon after every other call and device completion, and now and then when idle, for its timers.
  */
 int bbfs_poll(struct bbfs *fs);
 

@@ -6,7 +6,7 @@
 
 #define LINKS_MAX 65000
 
-/* A place, looked up afresh. */
+/* A place, looked up afresh, so that one kept across a wait for the log can do no harm. */
 struct spot {
 	const char *name;
 	bool slash;
@@ -30,10 +30,8 @@ locate(struct bbfs *fs, const struct bbfs_place *place, struct spot *spot)
 	if (spot->parent == NULL) {
 		return place->parent == 0 ? -ENOENT : -ESTALE;
 	}
-	if (place->ino != 0) {
-		spot->entry = bbfs_names_find(&fs->names, spot->parent, name, strlen(name));
-		spot->inode = spot->entry != NULL ? spot->entry->inode : NULL;
-	}
+	spot->entry = bbfs_names_find(&fs->names, spot->parent, name, strlen(name));
+	spot->inode = spot->entry != NULL ? spot->entry->inode : NULL;
 	return 0;
 }
 
@@ -343,15 +341,15 @@ check_rename_names(const struct spot *from, const struct spot *to, uint32_t flag
 	if ((flags & RENAME_NOREPLACE) && to->entry != NULL) {
 		return -EEXIST;
 	}
-	if ((from->slash && !is_directory(from->inode)) ||
-	    (to->slash && !is_directory(exchange ? to->inode : from->inode))) {
-		return -ENOTDIR;
-	}
 	if (is_within(to->parent, from->inode)) {
 		return -EINVAL;
 	}
 	if (is_within(from->parent, to->inode)) {
 		return exchange ? -EINVAL : -ENOTEMPTY;
+	}
+	if ((from->slash && !is_directory(from->inode)) ||
+	    (to->slash && !is_directory(exchange ? to->inode : from->inode))) {
+		return -ENOTDIR;
 	}
 	return 0;
 }

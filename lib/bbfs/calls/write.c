@@ -322,6 +322,7 @@ read_edges(struct op *op)
 		if (edge->old != NULL) {
 			const struct chunk *chunk = chunk_at(op->inode, block);
 
+			assert(chunk != NULL);
 			edge->old_crc = chunk->crcs[block % CHUNK_BLOCKS];
 			bbfs_submit(op->fs, &op->group, BBFS_DEVICE_READ, edge->old,
 				    chunk_address(chunk, block % CHUNK_BLOCKS), 1);

@@ -78,7 +78,7 @@ has_been_quiet(struct bbfs *fs)
 {
 	struct labeller *labeller = &fs->labeller;
 
-	if (fs->log.committing || fs->op_count > 0) {
+	if (fs->log.committing) {
 		return false;
 	}
 	uint64_t now_ns = fs->env.now_ns(fs->env.context);

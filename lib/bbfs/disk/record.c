@@ -276,7 +276,7 @@ bbfs_record_is_sound(const struct bbfs *fs, const struct record *record, uint64_
 		[RECORD_TOKEN] = {sizeof(struct token_record), token_is_sound},
 	};
 
-	return room >= sizeof(*record) && record->type > 0 && record->type < RECORD_TYPES &&
-	       record->size >= types[record->type].size_min && record_room(record->size) <= room &&
-	       types[record->type].is_sound(fs, record);
+	return room >= sizeof(*record) && record->type < RECORD_TYPES &&
+	       types[record->type].is_sound != NULL && record->size >= types[record->type].size_min &&
+	       record_room(record->size) <= room && types[record->type].is_sound(fs, record);
 }

@@ -338,3 +338,13 @@ TEST(a_removed_directory_takes_no_names_but_still_has_a_parent)
 	CU_ASSERT(bbfs_resolve(rig->fs, &caller, directory, "..", BBFS_FOLLOW, &place) == 0 &&
 		  place.ino == BBFS_ROOT);
 }
+
+TEST(a_place_that_is_out_of_date_cannot_make_a_name_twice)
+{
+	uint64_t ino;
+
+	MOUNTED(16);
+	ASSERT_EQ(resolve("f", BBFS_ENTRY_ONLY), 0);
+	make_file("f");
+	ASSERT_EQ(bbfs_create(rig->fs, &caller, &place, S_IFREG, NULL, &ino), -EEXIST);
+}
