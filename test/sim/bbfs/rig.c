@@ -159,6 +159,7 @@ finish(struct rig *rig, struct bbfs_device_io *io)
 	struct disk *disk = &rig->disks[io->scratch[0]];
 	bool fails = (rig->failing_ops >> io->op & 1) && bb_random_below(&rig->random, rig->fail_one_in) == 0;
 
+	assert(io->op == BBFS_DEVICE_FLUSH || io->buffer != NULL);
 	if (io->op == BBFS_DEVICE_WRITE) {
 		write_blocks(disk, io, fails ? 4 : 8);
 	} else if (io->op == BBFS_DEVICE_READ && fails) {
