@@ -8,7 +8,7 @@
 #include "util/util.h"
 
 /* With this much to send, sharing a message saves less than the wait costs. */
-#define GATHER_BYTES (64 * BB_KIB)
+#define GATHER_BYTES (128 * BB_KIB)
 
 static int
 job_init(struct thread_data *td)
@@ -120,10 +120,7 @@ static int
 commit(struct thread_data *td)
 {
 	struct engine_job *job = td->io_ops_data;
-	/* No more than half the depth gathers, so that the target works on one half while fio refills the
-	 * other. */
-	bool gathering = job->given < job->ready && job->unsent < td->o.iodepth / 2 &&
-			 job->unsent_bytes < GATHER_BYTES;
+	bool gathering = job->given < job->ready && job->unsent_bytes < GATHER_BYTES;
 
 	if (job->unsent > 0 && !gathering) {
 		bbio_flush(job->queue);

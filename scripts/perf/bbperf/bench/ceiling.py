@@ -1,4 +1,9 @@
-"""The fio engine on a RAM device, beside stock SPDK serving raw blocks from one."""
+"""
+The fio engine on a RAM device, beside stock SPDK serving raw blocks from one.
+
+On a machine with no hugepages reserved, stock SPDK runs on 4 KiB pages, while bbtarget's RAM device can still
+get transparent ones. Reserve 3 GiB of hugepages to take that difference away.
+"""
 
 from dataclasses import dataclass
 
@@ -10,7 +15,8 @@ from .comparison import Comparison, Rig
 KIB = 1 << 10
 MIB = 1 << 20
 
-# Whole 1 MiB commands, and no copy between the socket and the bdev.
+# The fastest of the settings tried: whole 1 MiB commands with no copy to the bdev, and small writes in the
+# command itself.
 LARGE_TRANSPORT = {"max_io_size": MIB, "zcopy": True}
 SMALL_TRANSPORT = {"in_capsule_data_size": 4 * KIB}
 
