@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#define LONGEST_INSTRUCTION 15
-
 /*
  * What follows each opcode, sixteen opcodes to a row:
  *   .  nothing        m  ModRM            b  imm8            z  imm16 or imm32    v  z, or imm64 with REX.W

@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define LONGEST_INSTRUCTION 15
+
 enum instruction_kind {
 	INSTRUCTION_PLAIN,  /* does the same anywhere, once `relative_at` is adjusted */
 	INSTRUCTION_BRANCH, /* a conditional jump */

@@ -1,6 +1,7 @@
 /*
- * The bytes 0F 05 also occur inside other instructions, so each occurrence is checked by decoding its
- * function from the start, which the unwinder's index gives. The same pass finds the targets of jumps.
+ * Most sites are `mov $number,%eax; syscall`, and the jump takes the place of the first. Any other 0F 05 is
+ * checked by decoding its function from the start, which the unwinder's index gives: the bytes may be part of
+ * another instruction, and a jump may lead to the instructions around them.
  */
 #include "sites.h"
 
@@ -8,9 +9,10 @@
 #include <string.h>
 
 #include "decode.h"
+#include "number.h"
 
+#define RUN_UP_BYTES 64
 #define FUNCTION_MAX_BYTES (128 * 1024)
-#define CALL_NUMBER_LIMIT 1024
 
 /* .eh_frame_hdr, as every linker writes it. Offsets count from its first byte. */
 struct function_index {
@@ -153,33 +155,41 @@ find_room(const struct function *function, const uint8_t *floor, struct site *si
 	return true;
 }
 
-/* Whether the bytes before it are `mov $number,%eax` or `mov $number,%rax`, for a call of no interest. */
+/*
+ * Spares the decoding of a long function. One of any fifteen bytes in a row starts an instruction, so bytes that
+ * no walk from those arrives at do not.
+ */
 static bool
-is_unwanted(const struct search *search, const uint8_t *syscall)
+may_start_instruction(const uint8_t *at, const uint8_t *function)
 {
-	uint32_t number;
+	uint64_t starts = (1 << LONGEST_INSTRUCTION) - 1;
+	struct instruction instruction;
 
-	memcpy(&number, syscall - 4, sizeof(number));
-	return number < CALL_NUMBER_LIMIT &&
-	       (syscall[-5] == 0xb8 || !memcmp(syscall - 7, "\x48\xc7\xc0", 3)) && !search->wanted(number);
+	if (at - function < RUN_UP_BYTES) {
+		return true;
+	}
+	for (const uint8_t *from = at - RUN_UP_BYTES; from < at; from++, starts >>= 1) {
+		if (starts & 1 && decode_instruction(from, &instruction)) {
+			starts |= 1 << instruction.length;
+		}
+	}
+	return starts & 1 || starts == 0;
 }
 
+/* Sets `site->start` to NULL if the bytes turn out to be part of another instruction. */
 static const char *
-consider(struct search *search, const uint8_t *at)
+examine_function(struct search *search, struct site *site)
 {
 	struct function *function = &search->function;
-	struct site_list *list = search->list;
-	struct site site = {.syscall = at};
+	const struct site_list *list = search->list;
+	const uint8_t *at = site->syscall;
 	const uint8_t *floor = NULL;
 
-	if (is_unwanted(search, at) || (at >= function->end && !find_function(search->index, at, function))) {
-		return NULL;
-	}
-	list->trouble = at;
 	if (!decode_until(function, at + 1)) {
 		return "an instruction is unknown";
 	}
 	if (!is_marked(function, function->starts, at)) {
+		site->start = NULL;
 		return NULL;
 	}
 	if (!decode_until(function, function->end)) {
@@ -188,8 +198,32 @@ consider(struct search *search, const uint8_t *at)
 	if (list->count > 0 && list->sites[list->count - 1].syscall < at) {
 		floor = list->sites[list->count - 1].end;
 	}
-	if (!find_room(function, floor, &site)) {
-		return "a system call has no room for a jump";
+	return find_room(function, floor, site) ? NULL : "a system call has no room for a jump";
+}
+
+static const char *
+consider(struct search *search, const uint8_t *at)
+{
+	struct site_list *list = search->list;
+	struct site site = {at - SITE_JUMP_BYTES, at, at};
+	const char *failure = NULL;
+	long number = number_loaded_just_before(at);
+
+	if (number < 0) {
+		if (at >= search->function.end && !find_function(search->index, at, &search->function)) {
+			return NULL;
+		}
+		number = number_loaded_earlier(at, search->function.start);
+		if (number < 0 && !may_start_instruction(at, search->function.start)) {
+			return NULL;
+		}
+		if (number < 0 || search->wanted(number)) {
+			failure = examine_function(search, &site);
+		}
+	}
+	list->trouble = at;
+	if (failure || !site.start || (number >= 0 && !search->wanted(number))) {
+		return failure;
 	}
 	if (list->count == list->capacity) {
 		return "there are too many system calls";
