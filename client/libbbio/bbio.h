@@ -166,6 +166,7 @@ enum bbio_lock_kind {
 			      ends */
 	BBIO_LOCK_OPEN,	   /* F_OFD_SETLK: held by the open file */
 	BBIO_LOCK_FLOCK,   /* flock: held by the open file, on all of it, apart from the other kinds */
+	BBIO_LOCK_MAP, /* a range that is mapped for writing: held by the open file, apart from the others */
 };
 
 struct bbio_lock {

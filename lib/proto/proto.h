@@ -187,6 +187,10 @@ enum bb_open_flag {
 	BB_OPEN_NO_DATA = 1 << 8, /* check the access that is asked for, and grant none */
 };
 
+enum bb_close_flag {
+	BB_CLOSE_KEEP_LOCKS = 1 << 0, /* the session keeps its process locks on the inode */
+};
+
 enum bb_access_flag {
 	BB_ACCESS_AS_OTHER = 1 << 0, /* as arg.uid and arg.gid */
 };
@@ -253,6 +257,7 @@ enum bb_lock_kind {
 	BB_LOCK_PROCESS,
 	BB_LOCK_OPEN,
 	BB_LOCK_FLOCK,
+	BB_LOCK_MAP,
 };
 
 enum bb_lock_type {

@@ -167,7 +167,7 @@ read_lock(struct call *call, struct bb_lock *lock)
 		lock->start = 0;
 		lock->end = INT64_MAX;
 	}
-	if (lock->kind > BB_LOCK_FLOCK || lock->type > BB_LOCK_NONE || lock->start > lock->end ||
+	if (lock->kind > BB_LOCK_MAP || lock->type > BB_LOCK_NONE || lock->start > lock->end ||
 	    lock->end > INT64_MAX) {
 		return NULL;
 	}

@@ -153,12 +153,14 @@ drop_use(struct session *session, struct file_use *use)
 }
 
 void
-files_close(struct session *session, const struct bb_file *file)
+files_close(struct session *session, const struct bb_file *file, bool keep_locks)
 {
 	struct file_use *use = find_use(session, file);
 
-	if (use != NULL) {
+	if (use != NULL && !keep_locks) {
 		locks_drop_on_close(&session->locks, file->ino);
+	}
+	if (use != NULL) {
 		drop_use(session, use);
 	}
 }

@@ -20,7 +20,7 @@ int files_check(struct session *session, const struct bb_file *file, uint32_t ne
 /* What holds the locks that belong to an open file, which has been checked. */
 struct lock_holder *files_lock_holder(struct session *session, const struct bb_file *file);
 
-void files_close(struct session *session, const struct bb_file *file);
+void files_close(struct session *session, const struct bb_file *file, bool keep_locks);
 void files_close_all(struct session *session);
 int files_inherit(struct session *child, const struct session *parent);
 

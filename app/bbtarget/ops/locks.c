@@ -93,6 +93,13 @@ overlap(const struct bb_lock *a, const struct bb_lock *b)
 	return a->start <= b->end && b->start <= a->end;
 }
 
+/* The two kinds of fcntl lock meet. Every other kind keeps to itself. */
+static bool
+can_conflict(enum bb_lock_kind a, enum bb_lock_kind b)
+{
+	return a == b || (a <= BB_LOCK_OPEN && b <= BB_LOCK_OPEN);
+}
+
 static const struct lock *
 find_conflict(const struct locked_file *file, const struct lock_holder *holder, const struct bb_lock *wanted)
 {
@@ -103,8 +110,8 @@ find_conflict(const struct locked_file *file, const struct lock_holder *holder, 
 		return NULL;
 	}
 	LIST_FOREACH(lock, &file->locks, file_link) {
-		if ((lock->range.kind == BB_LOCK_FLOCK) == (wanted->kind == BB_LOCK_FLOCK) &&
-		    !is_own(lock, holder, wanted) && overlap(&lock->range, wanted) &&
+		if (can_conflict(lock->range.kind, wanted->kind) && !is_own(lock, holder, wanted) &&
+		    overlap(&lock->range, wanted) &&
 		    (lock->range.type == BB_LOCK_EXCLUSIVE || wanted->type == BB_LOCK_EXCLUSIVE) &&
 		    (first == NULL || lock->range.start < first->range.start)) {
 			first = lock;

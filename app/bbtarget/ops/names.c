@@ -152,7 +152,7 @@ op_open(struct call *call)
 int
 op_close(struct call *call)
 {
-	files_close(call->session, &call->wire->file);
+	files_close(call->session, &call->wire->file, call->wire->arg.flags & BB_CLOSE_KEEP_LOCKS);
 	return 0;
 }
 

@@ -11,7 +11,7 @@
 #define IO_BYTES_MAX 0x7ffff000 /* as in Linux */
 
 _Static_assert(BBIO_EESCAPED == BB_EESCAPED && BBIO_PATH_MAX == BB_PATH_MAX, "they are passed through");
-_Static_assert((int)BBIO_LOCK_OPEN == BB_LOCK_OPEN && (int)BBIO_LOCK_FLOCK == BB_LOCK_FLOCK, "likewise");
+_Static_assert((int)BBIO_LOCK_OPEN == BB_LOCK_OPEN && (int)BBIO_LOCK_MAP == BB_LOCK_MAP, "likewise");
 
 static void
 add_part(struct call *call, const void *bytes, size_t size)
@@ -173,6 +173,14 @@ bbio_close(struct bbio *client, const struct bbio_file *file)
 {
 	return file->handle & BB_HANDLE_OPEN ? run_on(client, &(struct call){.request.op = BB_OP_CLOSE}, file)
 					     : 0;
+}
+
+int
+bbio_close_keeping_locks(struct bbio *client, const struct bbio_file *file)
+{
+	struct call call = {.request = {.op = BB_OP_CLOSE, .arg.flags = BB_CLOSE_KEEP_LOCKS}};
+
+	return file->handle & BB_HANDLE_OPEN ? run_on(client, &call, file) : 0;
 }
 
 int

@@ -62,3 +62,6 @@ void bbio_close_idle_queues(struct bbio *client);
 
 /* The process's user or groups have changed. The target is told before the next call. */
 void bbio_identity_changed(struct bbio *client);
+
+/* For a file that the program has no descriptor for, such as one that only a map kept open. */
+int bbio_close_keeping_locks(struct bbio *client, const struct bbio_file *file);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "calls.h"
+#include "core/process.h"
 #include "preload/hook/memory.h"
 #include "preload/map/image.h"
 #include "preload/process/handover.h"
@@ -23,7 +24,7 @@ exec_binary(struct call *call, const struct bbio_file *file, off_t size)
 		SYS_execveat, {fd, (long)"", call->rest[0], call->rest[1], AT_EMPTY_PATH}, false};
 	long result;
 
-	bbio_close(client_of(call), file);
+	bbio_close_keeping_locks(client_of(call), file);
 	if (fd < 0) {
 		return fd;
 	}
@@ -118,7 +119,7 @@ serve_exec(struct call *call)
 	if (result >= 0 && memcmp(line, ELFMAG, SELFMAG) == 0) {
 		return exec_binary(call, &file, st.st_size);
 	}
-	bbio_close(client_of(call), &file);
+	bbio_close_keeping_locks(client_of(call), &file);
 	if (result >= 0) {
 		result = memcmp(line, "#!", 2) == 0 ? exec_script(call, line + 2, script_name(call, name))
 						    : -ENOEXEC;

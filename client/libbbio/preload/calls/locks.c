@@ -21,20 +21,12 @@ serve_flock(struct call *call)
 {
 	int operation = (int)call->rest[0] & ~LOCK_NB;
 	struct bbio_lock lock = {.kind = BBIO_LOCK_FLOCK, .end = INT64_MAX, .pid = call->process->pid};
-	long result;
 
 	if (operation != LOCK_SH && operation != LOCK_EX && operation != LOCK_UN) {
 		return -EINVAL;
 	}
 	lock.type = operation == LOCK_SH ? F_RDLCK : operation == LOCK_EX ? F_WRLCK : F_UNLCK;
-	result = set_lock(call, &lock, !(call->rest[0] & LOCK_NB));
-	/* As in Linux the old lock is lost, or else two readers that both upgrade would wait for each other.
-	 */
-	if ((result == CALL_WAIT || result == -EAGAIN) && !call->retried) {
-		lock.type = F_UNLCK;
-		set_lock(call, &lock, false);
-	}
-	return result;
+	return set_lock(call, &lock, !(call->rest[0] & LOCK_NB));
 }
 
 static long

@@ -71,7 +71,6 @@ struct call {
 	struct trap *trap;
 	struct process *process;
 	long kernel_result; /* if the screen has made the call; else CALL_PASS */
-	bool retried;
 
 	/* The rest is set while it is served. */
 	uint64_t outer_mask; /* the signals that the program had blocked */

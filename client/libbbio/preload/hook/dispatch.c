@@ -83,7 +83,6 @@ serve_until_done(struct call *call)
 		if (this_thread.interrupted) {
 			return -EINTR;
 		}
-		call->retried = true;
 	}
 	return result;
 }

@@ -12,9 +12,6 @@
 #define CHUNK_BYTES BB_MIB
 #define SNAPSHOT_NAME_MAX 64
 
-/* A writable map locks its range moved up by this much, out of the reach of the program's own locks. */
-#define CLAIMS_START (UINT64_C(1) << 63)
-
 struct image {
 	struct image *next;
 	unsigned references;

@@ -156,8 +156,8 @@ find_room(const struct function *function, const uint8_t *floor, struct site *si
 }
 
 /*
- * Spares the decoding of a long function. One of any fifteen bytes in a row starts an instruction, so bytes that
- * no walk from those arrives at do not.
+ * Spares the decoding of a long function. One of any fifteen bytes in a row starts an instruction, so bytes
+ * that no walk from those arrives at do not.
  */
 static bool
 may_start_instruction(const uint8_t *at, const uint8_t *function)

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "core/process.h"
 #include "process.h"
 
 #define CAPACITY_MIN 2000
@@ -155,7 +156,7 @@ file_put(struct process *process, struct open_file *file)
 	}
 	process_unlock(process);
 	if (is_last && process->client) {
-		bbio_close(process->client, &closed);
+		bbio_close_keeping_locks(process->client, &closed);
 	}
 }
 

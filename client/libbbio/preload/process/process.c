@@ -235,7 +235,7 @@ close_all_files(struct process *process)
 			process_lock(process);
 			file = descriptors_set(process, fd, HELD_BY_NOBODY, NULL);
 			process_unlock(process);
-			file_put(process, file);
+			file_put_descriptor(process, file);
 		}
 	}
 }
