@@ -24,4 +24,5 @@ ok_at(long result, const char *what, int line)
 
 #define CHECK(condition) check_at(!!(condition), #condition, __LINE__)
 #define OK(call) ok_at((call), #call, __LINE__)
-#define FAILS(call, code) check_at((long)(call) == -1 && errno == (code), #call " fails with " #code, __LINE__)
+#define FAILS(call, code) \
+	check_at((long)(call) == -1 && errno == (code), #call " fails with " #code, __LINE__)

@@ -33,10 +33,12 @@ load(const char *path)
 	segments = (const Elf64_Phdr *)(image + header->e_phoff);
 	for (size_t i = 0; i < header->e_phnum; i++) {
 		if (segments[i].p_type == PT_LOAD) {
-			OK(pread(fd, image + segments[i].p_vaddr, segments[i].p_filesz, segments[i].p_offset));
+			OK(pread(fd, image + segments[i].p_vaddr, segments[i].p_filesz,
+				 segments[i].p_offset));
 		}
 	}
-	return (struct dl_phdr_info){.dlpi_addr = (uintptr_t)image, .dlpi_phdr = segments, .dlpi_phnum = header->e_phnum};
+	return (struct dl_phdr_info){
+		.dlpi_addr = (uintptr_t)image, .dlpi_phdr = segments, .dlpi_phnum = header->e_phnum};
 }
 
 int
@@ -57,7 +59,8 @@ main(int count, char **words)
 		return 1;
 	}
 	for (size_t i = 0; i < list.count; i++) {
-		printf("site %tx %tx %tx\n", sites[i].start - base, sites[i].syscall - base, sites[i].end - base);
+		printf("site %tx %tx %tx\n", sites[i].start - base, sites[i].syscall - base,
+		       sites[i].end - base);
 	}
 	for (long number = 0; number < CALL_NUMBERS; number++) {
 		if (is_hooked(number)) {
