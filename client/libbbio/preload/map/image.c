@@ -197,8 +197,7 @@ image_hold(struct image *image)
 static int
 claim(struct call *call, const struct open_file *file, int type, uint64_t start, uint64_t end)
 {
-	const struct bbio_lock lock = {BBIO_LOCK_OPEN,	       type, CLAIMS_START + start,
-				       CLAIMS_START + end - 1, 0,    call->process->pid};
+	const struct bbio_lock lock = {.kind = BBIO_LOCK_MAP, .type = type, .start = start, .end = end - 1};
 	int status = bbio_setlk(client_of(call), &file->is.file, &lock);
 
 	return status == -EAGAIN ? -EBUSY : status;
