@@ -1,6 +1,7 @@
 # make [all]   set up and build         make demo    run the main job
 # make test    build and run the tests  make bench   measure against stock SPDK
 # make lint    check the sources        make format  lay the sources out
+# make test-vm test NVMe through VFIO, RDMA and Linux's NVMe-oF initiator, in a guest
 #
 # Each folder's own Makefile lists what it builds, with the functions of mk/rules.mk.
 
