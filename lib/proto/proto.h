@@ -74,7 +74,8 @@ enum bb_request_flag {
 	BB_FLAG_RESENT = 1 << 2, /* it may have taken effect already */
 	BB_FLAG_VERIFY =
 		1 << 3, /* a read did not match its checksum: the target is to check its blocks too */
-	BB_FLAGS_ALL = (1 << 4) - 1,
+	BB_FLAG_CONTINUES = 1 << 4, /* not the first piece of its call, nor of one of that call's MiB */
+	BB_FLAGS_ALL = (1 << 5) - 1,
 };
 
 /* The low bits of a handle say what it allows. With none of them set it only names its inode. */

@@ -514,6 +514,7 @@ admit(struct request *request, const void *payload)
 				  : wire->op == BB_OP_READ ? FAIRSHARE_READ
 							   : FAIRSHARE_META;
 	request->scheduled.bytes = request->scheduled.kind != FAIRSHARE_META ? wire->size : 0;
+	request->scheduled.continues = request->scheduled.bytes > 0 && wire->flags & BB_FLAG_CONTINUES;
 	if (request->scheduled.bytes > PIECE_BYTES_MAX || (uses_rma(request) && conn->is_control)) {
 		return -EINVAL;
 	}

@@ -91,8 +91,9 @@ encode_transfer(const struct piece *piece, struct bb_request *record)
 	record->op = io->op == BBIO_READ ? BB_OP_READ : io->op == BBIO_WRITE ? BB_OP_WRITE : BB_OP_APPEND;
 	record->offset = io->op == OP_APPEND ? 0 : io->offset + piece->start;
 	record->size = piece->size;
+	record->flags = piece->start % BB_MIB >= piece->size && piece->start > 0 ? BB_FLAG_CONTINUES : 0;
 	if (piece->rma) {
-		record->flags = BB_FLAG_RMA;
+		record->flags |= BB_FLAG_RMA;
 		record->rma.address = progress_of(io)->remote_address + piece->start;
 		record->rma.key = progress_of(io)->remote_key;
 	} else if (piece->payload_bytes > 0) {

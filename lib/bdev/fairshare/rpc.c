@@ -254,6 +254,8 @@ write_job(void *w, const struct fairshare_job_report *report)
 	spdk_json_write_named_bool(w, "registered", report->registered != NULL);
 	spdk_json_write_named_bool(w, "active", report->active);
 	write_real(w, "share", report->share);
+	/* When the counters were read, so that rates can be worked out however long the answer takes. */
+	spdk_json_write_named_uint64(w, "clock_us", fairshare_service_now_ns() / BB_NS_PER_US);
 	spdk_json_write_named_uint64(w, "read_bytes", report->read_bytes);
 	spdk_json_write_named_uint64(w, "write_bytes", report->write_bytes);
 	spdk_json_write_named_uint64(w, "ops", report->ops);

@@ -1,0 +1,1 @@
+"""Reruns the experiments of the ThemisIO and SDQoS papers on real processes."""
