@@ -11,6 +11,7 @@
 #include "serve/reactor.h"
 #include "serve/session.h"
 #include "storage/devices.h"
+#include "storage/speed.h"
 #include "storage/store.h"
 #include "util/units.h"
 #include "util/util.h"
@@ -35,8 +36,10 @@ static const struct {
 	void (*run)(step_done_fn done);
 	void (*undo)(step_done_fn done);
 } steps[] = {
-	{apply_policy, NULL},	       {devices_start, devices_stop}, {reactors_start, reactors_stop},
-	{control_start, control_stop}, {store_mount, store_unmount},  {NULL, sessions_end_all},
+	{apply_policy, NULL},	      {devices_start, devices_stop},
+	{speed_probe, NULL},	      {reactors_start, reactors_stop},
+	{speed_tell_scheduler, NULL}, {control_start, control_stop},
+	{store_mount, store_unmount}, {NULL, sessions_end_all},
 	{gate_open, gate_close},
 };
 

@@ -92,7 +92,7 @@ struct fairshare_request {
 		uint64_t order;	    /* the arrival, made unique on its queue */
 		uint64_t cost_ns;   /* its device time */
 		uint64_t charge_ns; /* what the policy's tags were charged for it */
-		bool released;
+		uint64_t held_ns;   /* its part of the budget; 0 once it is released */
 	} private_;
 };
 

@@ -35,6 +35,11 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"bbctl: {printable(message)}; see {self.prog} --help\n")
 
 
+class JoinWords(argparse.Action):
+    def __call__(self, _parser: Any, given: argparse.Namespace, words: Any, _option: Any = None) -> None:
+        setattr(given, self.dest, " ".join(" ".join(words).split()) if words else None)
+
+
 def parse_timeout(text: str) -> int:
     if not 1 <= (seconds := parse_count(text)) <= 86400:
         raise argparse.ArgumentTypeError(f'"{text}" is not from 1 to 86400')
@@ -61,6 +66,8 @@ def add_argument(parser: argparse.ArgumentParser, argument: Argument) -> None:
     if argument.word.startswith("-"):
         metavar = None if argument.choices else METAVARS.get(argument.parse, "NAME")
         parser.add_argument(argument.word, dest=argument.key, metavar=metavar, **how)
+    elif argument.joined:
+        parser.add_argument(argument.key, metavar=argument.word, nargs="*", action=JoinWords, **how)
     else:
         parser.add_argument(
             argument.key, metavar=argument.word, nargs="?" if argument.optional else None, **how

@@ -18,6 +18,7 @@ class Argument:
     parse: Callable[[str], Any] = str
     choices: Sequence[str] | None = None
     optional: bool = False  # for a positional argument
+    joined: bool = False  # it takes all the words that are left, if any, as one text
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ COMMANDS = (
             Argument(
                 "POLICY",
                 "policy",
-                "fifo, or levels such as job-fair, size-fair or user-then-size-fair",
+                "fifo, gift, tbf, or levels such as job-fair, size-fair or user-then-size-fair",
                 optional=True,
             )
         ],
@@ -138,6 +139,21 @@ COMMANDS = (
         ],
         examples=["--pick random"],
         selectors=(),
+    ),
+    Command(
+        "tbf",
+        "list the token bucket rules, or start, change or stop one, in Lustre's syntax",
+        "fairshare_set_tbf_rule",
+        [
+            Argument(
+                "RULE",
+                "rule",
+                "start NAME EXPR [rate=N] [rank=NAME] [realtime=1], change NAME [rate=N] [rank=NAME], or stop NAME",
+                joined=True,
+            )
+        ],
+        examples=["", "start slow 'jobid={dd.* 1234}&opcode={ost_write}' rate=100", "stop slow"],
+        query=("fairshare_get_tbf_rules", views.rules),
     ),
     Command(
         "costs", "show what the scheduler charges for device time", "fairshare_get_costs", view=views.costs

@@ -109,6 +109,16 @@ def limits(result: Sequence[Record]) -> str:
     return _table(result, columns, _LIMIT_KEYS) if result else "no limits"
 
 
+def rules(result: Sequence[Record]) -> str:
+    columns: list[Column] = [
+        ("NAME", "name", str),
+        ("MATCHES", "expression", str),
+        (">RATE", "ios_per_sec", str),
+        ("REALTIME", "realtime", _yes_no),
+    ]
+    return _table(result, columns, ["realtime"])
+
+
 def options(result: Record) -> str:
     """Spelt as set-options takes them."""
     words = {

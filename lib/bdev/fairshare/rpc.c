@@ -43,29 +43,14 @@ write_real(struct spdk_json_write_ctx *w, const char *name, double value)
 	spdk_json_write_val_raw(w, text, snprintf(text, sizeof(text), "%.15g", value));
 }
 
-/* Clients choose names, and one that is not UTF-8 would spoil the whole reply. Its odd bytes become '?'. */
+/* Clients choose names, so they can be any bytes. */
 static void
 write_name(struct spdk_json_write_ctx *w, const char *key, const char *name)
 {
 	char text[FAIRSHARE_NAME_MAX + 1];
 
 	snprintf(text, sizeof(text), "%s", name);
-	for (unsigned char *c = (unsigned char *)text; *c != '\0';) {
-		int length = *c < 0x80	 ? 1
-			     : *c < 0xc2 ? 0
-			     : *c < 0xe0 ? 2
-			     : *c < 0xf0 ? 3
-			     : *c < 0xf5 ? 4
-					 : 0;
-		unsigned low = *c == 0xe0 ? 0xa0 : *c == 0xf0 ? 0x90 : 0x80;
-		unsigned high = *c == 0xed ? 0x9f : *c == 0xf4 ? 0x8f : 0xbf;
-
-		for (int i = 1; i < length; i++, low = 0x80, high = 0xbf) {
-			length = c[i] >= low && c[i] <= high ? length : 0;
-		}
-		*c = length > 0 ? *c : '?';
-		c += length ?: 1;
-	}
+	rpc_mend_utf8(text);
 	if (key != NULL) {
 		spdk_json_write_name(w, key);
 	}

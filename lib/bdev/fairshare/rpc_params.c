@@ -37,10 +37,6 @@ quote(const struct spdk_json_val *value)
 	int length = value->len < QUOTE_MAX ? (int)value->len : QUOTE_MAX;
 	char shown[QUOTE_MAX];
 
-	/* Half of a UTF-8 character would spoil the whole reply. */
-	while (length < (int)value->len && length > 0 && (start[length] & 0xc0) == 0x80) {
-		length--;
-	}
 	for (int i = 0; i < length; i++) {
 		shown[i] = is_control(start[i]) ? '?' : start[i];
 	}
@@ -216,12 +212,36 @@ rpc_params_read(struct spdk_jsonrpc_request *request, const struct spdk_json_val
 }
 
 void
+rpc_mend_utf8(char *text)
+{
+	for (unsigned char *c = (unsigned char *)text; *c != '\0';) {
+		int length = *c < 0x80	 ? 1
+			     : *c < 0xc2 ? 0
+			     : *c < 0xe0 ? 2
+			     : *c < 0xf0 ? 3
+			     : *c < 0xf5 ? 4
+					 : 0;
+		unsigned low = *c == 0xe0 ? 0xa0 : *c == 0xf0 ? 0x90 : 0x80;
+		unsigned high = *c == 0xed ? 0x9f : *c == 0xf4 ? 0x8f : 0xbf;
+
+		for (int i = 1; i < length; i++, low = 0x80, high = 0xbf) {
+			length = c[i] >= low && c[i] <= high ? length : 0;
+		}
+		*c = length > 0 ? *c : '?';
+		c += length ?: 1;
+	}
+}
+
+void
 rpc_reply(struct spdk_jsonrpc_request *request, int rc, const struct bb_error *error)
 {
 	if (rc == 0) {
 		spdk_jsonrpc_send_bool_response(request, true);
-	} else {
-		spdk_jsonrpc_send_error_response(
-			request, rc == -EINVAL ? SPDK_JSONRPC_ERROR_INVALID_PARAMS : rc, error->text);
+		return;
 	}
+	struct bb_error mended = *error;
+
+	rpc_mend_utf8(mended.text);
+	spdk_jsonrpc_send_error_response(request, rc == -EINVAL ? SPDK_JSONRPC_ERROR_INVALID_PARAMS : rc,
+					 mended.text);
 }

@@ -271,6 +271,7 @@ fairshare_pick(struct fairshare_queue *queue, uint64_t now_ns)
 	queue->now_ns = now_ns;
 	meet_peers(queue, now_ns);
 
+	uint64_t budget_ns = fs_load(&queue->device->budget_ns);
 	uint64_t held_ns = held_by_all(queue);
 
 	break_standoff(queue, held_ns);
@@ -278,7 +279,7 @@ fairshare_pick(struct fairshare_queue *queue, uint64_t now_ns)
 	/* A choice is made even when there is no room, because it shows the peers who is waiting here. */
 	struct fs_choice choice = fs_lane_choose(queue);
 
-	if (held_ns >= fs_load(&queue->device->budget_ns)) {
+	if (held_ns >= budget_ns) {
 		queue->refused_ns = now_ns;
 		queue->worked = true;
 		fs_bump(&queue->port->usage.refusals, choice.job != FS_NONE);
@@ -292,12 +293,14 @@ fairshare_pick(struct fairshare_queue *queue, uint64_t now_ns)
 	count_out(queue, request->job);
 	queue->in_flight++;
 	queue->worked = true;
-	fs_bump(&queue->port->held_ns, request->private_.cost_ns);
+	/* However large the requests are, two fit, so that one can travel while the device works on the
+	 * other. */
+	request->private_.held_ns = bb_min(request->private_.cost_ns, budget_ns / 2 + 1);
+	fs_bump(&queue->port->held_ns, request->private_.held_ns);
 	fs_bump(&queue->port->usage.switches, choice.job != queue->last_job);
 	queue->last_job = choice.job;
 	queue->standoff_ns = 0;
 	request->private_.picked_ns = now_ns;
-	request->private_.released = false;
 	return request;
 }
 
@@ -320,9 +323,9 @@ fairshare_cancel(struct fairshare_queue *queue, struct fairshare_request *reques
 void
 fairshare_release(struct fairshare_queue *queue, struct fairshare_request *request)
 {
-	if (!request->private_.released) {
-		request->private_.released = true;
-		fs_bump(&queue->port->held_ns, -request->private_.cost_ns);
+	if (request->private_.held_ns > 0) {
+		fs_bump(&queue->port->held_ns, -request->private_.held_ns);
+		request->private_.held_ns = 0;
 		queue->in_flight--;
 	}
 }

@@ -121,6 +121,20 @@ fs_tags_next(struct fairshare_queue *queue, uint32_t top)
 	return node == top ? FS_NONE : node;
 }
 
+/* Returns the old tag. A locked addition waits for every store before it, so a queue that runs alone spares
+ * it. */
+static inline uint64_t
+advance(const struct fairshare_queue *queue, struct fs_clock *clock, uint64_t step)
+{
+	if (queue->peers != 0) {
+		return fs_add(&clock->tag, step);
+	}
+	uint64_t tag = fs_load(&clock->tag);
+
+	fs_store(&clock->tag, tag + step);
+	return tag;
+}
+
 void
 fs_tags_charge(struct fairshare_queue *queue, uint32_t leaf, uint32_t top, uint64_t cost_ns, bool in_turn)
 {
@@ -133,7 +147,7 @@ fs_tags_charge(struct fairshare_queue *queue, uint32_t leaf, uint32_t top, uint6
 		if (in_turn) {
 			/* Of two queues that race here, the loser's value is within the window: good enough.
 			 */
-			uint64_t start = fs_add(&clock->tag, step);
+			uint64_t start = advance(queue, clock, step);
 
 			fs_store(&row->virtual, fs_later(start, fs_load(&row->virtual)));
 			fs_heap_update(queue, node, start + step);

@@ -26,13 +26,8 @@ static const char *const foreign_fields[] = {"nid", "projid", "nodemap"};
 static int
 refuse(struct bb_error *error, struct word word, const char *cause)
 {
-	int length = (int)bb_min(word.length, 64);
-
-	/* Never cut inside a UTF-8 character. */
-	while (length > 0 && (word.start[length] & 0xc0) == 0x80) {
-		length--;
-	}
-	return bb_fail(error, -EINVAL, "tbf rule: '%.*s' %s", length, word.start, cause);
+	return bb_fail(error, -EINVAL, "tbf rule: '%.*s' %s", (int)bb_min(word.length, 64), word.start,
+		       cause);
 }
 
 static bool

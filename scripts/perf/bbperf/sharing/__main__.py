@@ -31,7 +31,9 @@ def parse_arguments() -> argparse.Namespace:
         description="Reruns the papers' experiments on a real target. All of them take about ten minutes.",
         epilog=f"experiments: {', '.join(EXPERIMENTS)}",
     )
-    parser.add_argument("patterns", nargs="*", default=["*"], metavar="EXPERIMENT", help="a name, with * for any")
+    parser.add_argument(
+        "patterns", nargs="*", default=["*"], metavar="EXPERIMENT", help="a name, with * for any"
+    )
     parser.add_argument("--seconds", type=positive, default=10, help="the length of a measurement (10)")
     parser.add_argument(
         "--output",

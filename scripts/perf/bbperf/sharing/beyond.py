@@ -20,11 +20,16 @@ def device_time(seconds: int) -> Result:
     with stage("job-fair", "400MiB/s,op=50us") as on:
         on.fill([small, large])
         on.start_fio([small, large])
-        for title, mib_per_sec, op_us in (("50 µs an operation", 400, 50), ("changed live to 200 µs", 200, 200)):
+        for title, mib_per_sec, op_us in (
+            ("50 µs an operation", 400, 50),
+            ("changed live to 200 µs", 200, 200),
+        ):
             on.target.rpc("bbtarget_set_device_speed", speed=f"{mib_per_sec}MiB/s,op={op_us}us")
             on.wait_for([small, large], LEARNING_SECONDS)
             record = on.watch(seconds)
-            used = [record.ios(j.id) * op_us / 1e6 + record.rate(j.id) / MIB / mib_per_sec for j in (small, large)]
+            used = [
+                record.ios(j.id) * op_us / 1e6 + record.rate(j.id) / MIB / mib_per_sec for j in (small, large)
+            ]
             error = abs(used[0] / sum(used) / 0.5 - 1)
             measured = f"{used[0]:.1%} and {used[1]:.1%} of the device's time: {error:.1%} off"
             name = f"4 KiB against 1 MiB requests, {title}"
@@ -39,7 +44,9 @@ def device_time(seconds: int) -> Result:
     used = [record.rate(reader.id) / DEVICE_BYTES_PER_SEC, record.rate(writer.id) / (100 * MIB)]
     error = abs(used[0] / sum(used) / 0.5 - 1)
     measured = f"{used[0]:.1%} and {used[1]:.1%} of the device's time: {error:.1%} off"
-    result.rows.append(Row("Reads against writes that are 4 times slower", "", "within 3 %", measured, error < 0.03))
+    result.rows.append(
+        Row("Reads against writes that are 4 times slower", "", "within 3 %", measured, error < 0.03)
+    )
     return result
 
 
@@ -57,7 +64,9 @@ def light_reader(seconds: int) -> Result:
             p99_ms[policy] = report["read"]["clat_ns"]["percentile"]["99.000000"] / 1e6
     ratio = p99_ms["fifo"] / p99_ms["size-fair"]
     measured = f"{p99_ms['fifo']:.1f} ms under fifo, {p99_ms['size-fair']:.1f} ms: {ratio:.0f} times lower"
-    return Result([Row("p99 of a depth-1 reader beside a depth-128 writer", "", "10 times", measured, ratio >= 10)])
+    return Result(
+        [Row("p99 of a depth-1 reader beside a depth-128 writer", "", "10 times", measured, ratio >= 10)]
+    )
 
 
 def bottlenecks(seconds: int) -> Result:

@@ -15,7 +15,9 @@ def desired_bandwidths(seconds: int) -> Result:
     with stage("size-fair") as on:
         on.target.rpc("fairshare_set_options", claim_percent=90)
         for desires in DESIRES:
-            rates = {f"wants{i}": int(d / PAPER_CAPACITY * DEVICE_BYTES_PER_SEC) for i, d in enumerate(desires)}
+            rates = {
+                f"wants{i}": int(d / PAPER_CAPACITY * DEVICE_BYTES_PER_SEC) for i, d in enumerate(desires)
+            }
             jobs = [Job(name, fio={"bb_bandwidth": rate}) for name, rate in rates.items()]
             # Without it the caps alone would do. It is due all but a thousandth of the device.
             jobs.append(Job("giant", nodes=1000))
@@ -47,7 +49,9 @@ def mixed_requests(seconds: int) -> Result:
         on.target.rpc("fairshare_set_job", id=small.id, cap_bytes_per_sec=int(before.rate(small.id) / 4))
         time.sleep(0.5)
         after = on.watch(seconds)
-    measured = f"{before.total / MIB:.0f} to {after.total / MIB:.0f} MiB/s: {after.total / before.total - 1:+.0%}"
+    measured = (
+        f"{before.total / MIB:.0f} to {after.total / MIB:.0f} MiB/s: {after.total / before.total - 1:+.0%}"
+    )
     name = "64 KiB strided beside 4 KiB random, the latter capped to a quarter"
     return Result([Row(name, "total 22 % higher", "", measured)])
 

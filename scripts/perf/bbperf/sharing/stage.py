@@ -86,7 +86,9 @@ class Stage:
 
     def fill(self, jobs: Sequence[Job]) -> None:
         """Writes the jobs' files, for those that read."""
-        sections = [{"filename": f"/bb/{job.id}", "size": FILE_SIZE, "rw": "write", "bs": "1m"} for job in jobs]
+        sections = [
+            {"filename": f"/bb/{job.id}", "size": FILE_SIZE, "rw": "write", "bs": "1m"} for job in jobs
+        ]
         self.target.fio(*sections, cpu=self._cpu)
 
     def start_fio(self, jobs: Sequence[Job]) -> Fio:

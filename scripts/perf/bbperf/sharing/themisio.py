@@ -83,14 +83,18 @@ def shares(figure: Figure, seconds: int) -> Result:
             for pick in ("tags", "random"):
                 on.target.rpc("fairshare_set_options", pick=pick)
                 record = on.watch(seconds)
-                errors[pick] = max(abs(record.rate(job.id) / record.total / due - 1) for job, due in figure.dues)
+                errors[pick] = max(
+                    abs(record.rate(job.id) / record.total / due - 1) for job, due in figure.dues
+                )
                 if pick == "tags":
                     use = record.total / DEVICE_BYTES_PER_SEC
                 if (load, pick) == ("preload loop", "tags"):
                     dues = [due * record.total / MIB for _, due in figure.dues]
                     title = f"{figure.name}: {figure.policy}"
                     result.panels.append(Panel.of("shares", title, record, 0.5, dues))
-        measured = f"worst job {errors['tags']:.2%} off, device {use:.1%} busy; random: {errors['random']:.2%}"
+        measured = (
+            f"worst job {errors['tags']:.2%} off, device {use:.1%} busy; random: {errors['random']:.2%}"
+        )
         name = f"Figure {figure.name}, {figure.policy}, {load}"
         result.rows.append(Row(name, figure.paper, "within 1 %", measured, errors["tags"] < 0.01))
     return result
