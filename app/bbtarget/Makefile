@@ -6,3 +6,6 @@ $(call compile_with,$(BBTARGET_SOURCES),-I$(HERE) $$(SPDK_CFLAGS),$(SPDK_READY))
 $(call program,bin/bbtarget,$(BBTARGET_SOURCES), \
 	bdev_fairshare bdev_file bdev_ram bdev_slow bbfs fairshare fabric proto util, \
 	$$(call spdk_libs,$(BBTARGET_SPDK)) -lsodium)
+
+# For the unit tests.
+$(call library,target_locks,ops/locks.c)

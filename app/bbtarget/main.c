@@ -1,7 +1,9 @@
 /* bbtarget: the command line, what can be checked before SPDK starts, and SPDK's start. */
+#include <sys/file.h>
 #include <sys/resource.h>
 
 #include "spdk/event.h"
+#include "spdk/log.h"
 
 #include "lifecycle.h"
 #include "log.h"
@@ -23,23 +25,65 @@ raise_descriptor_limit(void)
 }
 
 /* DPDK warns at every start about a mask of cores, and takes a list of them in silence. */
-static void
-spell_cores_as_list(struct spdk_app_opts *spdk)
+static int
+spell_cores_as_list(struct spdk_app_opts *spdk, struct bb_error *error)
 {
 	static char list[SPDK_CPUSET_SIZE * 6];
 	struct spdk_cpuset cores = {0};
+	const char *mask = spdk->reactor_mask != NULL ? spdk->reactor_mask : "1";
 	char *end = list;
 
-	if (spdk->lcore_map != NULL || spdk_cpuset_parse(&cores, spdk->reactor_mask ?: "1") != 0) {
-		return;
+	if (spdk->lcore_map != NULL) {
+		return 0;
 	}
-	for (uint32_t core = 0; core < SPDK_CPUSET_SIZE; core++) {
-		if (spdk_cpuset_get_cpu(&cores, core)) {
-			end += sprintf(end, "%c%u", end == list ? '[' : ',', core);
-			spdk->reactor_mask = list;
+	spdk_log_set_print_level(SPDK_LOG_DISABLED);
+
+	int rc = spdk_cpuset_parse(&cores, mask);
+
+	spdk_log_set_print_level(spdk->print_level);
+	if (rc != 0 || spdk_cpuset_count(&cores) == 0) {
+		return bb_fail(error, -EINVAL, "-m: \"%s\" is not a set of cores, such as 0x3 or [0,1]",
+			       mask);
+	}
+	for (long core = 0; core < SPDK_CPUSET_SIZE; core++) {
+		if (!spdk_cpuset_get_cpu(&cores, core)) {
+			continue;
 		}
+		if (core >= sysconf(_SC_NPROCESSORS_CONF)) {
+			return bb_fail(error, -EINVAL, "-m %s: this machine has no core %ld", mask, core);
+		}
+		end += sprintf(end, "%c%ld", end == list ? '[' : ',', core);
 	}
 	*end = ']';
+	spdk->reactor_mask = list;
+	return 0;
+}
+
+/* SPDK would find this out only after it has started, and say so in five lines. */
+static int
+check_rpc_socket(const char *path, struct bb_error *error)
+{
+	char lock_path[PATH_MAX];
+
+	if (path == NULL) {
+		return 0;
+	}
+	snprintf(lock_path, sizeof(lock_path), "%s.lock", path);
+
+	int fd = open(lock_path, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
+	int cause = fd < 0 || flock(fd, LOCK_EX | LOCK_NB) != 0 ? errno : 0;
+
+	if (fd >= 0 && cause == 0) {
+		unlink(lock_path);
+	}
+	if (fd >= 0) {
+		close(fd);
+	}
+	if (cause != 0) {
+		return bb_fail(error, -cause, "cannot use the RPC socket %s: %s; pass another with -r", path,
+			       cause == EWOULDBLOCK ? "another application has it" : strerror(cause));
+	}
+	return 0;
 }
 
 /* Files are opened last, so that none is created for a target that cannot start. */
@@ -49,8 +93,8 @@ prepare(struct spdk_app_opts *spdk, struct bb_error *error)
 	if (spdk->json_config_file != NULL && access(spdk->json_config_file, R_OK) != 0) {
 		return bb_fail(error, -EINVAL, "cannot read %s: %s", spdk->json_config_file, strerror(errno));
 	}
-	return devices_parse(error) ?: memory_plan(spdk, devices_ram_bytes(), devices_need_pci(), error)
-				    ?: gate_bind(error)
+	return spell_cores_as_list(spdk, error) ?: devices_parse(error) ?: memory_plan(spdk, devices_ram_bytes(), devices_need_pci(), error)
+				    ?: gate_bind(error) ?: check_rpc_socket(spdk->rpc_addr, error)
 				    ?: devices_open_files(error);
 }
 
@@ -70,7 +114,6 @@ main(int argc, char **argv)
 	if (spdk.tpoint_group_mask == NULL) {
 		spdk.num_entries = 0;
 	}
-	spell_cores_as_list(&spdk);
 	raise_descriptor_limit();
 
 	int rc = prepare(&spdk, &error);

@@ -161,6 +161,7 @@ bbio_open(struct bbio *client, const struct bbio_at *at, int flags, mode_t mode,
 
 	if (rc == 0) {
 		memcpy(file, &opened.file, sizeof(*file));
+		held_add(client, file);
 	}
 	if (rc == 0 && st != NULL) {
 		to_stat(&opened.attr, st);
@@ -168,19 +169,26 @@ bbio_open(struct bbio *client, const struct bbio_at *at, int flags, mode_t mode,
 	return rc;
 }
 
+static int
+close_file(struct bbio *client, const struct bbio_file *file, uint32_t flags)
+{
+	if (!(file->handle & BB_HANDLE_OPEN)) {
+		return 0;
+	}
+	held_remove(client, file);
+	return run_on(client, &(struct call){.request = {.op = BB_OP_CLOSE, .arg.flags = flags}}, file);
+}
+
 int
 bbio_close(struct bbio *client, const struct bbio_file *file)
 {
-	return file->handle & BB_HANDLE_OPEN ? run_on(client, &(struct call){.request.op = BB_OP_CLOSE}, file)
-					     : 0;
+	return close_file(client, file, 0);
 }
 
 int
 bbio_close_keeping_locks(struct bbio *client, const struct bbio_file *file)
 {
-	struct call call = {.request = {.op = BB_OP_CLOSE, .arg.flags = BB_CLOSE_KEEP_LOCKS}};
-
-	return file->handle & BB_HANDLE_OPEN ? run_on(client, &call, file) : 0;
+	return close_file(client, file, BB_CLOSE_KEEP_LOCKS);
 }
 
 int

@@ -8,6 +8,7 @@
  *     piece.c     what a piece is on the wire, for both ways
  *     control.c   the other way, and the lease's socket
  *     lease.c     getting a lease, and passing it on
+ *     held.c      the open files that a new lease must take up again
  */
 #pragma once
 
@@ -20,6 +21,7 @@
 #include "util/error.h"
 
 #define SHARED_QUEUES_MAX 128
+#define HELD_FILES_MAX 65536
 #define SERVERS_MAX 8
 
 /* Any request but a transfer. `parts` are its payload. */
@@ -38,6 +40,12 @@ struct lease {
 	uint32_t servers_hash;
 	uint32_t identity_hash; /* of what the greeting said */
 	struct bb_welcome welcome;
+};
+
+struct held_file {
+	_Atomic uint64_t ino;
+	_Atomic uint64_t handle; /* 0 if the slot is free */
+	_Atomic uint64_t ticket;
 };
 
 struct bbio {
@@ -63,6 +71,9 @@ struct bbio {
 		_Atomic bool taken;
 		struct bbio_queue *queue;
 	} __attribute__((aligned(64))) shared[SHARED_QUEUES_MAX];
+
+	_Atomic uint32_t held_end;
+	struct held_file held[HELD_FILES_MAX];
 };
 
 extern const struct bbio_hooks *bbio_hooks;
@@ -180,6 +191,14 @@ int lease_ensure(struct bbio *client, uint64_t patience_ns);
 int lease_lose(struct bbio *client, int status);
 
 void lease_close(struct bbio *client);
+
+/* ---- held.c ---- */
+
+void held_add(struct bbio *client, const struct bbio_file *file);
+void held_remove(struct bbio *client, const struct bbio_file *file);
+
+/* Needs the lock. Fails as control_exchange() does. */
+int held_present(struct bbio *client, uint64_t patience_ns);
 
 /* ---- queue.c ---- */
 

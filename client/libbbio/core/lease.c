@@ -181,7 +181,8 @@ lease_ensure(struct bbio *client, uint64_t patience_ns)
 	if (client->message.text[0] != '\0' && bbio_hooks->tell != NULL) {
 		bbio_hooks->tell(client->message.text);
 	}
-	return 0;
+	rc = held_present(client, patience_ns);
+	return rc == 0 ? 0 : lease_lose(client, rc);
 }
 
 static void

@@ -1,0 +1,141 @@
+"""Starting: on each kind of device, as an ordinary user, and not at all after a mistake."""
+
+import json
+import os
+import socket
+
+import pytest
+
+from bbperf.process import run
+
+
+def refusal(target):
+    """The one line with which it fails to start."""
+    process = target.spawn().wait(check=False)
+    assert process.returncode in (1, 2)
+    (line,) = target.log.splitlines()
+    return line
+
+
+def bdev_config(path, *calls):
+    config = [{"method": method, "params": params} for method, params in calls]
+    path.write_text(json.dumps({"subsystems": [{"subsystem": "bdev", "config": config}]}))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        (["--frobnicate"], "--frobnicate"),
+        (["stray"], '"stray"'),
+        (["--size", "12 parsecs"], '"12 parsecs"'),
+        (["--policy", "user-colour-fair"], "colour"),
+        (["--idle", "nap"], '"nap"'),
+        (["--device-speed", "fast"], "fast"),
+        (["--listen", "7420"], '"7420"'),
+        (["--listen", "0.0.0.0:0"], "--auth"),
+        (["--fabric", "carrier-pigeon"], "carrier-pigeon"),
+        (["--device", "ram:lots"], '"lots"'),
+        (["--device", "ram:900T"], "memory"),
+        (["--json", "/nonexistent.json"], "/nonexistent.json"),
+        (["-m", "banana"], "banana"),
+        (["-m", "[1000]"], "core 1000"),
+        (["-r", "/nonexistent/rpc"], "/nonexistent/rpc"),
+    ],
+)
+def test_a_bad_flag_gives_one_line_that_names_it(build, scratch, options, named):
+    process = run(
+        [build.bbtarget, "--listen", "127.0.0.1:0", "-r", scratch / "rpc", "--device", "ram:64M", *options],
+        check=False,
+    )
+    (line,) = (process.stdout + process.stderr).splitlines()
+    assert process.returncode in (1, 2) and named in line
+
+
+def test_help_lists_our_options_and_spdks(build):
+    text = run([build.bbtarget, "--help"]).stdout
+    assert "--device-speed" in text and "--rpc-socket" in text
+
+
+@pytest.mark.parametrize(
+    ("devices", "named"),
+    [
+        ([], "--device"),
+        (["/nonexistent/device"], "/nonexistent/device"),
+        (["bdev:nothing"], '"nothing"'),
+        (["ram:1M"], "ram:1M"),
+        (["/dev/null"], "/dev/null"),
+    ],
+)
+def test_a_missing_or_useless_device_gives_one_line(make_target, devices, named):
+    assert named in refusal(make_target(devices=devices, start=False))
+
+
+def test_a_foreign_device_is_left_alone_until_it_is_to_be_formatted(make_target, scratch):
+    device, content = scratch / "device", b"my thesis".ljust(32 << 20, b"\0")
+    device.write_bytes(content)
+    line = refusal(make_target(devices=[device], start=False))
+    assert str(device) in line and "--format" in line
+    assert device.read_bytes() == content
+    make_target("--format", devices=[device]).run("touch /bb/x")
+
+
+def test_a_port_in_use_gives_one_line_and_erases_and_creates_nothing(make_target, scratch):
+    first = make_target("--size", "32M", devices=[scratch / "old"])
+    first.run("echo kept >/bb/x")
+    first.stop()
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        second = make_target(
+            "--format", "--size", "32M", devices=[scratch / "old", scratch / "new"], start=False
+        )
+        second.address = f"127.0.0.1:{taken.getsockname()[1]}"
+        assert f"{second.address}: Address already in use" in refusal(second)
+    assert not (scratch / "new").exists()
+    assert first.start().run(["cat", "/bb/x"]).stdout == "kept\n"
+
+
+def test_an_rpc_socket_in_use_gives_one_line(make_target, target):
+    second = make_target(start=False)
+    second.socket = target.socket
+    assert str(target.socket) in refusal(second)
+    assert target.status()["ready"]
+
+
+def test_a_device_of_a_running_target_is_refused_even_with_format(make_target, scratch):
+    first = make_target("--size", "32M", devices=[scratch / "device"])
+    first.run("echo kept >/bb/x")
+    assert str(scratch / "device") in refusal(make_target("--format", devices=first.devices, start=False))
+    assert first.restart().run(["cat", "/bb/x"]).stdout == "kept\n"
+
+
+def test_it_runs_as_an_ordinary_user_and_says_what_it_lacks(make_target, scratch, ordinary_user):
+    target = make_target("--size", "32M", "--no-huge", devices=[scratch / "device"], user=ordinary_user)
+    assert target.run("echo hi >/bb/x; cat /bb/x", user=ordinary_user).stdout == "hi\n"
+    assert [line for line in target.log.splitlines() if "hugepages" in line] == [
+        "bbtarget: running without hugepages or root"
+    ]
+
+
+def test_it_runs_on_a_bdev_from_the_configuration(make_target, scratch):
+    malloc = ("bdev_malloc_create", {"name": "m", "block_size": 512, "num_blocks": 3 << 20})
+    target = make_target("--json", bdev_config(scratch / "config", malloc), devices=["bdev:m"])
+    assert target.status()["devices"] == [{"name": "bdev:m", "size_bytes": 1536 << 20}]
+    assert target.run("seq 100000 >/bb/f; tail -1 /bb/f").stdout == "100000\n"
+
+
+def test_a_bdev_that_never_flushes_is_refused(make_target, scratch):
+    (scratch / "file").touch()
+    os.truncate(scratch / "file", 32 << 20)
+    uring = ("bdev_uring_create", {"name": "u", "filename": str(scratch / "file"), "block_size": 4096})
+    target = make_target("--json", bdev_config(scratch / "config", uring), devices=["bdev:u"], start=False)
+    assert "never flushes" in refusal(target)
+
+
+def test_a_store_spans_its_devices_in_any_order_and_needs_them_all(make_target, scratch):
+    devices = [scratch / name for name in "abc"]
+    target = make_target("--size", "32M", devices=devices)
+    target.run(f"head -c 60M /dev/urandom | tee {scratch}/copy >/bb/big")
+    target.stop()
+    assert "missing" in refusal(make_target(devices=devices[:2], start=False))
+    target.devices.reverse()
+    target.start().run(["cmp", "/bb/big", scratch / "copy"])

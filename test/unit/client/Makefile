@@ -1,0 +1,1 @@
+$(call unit_test,client,*.c,bbio_core proto util)

@@ -1,0 +1,1 @@
+$(call unit_test,proto,*.c,proto util)

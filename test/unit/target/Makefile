@@ -1,0 +1,2 @@
+$(call compile_with,*.c,-Iapp/bbtarget)
+$(call unit_test,target,*.c,target_locks)
