@@ -84,6 +84,7 @@ struct fairshare_request {
 	enum fairshare_kind kind;
 	bool continues; /* a later piece of an operation, which limits on operations do not count again */
 	uint64_t bytes;
+	void *context; /* the caller's own, for one that puts several sorts of request in a queue */
 	struct {
 		struct fairshare_request *next;
 		struct fairshare_request *previous;
