@@ -239,6 +239,13 @@ int bbfs_removexattr(struct bbfs *fs, const struct bbfs_caller *caller, uint64_t
 int bbfs_hold(struct bbfs *fs, uint64_t ino);
 void bbfs_release(struct bbfs *fs, uint64_t ino);
 
+/*
+ * While a file is pinned, truncating it, or removing, moving or replacing any of its names, gives -EBUSY. So
+ * does pinning it again. A pin is not kept on the devices.
+ */
+int bbfs_pin(struct bbfs *fs, uint64_t ino);
+void bbfs_unpin(struct bbfs *fs, uint64_t ino);
+
 /* ---- Data ---- */
 
 /*

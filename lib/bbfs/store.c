@@ -155,6 +155,25 @@ bbfs_hold(struct bbfs *fs, uint64_t ino)
 	return 0;
 }
 
+int
+bbfs_pin(struct bbfs *fs, uint64_t ino)
+{
+	struct inode *inode = bbfs_inode(fs, ino);
+
+	if (inode == NULL || inode->pinned) {
+		return inode == NULL ? -ESTALE : -EBUSY;
+	}
+	inode->pinned = true;
+	return bbfs_hold(fs, ino);
+}
+
+void
+bbfs_unpin(struct bbfs *fs, uint64_t ino)
+{
+	bbfs_inode(fs, ino)->pinned = false;
+	bbfs_release(fs, ino);
+}
+
 /* Returns false, with the hold kept, if the inode should go and the log cannot say so yet. */
 static bool
 let_go(struct bbfs *fs, struct inode *inode)

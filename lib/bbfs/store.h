@@ -42,6 +42,7 @@ struct inode {
 	struct xattr *xattrs;
 	uint64_t blocks;
 	uint32_t holds;
+	bool pinned;
 	uint8_t contents_type; /* replay may meet the contents before the mode */
 };
 

@@ -57,7 +57,7 @@ may_remove(const struct bbfs_caller *caller, const struct spot *spot, bool as_di
 	if (as_directory != is_directory(spot->inode)) {
 		return as_directory ? -ENOTDIR : -EISDIR;
 	}
-	return 0;
+	return spot->inode->pinned ? -EBUSY : 0;
 }
 
 static bool

@@ -398,6 +398,10 @@ start_truncate(struct op *op)
 	uint64_t block = io->offset / BLOCK;
 	uint64_t kept = io->offset % BLOCK;
 
+	if (op->inode->pinned) {
+		conclude(op, -EBUSY);
+		return;
+	}
 	op->first_block = block;
 	op->block_count = kept > 0 && io->offset < op->inode->state.size &&
 			  chunk_has(chunk_at(op->inode, block), block % CHUNK_BLOCKS);
