@@ -1,4 +1,4 @@
-BBTARGET_SOURCES := *.c storage/*.c serve/*.c ops/*.c
+BBTARGET_SOURCES := *.c storage/*.c serve/*.c ops/*.c export/*.c
 BBTARGET_SPDK := spdk_event spdk_event_bdev spdk_event_nvmf spdk_event_scheduler spdk_bdev_modules \
 	spdk_sock_modules spdk_env_dpdk_rpc
 

@@ -4,6 +4,7 @@
 #include "spdk/thread.h"
 
 #include "bdev/fairshare/service.h"
+#include "export/bdev_bbfs.h"
 #include "log.h"
 #include "options.h"
 #include "serve/control.h"
@@ -28,6 +29,15 @@ apply_policy(step_done_fn done)
 	     &error);
 }
 
+static bool store_offered;
+
+static void
+offer_store(step_done_fn done)
+{
+	store_offered = true;
+	done(0, NULL);
+}
+
 /*
  * A step that has begun is undone, even if it failed. Mounting, which may erase, comes after every step that
  * a mistake on the command line can fail.
@@ -39,13 +49,20 @@ static const struct {
 	{apply_policy, NULL},	      {devices_start, devices_stop},
 	{speed_probe, NULL},	      {reactors_start, reactors_stop},
 	{speed_tell_scheduler, NULL}, {control_start, control_stop},
-	{store_mount, store_unmount}, {NULL, sessions_end_all},
+	{store_mount, store_unmount}, {offer_store, bdev_bbfs_stop},
+	{neighbours_find, NULL},      {NULL, sessions_end_all},
 	{gate_open, gate_close},
 };
 
 static size_t begun;
 static bool in_step;
-static bool stopping;
+static enum {
+	CONFIGURING,
+	STARTING,
+	STOPPING,
+	UNDOING
+} phase;
+static STAILQ_HEAD(, store_waiter) waiters = STAILQ_HEAD_INITIALIZER(waiters);
 
 static void advance(void *unused);
 
@@ -74,41 +91,117 @@ announce(void)
 }
 
 static void
+answer_waiters(void)
+{
+	for (struct store_waiter *waiter; (waiter = STAILQ_FIRST(&waiters)) != NULL;) {
+		STAILQ_REMOVE_HEAD(&waiters, link);
+		waiter->done(waiter, phase < STOPPING);
+	}
+}
+
+static void
+run_step(void (*step)(step_done_fn done))
+{
+	in_step = true;
+	if (step != NULL) {
+		step(end_step);
+	} else {
+		end_step(0, NULL);
+	}
+}
+
+static void
 advance(void *unused)
 {
 	(void)unused;
-	in_step = stopping || begun < BB_COUNT_OF(steps);
-	if (!in_step) {
+	in_step = false;
+	if (store_offered) {
+		answer_waiters();
+	}
+	if (phase == UNDOING && begun == 0) {
+		spdk_bdev_module_fini_start_done();
+	} else if (phase == UNDOING) {
+		run_step(steps[--begun].undo);
+	} else if (phase == STARTING && begun == BB_COUNT_OF(steps)) {
 		g_lifecycle.ready = g_lifecycle.has_served = true;
 		announce();
-	} else if (stopping && begun == 0) {
-		spdk_app_stop(0);
-	} else {
-		void (*step)(step_done_fn done) = stopping ? steps[--begun].undo : steps[begun++].run;
+	} else if (phase == STARTING || (phase == CONFIGURING && !STAILQ_EMPTY(&waiters))) {
+		run_step(steps[begun++].run);
+	}
+}
 
-		if (step != NULL) {
-			step(end_step);
-		} else {
-			end_step(0, NULL);
-		}
+static void
+nudge(void)
+{
+	if (!in_step) {
+		advance(NULL);
 	}
 }
 
 void
 lifecycle_start(void *unused)
 {
-	if (!stopping) {
-		advance(unused);
+	(void)unused;
+	if (phase == CONFIGURING) {
+		phase = STARTING;
+		nudge();
+	} else {
+		spdk_app_stop(0);
 	}
 }
 
 void
+lifecycle_await_store(struct store_waiter *waiter)
+{
+	if (phase >= STOPPING || store_offered) {
+		waiter->done(waiter, phase < STOPPING);
+	} else {
+		STAILQ_INSERT_TAIL(&waiters, waiter, link);
+		nudge();
+	}
+}
+
+/*
+ * The steps are undone when SPDK comes to stop its bdevs. By then it has disconnected the NVMe-oF hosts,
+ * which so see a target go away, and not their namespaces. SPDK also gets there by itself, from a bad
+ * configuration.
+ */
+static void
+undo_steps(void)
+{
+	phase = UNDOING;
+	g_lifecycle.ready = false;
+	answer_waiters();
+	nudge();
+}
+
+static int
+init_module(void)
+{
+	return 0;
+}
+
+static struct spdk_bdev_module module = {.name = "bbtarget_lifecycle",
+					 .module_init = init_module,
+					 .fini_start = undo_steps,
+					 .async_fini_start = true};
+SPDK_BDEV_MODULE_REGISTER(bbtarget_lifecycle, &module)
+
+void
 lifecycle_stop(void)
 {
-	stopping = true;
+	if (phase >= STOPPING) {
+		return;
+	}
+	bool awaited = phase == CONFIGURING && !STAILQ_EMPTY(&waiters);
+
+	phase = STOPPING;
 	g_lifecycle.ready = false;
-	if (!in_step) {
-		advance(NULL);
+	tenants_hurry();
+	answer_waiters();
+	/* A configuration that has been refused stops SPDK, which cannot stop in the middle of one. */
+	if (!awaited) {
+		spdk_app_stop(0);
 	}
 }
 

@@ -3,6 +3,8 @@
 
 #include <stdbool.h>
 
+#include "spdk/queue.h"
+
 #include "util/error.h"
 
 struct lifecycle {
@@ -19,6 +21,18 @@ typedef void (*step_done_fn)(int status, const struct bb_error *error);
 
 void lifecycle_start(void *unused);
 void lifecycle_stop(void);
+
+struct store_waiter {
+	void (*done)(struct store_waiter *waiter, bool mounted);
+	STAILQ_ENTRY(store_waiter) link;
+};
+
+/*
+ * Calls back, perhaps at once, when the store is mounted or will never be. SPDK loads its configuration
+ * before it calls lifecycle_start(), so for a configuration that needs the store this runs the steps that
+ * far.
+ */
+void lifecycle_await_store(struct store_waiter *waiter);
 
 /* Logs why the target cannot go on, and stops it with a failure. */
 void lifecycle_fail(int status, const struct bb_error *error);

@@ -5,6 +5,7 @@
 #include "spdk/cpuset.h"
 #include "spdk/file.h"
 #include "spdk/json.h"
+#include "spdk/thread.h"
 
 #include "util/units.h"
 #include "util/util.h"
@@ -14,6 +15,12 @@
 #define BASE_MIB 1024
 #define PER_REACTOR_MIB 128
 #define TOUCHED_MIB 256
+#define HUGEPAGES_MIB 512
+
+/* Large buffers for eight exports whose commands all wait, and what a core's threads keep for themselves. */
+#define LARGE_BUFFERS 2048
+#define LARGE_BUFFERS_PER_REACTOR 128
+#define SMALL_BUFFERS_PER_REACTOR 640
 
 static uint64_t
 meminfo(const char *key)
@@ -83,9 +90,49 @@ number_in(struct spdk_json_val *object, const char *name)
 	return number;
 }
 
-/* The size of the malloc bdevs that a configuration file makes. SPDK reports a bad file later. */
 static uint64_t
-configured_bytes(const char *path)
+pool_bytes(const struct spdk_iobuf_opts *pools)
+{
+	return pools->small_pool_count * pools->small_bufsize +
+	       pools->large_pool_count * pools->large_bufsize;
+}
+
+/* Returns the pools' size. A configuration file overrules this. */
+static uint64_t
+size_pools(uint64_t reactors)
+{
+	struct spdk_iobuf_opts pools;
+
+	spdk_iobuf_get_opts(&pools, sizeof(pools));
+	pools.large_pool_count = LARGE_BUFFERS + reactors * LARGE_BUFFERS_PER_REACTOR;
+	pools.small_pool_count += reactors * SMALL_BUFFERS_PER_REACTOR;
+	spdk_iobuf_set_opts(&pools);
+	return pool_bytes(&pools);
+}
+
+/* What a call in a configuration file takes beyond the plan, which has `planned_pool_bytes`. */
+static uint64_t
+bytes_of_call(struct spdk_json_val *method, struct spdk_json_val *params, uint64_t planned_pool_bytes)
+{
+	struct spdk_iobuf_opts pools;
+
+	if (spdk_json_strequal(method, "bdev_malloc_create")) {
+		return number_in(params, "num_blocks") * number_in(params, "block_size");
+	}
+	if (!spdk_json_strequal(method, "iobuf_set_options")) {
+		return 0;
+	}
+	spdk_iobuf_get_opts(&pools, sizeof(pools));
+	pools.small_pool_count = number_in(params, "small_pool_count") ?: pools.small_pool_count;
+	pools.large_pool_count = number_in(params, "large_pool_count") ?: pools.large_pool_count;
+	pools.small_bufsize = (uint32_t)number_in(params, "small_bufsize") ?: pools.small_bufsize;
+	pools.large_bufsize = (uint32_t)number_in(params, "large_bufsize") ?: pools.large_bufsize;
+	return bb_max(pool_bytes(&pools), planned_pool_bytes) - planned_pool_bytes;
+}
+
+/* SPDK reports a bad file later. */
+static uint64_t
+configured_bytes(const char *path, uint64_t planned_pool_bytes)
 {
 	size_t size = 0;
 	char *text = path != NULL ? spdk_posix_file_load_from_name(path, &size) : NULL;
@@ -104,9 +151,8 @@ configured_bytes(const char *path)
 
 		if (values[i].type == SPDK_JSON_VAL_OBJECT_BEGIN &&
 		    spdk_json_find_string(&values[i], "method", NULL, &method) == 0 &&
-		    spdk_json_strequal(method, "bdev_malloc_create") &&
 		    spdk_json_find(&values[i], "params", NULL, &params, SPDK_JSON_VAL_OBJECT_BEGIN) == 0) {
-			total += number_in(params, "num_blocks") * number_in(params, "block_size");
+			total += bytes_of_call(method, params, planned_pool_bytes);
 		}
 	}
 	free(values);
@@ -132,9 +178,10 @@ memory_plan(struct spdk_app_opts *spdk, uint64_t ram_bytes, bool needs_pci, stru
 {
 	uint64_t available_bytes =
 		bb_min(meminfo("MemAvailable:") * BB_KIB ?: UINT64_MAX, cgroup_limit_bytes());
-	uint64_t own_mib =
-		count_reactors(spdk) * PER_REACTOR_MIB + configured_bytes(spdk->json_config_file) / BB_MIB;
-	uint64_t least_mib = spdk->mem_size > 0 ? (uint64_t)spdk->mem_size : TOUCHED_MIB + own_mib;
+	uint64_t reactors = count_reactors(spdk);
+	uint64_t own_mib = reactors * PER_REACTOR_MIB +
+			   configured_bytes(spdk->json_config_file, size_pools(reactors)) / BB_MIB;
+	uint64_t least_mib = spdk->mem_size > 0 ? (uint64_t)spdk->mem_size : HUGEPAGES_MIB + own_mib;
 
 	if (ram_bytes > 0 && ram_bytes + TOUCHED_MIB * BB_MIB > available_bytes) {
 		return bb_fail(

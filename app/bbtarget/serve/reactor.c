@@ -21,6 +21,8 @@
 #define SPIN_BEFORE_SLEEP_NS (20 * BB_NS_PER_US)
 #define SLEEP_BUSY_NS (50 * BB_NS_PER_US)
 #define SLEEP_IDLE_NS (2 * BB_NS_PER_MS)
+/* Nor does an NVMe-oF host's command. One is expected for this long after the last. */
+#define NEIGHBOUR_MEMORY_NS (200 * BB_NS_PER_MS)
 
 #define PACE_PERIOD_NS (10 * BB_NS_PER_MS)
 #define PIECE_NS (500 * BB_NS_PER_US)
@@ -70,6 +72,17 @@ reactor_at(unsigned index)
 		}
 	}
 	return &reactors[index];
+}
+
+struct reactor *
+reactor_here(void)
+{
+	struct reactor *reactor = reactor_at(0);
+
+	while (reactor->core != spdk_env_get_current_core()) {
+		reactor++;
+	}
+	return reactor;
 }
 
 struct fairshare_device *
@@ -122,7 +135,13 @@ run_tasks(struct reactor *reactor)
 static void
 sleep_until_work(struct reactor *reactor)
 {
-	bool busy = reactor->device_ios > 0 || fairshare_queue_length(reactor->queue) > 0;
+	uint64_t quiet_ns = neighbour_quiet_ns(&reactor->neighbour, reactor->now_ns);
+
+	if (quiet_ns < SPIN_BEFORE_SLEEP_NS) {
+		return;
+	}
+	bool busy = reactor->device_ios > 0 || fairshare_queue_length(reactor->queue) > 0 ||
+		    quiet_ns < NEIGHBOUR_MEMORY_NS;
 	const struct timespec timeout = {.tv_nsec = busy ? SLEEP_BUSY_NS : SLEEP_IDLE_NS};
 	struct pollfd fds[] = {
 		{.fd = reactor->wake_fd, .events = POLLIN},

@@ -15,6 +15,7 @@
 #include "fairshare/fairshare.h"
 #include "lifecycle.h"
 #include "options.h"
+#include "serve/neighbour.h"
 #include "util/pool.h"
 
 #define BATCH_MAX 1024
@@ -67,6 +68,7 @@ struct reactor {
 	uint32_t piece_bytes; /* what clients are told to cut to */
 	uint64_t paced_ns;    /* when that was chosen, and how much had moved by then */
 	uint64_t paced_bytes;
+	struct neighbour neighbour;
 
 	struct fairshare_queue *queue;
 	struct fabric_domain *domain;
@@ -106,6 +108,9 @@ reactor_of_store(void)
 {
 	return g_reactors;
 }
+
+/* On an SPDK thread: the reactor that shares its core. */
+struct reactor *reactor_here(void);
 
 /* Tasks from one thread run in the order in which it posted them. */
 void reactor_post(struct reactor *to, struct task *task, void (*run)(struct task *task));

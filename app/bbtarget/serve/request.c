@@ -2,6 +2,7 @@
 
 #include "spdk/env.h"
 
+#include "bdev/fairshare/tenant.h"
 #include "log.h"
 #include "ops/ops.h"
 #include "serve/conn.h"
@@ -461,7 +462,11 @@ requests_start(struct reactor *reactor)
 			break;
 		}
 		bytes += picked->bytes;
-		start(reactor, BB_CONTAINER_OF(picked, struct request, scheduled));
+		if (picked->context != NULL) {
+			tenant_io_start(picked); /* a bbfs bdev's */
+		} else {
+			start(reactor, BB_CONTAINER_OF(picked, struct request, scheduled));
+		}
 	}
 	atomic_store_explicit(&reactor->counters.queued, fairshare_queue_length(reactor->queue),
 			      memory_order_relaxed);

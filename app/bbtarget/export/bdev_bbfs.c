@@ -1,0 +1,319 @@
+#include "export/bdev_bbfs.h"
+
+#include "spdk/string.h"
+
+#include "export/transfer.h"
+#include "storage/store.h"
+#include "util/units.h"
+#include "util/util.h"
+
+struct creation {
+	const struct bdev_bbfs_options *options;
+	bdev_bbfs_created_fn done;
+	void *context;
+	struct bbfs_waiter waiter;
+	struct bbfs_io growth;
+	struct bb_error error;
+};
+
+static unsigned file_count;
+static step_done_fn on_none_left;
+
+static int
+init_module(void)
+{
+	return 0;
+}
+
+static int
+context_size(void)
+{
+	return sizeof(struct export_io);
+}
+
+static struct spdk_bdev_module module = {
+	.name = "bbfs", .module_init = init_module, .get_ctx_size = context_size};
+SPDK_BDEV_MODULE_REGISTER(bbfs, &module)
+
+/* ---- The bdev ---- */
+
+/* The bdev layer turns write-zeroes, compare and copy into reads and writes. */
+static bool
+supports(void *file, enum spdk_bdev_io_type type)
+{
+	(void)file;
+	return type == SPDK_BDEV_IO_TYPE_READ || type == SPDK_BDEV_IO_TYPE_WRITE ||
+	       type == SPDK_BDEV_IO_TYPE_FLUSH || type == SPDK_BDEV_IO_TYPE_RESET ||
+	       type == SPDK_BDEV_IO_TYPE_ABORT;
+}
+
+/* The path is today's, since a directory above the file may have been renamed. */
+static void
+write_options(const struct exported_file *file, const char *key, struct spdk_json_write_ctx *json)
+{
+	char path[BBFS_PATH_MAX];
+
+	spdk_json_write_named_object_begin(json, key);
+	spdk_json_write_named_string(json, "name", file->tenant.name);
+	spdk_json_write_named_string(json, "path",
+				     bbfs_path_of(store_fs(), file->ino, path) >= 0 ? path : "");
+	spdk_json_write_named_string(json, "job", file->tenant.job_id);
+	spdk_json_write_named_uint64(json, "size_bytes", file->tenant.bdev.blockcnt * BBFS_BLOCK_SIZE);
+	spdk_json_write_object_end(json);
+}
+
+static int
+dump_info(void *file, struct spdk_json_write_ctx *json)
+{
+	write_options(file, "bbfs", json);
+	return 0;
+}
+
+static void
+write_config(struct spdk_bdev *bdev, struct spdk_json_write_ctx *json)
+{
+	spdk_json_write_object_begin(json);
+	spdk_json_write_named_string(json, "method", "bdev_bbfs_create");
+	write_options(bdev->ctxt, "params", json);
+	spdk_json_write_object_end(json);
+}
+
+static void
+release(struct tenant *tenant)
+{
+	struct exported_file *file = (struct exported_file *)tenant;
+
+	bbfs_unpin(store_fs(), file->ino);
+	tenant_released(tenant);
+	free(file);
+	if (--file_count == 0 && on_none_left != NULL) {
+		on_none_left(0, NULL);
+	}
+}
+
+static const struct spdk_bdev_fn_table functions = {
+	.destruct = tenant_destruct,
+	.submit_request = tenant_submit,
+	.io_type_supported = supports,
+	.get_io_channel = tenant_get_channel,
+	.dump_info_json = dump_info,
+	.write_config_json = write_config,
+};
+
+const struct tenant_backend bdev_bbfs_backend = {
+	.module = &module,
+	.functions = &functions,
+	.product_name = "bbfs",
+	.channel_bytes = sizeof(struct export_channel),
+	.open_channel = transfers_open_channel,
+	.close_channel = transfers_close_channel,
+	.start = transfer_start,
+	.release = release,
+};
+
+void
+bdev_bbfs_stop(step_done_fn done)
+{
+	on_none_left = done;
+	if (file_count == 0) {
+		done(0, NULL);
+	} else {
+		tenants_remove(&bdev_bbfs_backend);
+	}
+}
+
+/* ---- Creation. After each change to the file it starts over, since clients may have made others. ---- */
+
+static void
+describe(struct exported_file *file, const struct bdev_bbfs_options *options, uint64_t size_bytes)
+{
+	struct spdk_bdev *bdev = &file->tenant.bdev;
+	struct spdk_uuid store_uuid;
+	struct bbfs_info info;
+
+	file->tenant.backend = &bdev_bbfs_backend;
+	memcpy(file->tenant.name, options->name, sizeof(file->tenant.name));
+	memcpy(file->tenant.job_id, options->job, sizeof(file->tenant.job_id));
+	bdev->blocklen = BBFS_BLOCK_SIZE;
+	bdev->blockcnt = size_bytes / BBFS_BLOCK_SIZE;
+	/* The store takes one buffer of whole blocks. */
+	bdev->required_alignment = (uint8_t)spdk_u32log2(BBFS_BLOCK_SIZE);
+	bdev->max_num_segments = 1;
+	/* The same after a restart, or a host would take it for another disk. */
+	bbfs_get_info(store_fs(), &info);
+	memcpy(&store_uuid, info.uuid, sizeof(store_uuid));
+	spdk_uuid_generate_sha1(&bdev->uuid, &store_uuid, (const char *)&file->ino, sizeof(file->ino));
+}
+
+static int
+refuse_pinned(const struct bdev_bbfs_options *options, struct bb_error *error)
+{
+	return bb_fail(error, -EBUSY, "%s is a bdev already; delete that one first", options->path);
+}
+
+static int
+export_file(const struct bdev_bbfs_options *options, uint64_t ino, uint64_t size_bytes,
+	    struct bb_error *error)
+{
+	struct exported_file *file = calloc(1, sizeof(*file));
+
+	if (file == NULL) {
+		return bb_fail(error, -ENOMEM, "the target is short of memory");
+	}
+	if (bbfs_pin(store_fs(), ino) != 0) {
+		free(file);
+		return refuse_pinned(options, error);
+	}
+	file_count++;
+	file->ino = ino;
+	describe(file, options, size_bytes);
+	return tenant_register(&file->tenant, error);
+}
+
+static int
+explain(struct creation *creation, int status)
+{
+	if (status == -EBUSY) {
+		return refuse_pinned(creation->options, &creation->error);
+	}
+	return bb_fail(&creation->error, status, "cannot use %s: %s", creation->options->path,
+		       spdk_strerror(-status));
+}
+
+static void advance(struct creation *creation, int status);
+
+static void
+on_synced(struct bbfs_waiter *waiter, int status)
+{
+	advance(BB_CONTAINER_OF(waiter, struct creation, waiter), status);
+}
+
+static void
+on_grown(struct bbfs_io *io, int status)
+{
+	advance(BB_CONTAINER_OF(io, struct creation, growth), status);
+}
+
+/* Nothing is reserved, so this only catches a size that could never be filled. */
+static int
+check_room(struct creation *creation, uint64_t allocated_bytes)
+{
+	const struct bdev_bbfs_options *options = creation->options;
+	struct bbfs_info info;
+
+	bbfs_get_info(store_fs(), &info);
+	if (options->size_bytes > allocated_bytes + info.free_bytes) {
+		return bb_fail(&creation->error, -ENOSPC, "%s cannot grow to %s with %s free; ask for less",
+			       options->path, bb_format_size(options->size_bytes).text,
+			       bb_format_size(info.free_bytes).text);
+	}
+	return 0;
+}
+
+/* These three return 0, a negative errno, or 1 if advance() will be called again. */
+static int
+make_file(struct creation *creation, const struct bbfs_place *place)
+{
+	const struct bbfs_caller root = {0};
+	uint64_t ino;
+
+	if (creation->options->size_bytes == 0) {
+		return bb_fail(&creation->error, -ENOENT, "there is no %s; give a size to have it made",
+			       creation->options->path);
+	}
+	int rc = check_room(creation, 0);
+
+	if (rc != 0) {
+		return rc;
+	}
+	rc = bbfs_create(store_fs(), &root, place, S_IFREG | 0600, NULL, &ino);
+	if (rc != 0 && rc != -EAGAIN) {
+		return explain(creation, rc);
+	}
+	creation->waiter.done = on_synced;
+	bbfs_sync(store_fs(), &creation->waiter);
+	return 1;
+}
+
+static int
+use_file(struct creation *creation, uint64_t ino)
+{
+	const struct bdev_bbfs_options *options = creation->options;
+	struct bbfs_attr attr;
+
+	if (bbfs_getattr(store_fs(), ino, &attr) != 0 || !S_ISREG(attr.mode)) {
+		return bb_fail(&creation->error, -EINVAL, "%s is not a regular file; name one, or a new path",
+			       options->path);
+	}
+	if (options->size_bytes == 0 && attr.size < BBFS_BLOCK_SIZE) {
+		return bb_fail(&creation->error, -EINVAL, "%s is smaller than a block; give a size",
+			       options->path);
+	}
+	if (options->size_bytes <= attr.size) {
+		return export_file(options, ino, options->size_bytes ?: attr.size, &creation->error);
+	}
+	int rc = check_room(creation, attr.allocated_bytes);
+
+	if (rc == 0) {
+		creation->growth =
+			(struct bbfs_io){.ino = ino, .offset = options->size_bytes, .done = on_grown};
+		bbfs_truncate(store_fs(), &creation->growth);
+	}
+	return rc ?: 1;
+}
+
+static int
+look(struct creation *creation)
+{
+	const struct bdev_bbfs_options *options = creation->options;
+	const struct bbfs_caller root = {0};
+	struct bbfs_place place;
+
+	if (on_none_left != NULL) {
+		return bb_fail(&creation->error, -ESHUTDOWN, "the target is stopping");
+	}
+	if (options->size_bytes % BBFS_BLOCK_SIZE != 0) {
+		return bb_fail(&creation->error, -EINVAL, "the size %" PRIu64 " is not a multiple of %d",
+			       options->size_bytes, BBFS_BLOCK_SIZE);
+	}
+	int rc = tenant_check_name(options->name, &creation->error);
+
+	if (rc != 0) {
+		return rc;
+	}
+	rc = bbfs_resolve(store_fs(), &root, BBFS_ROOT, options->path, BBFS_NOFOLLOW, &place);
+	if (rc == BBFS_ESCAPED || rc == -ENOENT) {
+		return bb_fail(&creation->error, -ENOENT,
+			       "the directory of %s is not in the store; paths start at its root, without "
+			       "the mount",
+			       options->path);
+	}
+	if (rc != 0) {
+		return explain(creation, rc);
+	}
+	return place.ino == 0 ? make_file(creation, &place) : use_file(creation, place.ino);
+}
+
+static void
+advance(struct creation *creation, int status)
+{
+	status = status != 0 ? explain(creation, status) : look(creation);
+	if (status != 1) {
+		creation->done(creation->context, status, &creation->error);
+		free(creation);
+	}
+}
+
+void
+bdev_bbfs_create(const struct bdev_bbfs_options *options, bdev_bbfs_created_fn done, void *context)
+{
+	struct creation *creation = malloc(sizeof(*creation));
+	struct bb_error error;
+
+	if (creation == NULL) {
+		done(context, bb_fail(&error, -ENOMEM, "the target is short of memory"), &error);
+		return;
+	}
+	*creation = (struct creation){.options = options, .done = done, .context = context};
+	advance(creation, 0);
+}

@@ -1,0 +1,197 @@
+#include "export/transfer.h"
+
+#include "spdk/env.h"
+#include "spdk/nvme_spec.h"
+
+#include "log.h"
+#include "storage/store.h"
+#include "util/crc32c.h"
+#include "util/util.h"
+
+struct transfer {
+	struct task task;
+	struct export_io *io;
+	struct reactor *reactor;
+	uint64_t size_bytes;
+	struct bbfs_io file_io;
+	uint32_t crcs[TENANT_PIECE_BYTES / BBFS_BLOCK_SIZE];
+};
+
+static struct export_channel *
+channel_of(const struct export_io *io)
+{
+	return (struct export_channel *)io->tenant.channel;
+}
+
+static bool
+is_write(const struct transfer *transfer)
+{
+	return transfer->io->tenant.scheduled.kind == FAIRSHARE_WRITE;
+}
+
+static uint32_t
+block_crc(const struct transfer *transfer, uint64_t index)
+{
+	return bb_crc32c(0, (char *)transfer->file_io.buffer + index * BBFS_BLOCK_SIZE, BBFS_BLOCK_SIZE);
+}
+
+/* ---- The steps, last first ---- */
+
+static void
+complete(struct export_io *io)
+{
+	struct spdk_bdev_io *bdev_io = spdk_bdev_io_from_ctx(io);
+
+	tenant_io_end(&io->tenant, io->status == 0);
+	if (io->status == -ENOSPC) {
+		spdk_bdev_io_complete_nvme_status(bdev_io, 0, SPDK_NVME_SCT_GENERIC,
+						  SPDK_NVME_SC_CAPACITY_EXCEEDED);
+	} else {
+		spdk_bdev_io_complete(bdev_io, io->status == 0 ? SPDK_BDEV_IO_STATUS_SUCCESS
+							       : SPDK_BDEV_IO_STATUS_FAILED);
+	}
+}
+
+static void
+complete_ended(void *context)
+{
+	struct export_channel *channel = context;
+	TAILQ_HEAD(, tenant_io) batch = TAILQ_HEAD_INITIALIZER(batch);
+	struct tenant_io *io, *next;
+
+	TAILQ_CONCAT(&batch, &channel->ended, link);
+	channel->reactor->stirred = true;
+	TAILQ_FOREACH_SAFE(io, &batch, link, next) {
+		complete((struct export_io *)io);
+	}
+}
+
+/* A thread takes few messages at each poll, so one stands for all that has ended by then. */
+static void
+end(struct export_io *io, int status)
+{
+	struct export_channel *channel = channel_of(io);
+
+	io->status = status;
+	if (TAILQ_EMPTY(&channel->ended)) {
+		spdk_thread_send_msg(channel->thread, complete_ended, channel);
+	}
+	TAILQ_INSERT_TAIL(&channel->ended, &io->tenant, link);
+}
+
+static int
+check_blocks(const struct transfer *transfer)
+{
+	if (transfer->file_io.length != transfer->size_bytes) {
+		return -EIO;
+	}
+	for (uint64_t i = 0; i < transfer->size_bytes / BBFS_BLOCK_SIZE; i++) {
+		if (block_crc(transfer, i) != transfer->crcs[i]) {
+			log_line("damaged data at byte %" PRIu64 " of the bdev %s",
+				 transfer->file_io.offset + i * BBFS_BLOCK_SIZE,
+				 spdk_bdev_io_from_ctx(transfer->io)->bdev->name);
+			return -EIO;
+		}
+	}
+	return 0;
+}
+
+static void
+come_home(struct task *task)
+{
+	struct transfer *transfer = BB_CONTAINER_OF(task, struct transfer, task);
+	struct export_io *io = transfer->io;
+
+	end(io, io->status ?: is_write(transfer) ? 0 : check_blocks(transfer));
+	bb_pool_put(&channel_of(io)->transfers, transfer);
+}
+
+static void
+on_store_done(struct bbfs_io *file_io, int status)
+{
+	struct transfer *transfer = BB_CONTAINER_OF(file_io, struct transfer, file_io);
+
+	transfer->io->status = status;
+	reactor_hand_over(reactor_of_store(), transfer->reactor, &transfer->task, come_home);
+}
+
+static void
+call_store(struct task *task)
+{
+	struct transfer *transfer = BB_CONTAINER_OF(task, struct transfer, task);
+
+	(is_write(transfer) ? bbfs_write : bbfs_read)(store_fs(), &transfer->file_io);
+}
+
+static void
+prepare(struct transfer *transfer, struct export_io *io)
+{
+	const struct spdk_bdev_io *bdev_io = spdk_bdev_io_from_ctx(io);
+	struct bbfs_io *file_io = &transfer->file_io;
+
+	transfer->io = io;
+	transfer->reactor = channel_of(io)->reactor;
+	transfer->size_bytes = io->tenant.scheduled.bytes;
+	file_io->ino = ((const struct exported_file *)bdev_io->bdev->ctxt)->ino;
+	file_io->offset = bdev_io->u.bdev.offset_blocks * BBFS_BLOCK_SIZE;
+	file_io->length = transfer->size_bytes;
+	file_io->buffer = bdev_io->u.bdev.iovs[0].iov_base;
+	file_io->crcs = transfer->crcs;
+	file_io->uid = UINT32_MAX; /* a host is not root: its writes clear the set-id bits */
+	file_io->token = 0;
+	file_io->origin = transfer->reactor;
+	file_io->done = on_store_done;
+	for (uint64_t i = 0; is_write(transfer) && i < transfer->size_bytes / BBFS_BLOCK_SIZE; i++) {
+		transfer->crcs[i] = block_crc(transfer, i);
+	}
+}
+
+void
+transfer_start(struct tenant_io *tenant_io)
+{
+	struct export_io *io = (struct export_io *)tenant_io;
+
+	/* A flush has nothing to do, since a write is durable when it ends. */
+	if (tenant_io->scheduled.kind == FAIRSHARE_META) {
+		end(io, 0);
+		return;
+	}
+	struct transfer *transfer = bb_pool_get(&channel_of(io)->transfers);
+
+	if (transfer == NULL) {
+		end(io, -ENOMEM);
+		return;
+	}
+	prepare(transfer, io);
+	if (tenant_io->picked) {
+		reactor_hand_over(transfer->reactor, reactor_of_store(), &transfer->task, call_store);
+	} else {
+		/* It was hurried, on the channel's own thread. */
+		reactor_post(reactor_of_store(), &transfer->task, call_store);
+	}
+}
+
+/* ---- Channels ---- */
+
+int
+transfers_open_channel(void *file, void *context)
+{
+	struct export_channel *channel = context;
+
+	(void)file;
+	channel->reactor = reactor_here();
+	channel->thread = spdk_get_thread();
+	channel->tenant.queue = channel->reactor->queue;
+	bb_pool_init(&channel->transfers, sizeof(struct transfer));
+	TAILQ_INIT(&channel->ended);
+	/* SPDK's dynamic scheduler must not take the thread away from that queue. */
+	spdk_thread_bind(channel->thread, true);
+	return 0;
+}
+
+void
+transfers_close_channel(void *file, void *channel)
+{
+	(void)file;
+	bb_pool_destroy(&((struct export_channel *)channel)->transfers);
+}
