@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from . import rpc, views
 from .commands import COMMANDS, Argument, Command
 from .table import printable
-from .units import parse_count, parse_number, parse_size, parse_switch
+from .units import parse_between, parse_count, parse_number, parse_size, parse_switch
 
 DEFAULT_TIMEOUT_SEC = 30
 METAVARS: dict[object, str] = {
@@ -41,9 +41,7 @@ class JoinWords(argparse.Action):
 
 
 def parse_timeout(text: str) -> int:
-    if not 1 <= (seconds := parse_count(text)) <= 86400:
-        raise argparse.ArgumentTypeError(f'"{text}" is not from 1 to 86400')
-    return seconds
+    return parse_between(text, 1, 86400)
 
 
 def add_common_options(parser: argparse.ArgumentParser) -> None:
@@ -63,9 +61,13 @@ def add_common_options(parser: argparse.ArgumentParser) -> None:
 
 def add_argument(parser: argparse.ArgumentParser, argument: Argument) -> None:
     how: dict[str, Any] = {"help": argument.help, "type": argument.parse, "choices": argument.choices}
-    if argument.word.startswith("-"):
-        metavar = None if argument.choices else METAVARS.get(argument.parse, "NAME")
-        parser.add_argument(argument.word, dest=argument.key, metavar=metavar, **how)
+    if argument.flag:
+        parser.add_argument(argument.word, dest=argument.key, action="store_true", help=argument.help)
+    elif argument.word.startswith("-"):
+        metavar = None if argument.choices else argument.metavar or METAVARS.get(argument.parse, "NAME")
+        parser.add_argument(
+            argument.word, dest=argument.key, metavar=metavar, required=argument.required, **how
+        )
     elif argument.joined:
         parser.add_argument(argument.key, metavar=argument.word, nargs="*", action=JoinWords, **how)
     else:
@@ -112,14 +114,8 @@ def execute(command: Command, given: argparse.Namespace) -> None:
     method, view = command.query if command.query and not params else (command.method, command.view)
     if method is None:
         method, params = params["method"], params.get("params", {})
-    try:
-        result = rpc.Client(given.socket, given.timeout).call(method, params)
-    except rpc.RpcError as error:
-        if error.code == rpc.METHOD_NOT_FOUND:
-            raise rpc.Error(
-                f"{given.socket} has no method {method}; bbctl call rpc_get_methods lists those it has"
-            ) from None
-        raise
+    client = rpc.Client(given.socket, given.timeout)
+    result = method(client, params) if callable(method) else client.call(method, params)
     if view := views.as_json if given.json else view:
         print(view(result))
 

@@ -1,4 +1,4 @@
-"""The commands, as data: each stands for one RPC method, and each argument for one of its parameters."""
+"""The commands, as data: most stand for one RPC method, and each argument for one of its parameters."""
 
 import json
 from argparse import ArgumentTypeError
@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from . import views
+from . import bdevs, exports, views
+from .rpc import Client
 from .units import parse_count, parse_number, parse_size, parse_switch
 
 
@@ -19,13 +20,17 @@ class Argument:
     choices: Sequence[str] | None = None
     optional: bool = False  # for a positional argument
     joined: bool = False  # it takes all the words that are left, if any, as one text
+    required: bool = False  # for an option
+    flag: bool = False  # an option that takes no value
+    metavar: str | None = None
 
 
 @dataclass(frozen=True)
 class Command:
     name: str
     help: str
-    method: str | None  # None: the arguments `method` and `params` say
+    # A function makes the calls itself. None: the arguments `method` and `params` say.
+    method: str | Callable[[Client, dict[str, Any]], Any] | None
     arguments: Sequence[Argument] = ()
     examples: Sequence[str] = ()
     view: Callable[[Any], str] | None = None  # None: it prints nothing when it succeeds
@@ -52,6 +57,14 @@ RATES = (
     Argument("--floor-iops", "floor_ios_per_sec", "operations a second that it is sure of", parse_count),
     Argument("--cap-iops", "cap_ios_per_sec", "the most operations a second; 0 clears it", parse_count),
     Argument("--burst-ms", "burst_ms", "how much of its caps it may save up while idle", parse_count),
+)
+BDEV_NAME = Argument("NAME", "name", "the bdev's name", exports.parse_name)
+BDEV = (
+    Argument("--size", "size_bytes", "its size; else all of the file or base", parse_size, metavar="SIZE"),
+    Argument("--job", "job", "the job that its I/O counts to (NAME)", metavar="ID"),
+    Argument("--path", "path", "its file, from the store's root (/NAME.img)", metavar="PATH"),
+    Argument("--base", "base", "a bdev to stand on in place of a file", metavar="BDEV"),
+    Argument("--offset", "offset_bytes", "where on the base it starts (0)", parse_size, metavar="SIZE"),
 )
 
 COMMANDS = (
@@ -197,6 +210,60 @@ COMMANDS = (
         "bbtarget_set_device_speed",
         [Argument("SPEED", "speed", "RATE[,write=RATE][,op=TIME][,flush=TIME]")],
         examples=["400MiB/s,op=20us"],
+    ),
+    Command(
+        "export",
+        "give one NVMe-oF host a namespace, and print the command that connects to it",
+        exports.create,
+        [
+            BDEV_NAME,
+            Argument("--host", "host", "the host's NQN", exports.parse_nqn, required=True, metavar="NQN"),
+            *BDEV,
+            Argument("--transport", "transport", "the transport (tcp)", choices=("tcp", "rdma")),
+            Argument(
+                "--listen",
+                "listen",
+                f"where the host connects (the target's address, port {exports.DEFAULT_PORT})",
+                exports.parse_address,
+                metavar="ADDRESS[:PORT]",
+            ),
+            Argument(
+                "--queues",
+                "queues",
+                f"I/O queues of each host ({exports.DEFAULT_QUEUES})",
+                exports.parse_queues,
+                metavar="N",
+            ),
+            Argument(
+                "--depth",
+                "depth",
+                f"commands in each queue ({exports.DEFAULT_DEPTH})",
+                exports.parse_depth,
+                metavar="N",
+            ),
+            Argument("--overcommit", "overcommit", "go on although buffers may run short", flag=True),
+        ],
+        examples=["scratch7 --size 100G --host nqn.2014-08.org.example:node7"],
+        view=exports.connect_line,
+    ),
+    Command("exports", "list the jobs' namespaces and their hosts", exports.find_all, view=exports.view),
+    Command(
+        "unexport",
+        "disconnect an export's host and remove its bdev; the data stays",
+        exports.delete,
+        [BDEV_NAME],
+        examples=["scratch7"],
+    ),
+    Command("bdevs", "list the jobs' bdevs", bdevs.find_all, view=bdevs.view),
+    Command(
+        "create-bdev",
+        "make a job's bdev, for a subsystem that you set up yourself",
+        bdevs.create,
+        [BDEV_NAME, *BDEV],
+        examples=["scratch7 --size 100G", "half --base Nvme0n1 --size 1T --job 1234"],
+    ),
+    Command(
+        "delete-bdev", "remove a job's bdev; the data stays", bdevs.delete, [BDEV_NAME], examples=["half"]
     ),
     Command(
         "call",

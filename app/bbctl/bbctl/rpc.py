@@ -54,6 +54,9 @@ class Client:
             cause = _REMEDIES.get(type(error), error.strerror or str(error))
             raise Unreachable(f"cannot reach a target at {self.path}: {cause}") from None
         match reply:
+            case {"error": {"code": int(code)}} if code == METHOD_NOT_FOUND:
+                remedy = "bbctl call rpc_get_methods lists those it has"
+                raise RpcError(code, f"{self.path} has no method {method}; {remedy}")
             case {"error": {"code": int(code), "message": str(message)}}:
                 raise RpcError(code, message)
             case {"result": result}:

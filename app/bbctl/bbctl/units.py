@@ -27,6 +27,12 @@ def parse_count(text: str) -> int:
     return int(text)
 
 
+def parse_between(text: str, least: int, most: int) -> int:
+    if not least <= (count := parse_count(text)) <= most:
+        raise ArgumentTypeError(f'"{text}" is not from {least} to {most}')
+    return count
+
+
 def parse_number(text: str) -> float:
     if not re.fullmatch(r"[0-9]{1,19}(\.[0-9]+)?", text):
         raise ArgumentTypeError(f'"{text}" is not a number such as 3 or 0.5')
