@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from .build import Build
-from .process import Command, Word, run
+from .nvme_host import Export
+from .process import Command, Process, Word
 from .spdk import Application
 
 MIB = 1 << 20
 NQN = "nqn.2016-06.io.spdk:bench"
+HOST_NQN = "nqn.2014-08.org.example:bench"
 PERF_MEMORY_MIB = 256
 
 
@@ -24,7 +26,7 @@ def _memory_options(size_mib: int) -> list[Word]:
     return ["-s", size_mib] if usable else ["-s", size_mib, "--no-huge"]
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as server:
         return int(server.getsockname()[1])
 
@@ -49,7 +51,7 @@ class StockTarget(Application):
 
     def start(self, timeout: float = 120) -> Self:
         super().start(timeout)
-        self.port = _free_port()
+        self.port = free_port()
         address = {"trtype": "TCP", "adrfam": "IPv4", "traddr": "127.0.0.1", "trsvcid": str(self.port)}
         self.rpc("bdev_malloc_create", name="ram", block_size=4096, num_blocks=self.size_bytes // 4096)
         self.rpc("nvmf_create_transport", trtype="TCP", **self.transport)
@@ -62,22 +64,28 @@ class StockTarget(Application):
         self, pattern: str, size_bytes: int, depth: int, seconds: int, warm_up_seconds: int, cpu: int
     ) -> float:
         """Operations a second."""
-        where = f"trtype:TCP adrfam:IPv4 traddr:127.0.0.1 trsvcid:{self.port} subnqn:{NQN}"
+        export = {"address": "127.0.0.1", "port": self.port, "nqn": NQN, "host": HOST_NQN}
         load: Command = ["-w", pattern, "-o", size_bytes, "-q", depth, "-t", seconds, "-a", warm_up_seconds]
-        perf = run(
-            [
-                self.build.nvme_perf,
-                "-r",
-                where,
-                "-c",
-                hex(1 << cpu),
-                *load,
-                *_memory_options(PERF_MEMORY_MIB),
-            ],
-            env={"RUNTIME_DIRECTORY": self.directory},
-            timeout=seconds + warm_up_seconds + 60,
+        with Perf(self.build, self, export, load, cpu) as perf:
+            return perf.wait(seconds + warm_up_seconds + 60).ios_per_sec
+
+
+class Perf(Process):
+    """spdk_nvme_perf as a host of `server`. It spins; a `meek` one gives way to others on its core."""
+
+    def __init__(
+        self, build: Build, server: Application, export: Export, load: Command, cpu: int, meek: bool = False
+    ) -> None:
+        where = "trtype:TCP adrfam:IPv4 traddr:{address} trsvcid:{port} subnqn:{nqn} hostnqn:{host}"
+        command: Command = [build.nvme_perf, "-r", where.format(**export), "-c", hex(1 << cpu), *load]
+        super().__init__(
+            [*(["chrt", "--idle", "0"] if meek else []), *command, *_memory_options(PERF_MEMORY_MIB)],
+            env={"RUNTIME_DIRECTORY": server.directory},
         )
-        total = re.search(r"^Total\s*:\s*([\d.]+)", perf.stdout, re.MULTILINE)
+
+    @property
+    def ios_per_sec(self) -> float:
+        total = re.search(r"^Total\s*:\s*([\d.]+)", self.stdout, re.MULTILINE)
         if total is None:
-            raise perf.failure("gave no total")
+            raise self.failure("gave no total")
         return float(total[1])

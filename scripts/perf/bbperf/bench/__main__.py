@@ -14,10 +14,10 @@ from bbctl.units import parse_size
 from ..build import Build
 from ..process import Failure, cpus
 from ..script import positive, run_main
-from . import ceiling
+from . import ceiling, hosts
 from .comparison import Comparison, Outcome, Rig
 
-SUITES = [ceiling.COMPARISONS]
+SUITES = [ceiling.COMPARISONS, hosts.COMPARISONS]
 COMPARISONS = [comparison for suite in SUITES for comparison in suite]
 
 
@@ -61,17 +61,23 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def number(value: float) -> str:
+    return f"{value:,.{1 if value < 100 else 0}f}"
+
+
 def summary(samples: Sequence[float]) -> str:
     if not samples:
         return "-"
-    return f"{statistics.median(samples):,.0f} ({min(samples):,.0f} to {max(samples):,.0f})"
+    return f"{number(statistics.median(samples))} ({number(min(samples))} to {number(max(samples))})"
 
 
 def row(outcome: Outcome) -> list[str]:
     case, ratio = outcome.comparison, outcome.ratio
-    verdict = ["-", f"{case.goal:.2f}", ""]
-    if ratio is not None:
-        verdict = [f"{ratio:.2f}", f"{case.goal:.2f}", "met" if ratio >= case.goal else "MISSED"]
+    verdict = [
+        "-" if ratio is None else f"{ratio:.2f}",
+        f"{case.goal:g} {case.unit}" if case.absolute else f"{case.goal:.2f}",
+        {None: "", True: "met", False: "MISSED"}[outcome.met],
+    ]
     return [case.title, case.unit, summary(outcome.ours), case.rival_name, summary(outcome.rival), *verdict]
 
 
@@ -106,12 +112,12 @@ def main() -> None:
         target_options=arguments.target_options,
         fio_options=dict(arguments.fio),
     ) as rig:
-        for number in range(1, arguments.rounds + 1):
+        for turn in range(1, arguments.rounds + 1):
             for outcome in outcomes:
                 outcome.measure(rig, with_rival=not arguments.ours_only)
                 case = outcome.comparison
-                beside = f" beside {outcome.rival[-1]:,.0f}" if outcome.rival else ""
-                print(f"round {number}: {case.name}: {outcome.ours[-1]:,.0f}{beside} {case.unit}")
+                beside = f" beside {number(outcome.rival[-1])}" if outcome.rival else ""
+                print(f"round {turn}: {case.name}: {number(outcome.ours[-1])}{beside} {case.unit}")
     heads = ["CASE", "UNIT", ">BBTARGET", "BESIDE", ">THEIRS", ">RATIO", ">GOAL", ""]
     print(f"\n{render(heads, map(row, outcomes))}")
     path = arguments.json or rig.build.root / "bench.json"

@@ -30,16 +30,19 @@ class Rig(ExitStack):
     def __post_init__(self) -> None:
         ExitStack.__init__(self)
 
+    def freeze_servers(self, but: Hashable = None) -> None:
+        for key, server in self._servers.items():
+            server.process.signal(signal.SIGCONT if key == but else signal.SIGSTOP)
+
     def server(self, key: Hashable, make: Callable[[], A]) -> A:
         """The server known by `key`, started on first use. The others would spin on its core: they freeze."""
-        for other_key, other in self._servers.items():
-            other.process.signal(signal.SIGCONT if other_key == key else signal.SIGSTOP)
+        self.freeze_servers(but=key)
         if key not in self._servers:
             self._servers[key] = self.enter_context(make())
         return cast(A, self._servers[key])
 
 
-# Measures once. More is better.
+# Measures once.
 Measure = Callable[[Rig], float]
 
 
@@ -51,7 +54,9 @@ class Comparison:
     ours: Measure
     rival: Measure
     rival_name: str
-    goal: float  # for ours / rival
+    goal: float  # the least for the ratio
+    less_is_better: bool = False  # then the ratio is rival / ours
+    absolute: bool = False  # the goal is for our figure itself, and the rival's is only shown
 
 
 @dataclass
@@ -70,4 +75,12 @@ class Outcome:
 
     @property
     def ratio(self) -> float | None:
-        return statistics.median(self.ours) / statistics.median(self.rival) if self.rival else None
+        if not self.rival:
+            return None
+        ratio = statistics.median(self.ours) / statistics.median(self.rival)
+        return 1 / ratio if self.comparison.less_is_better else ratio
+
+    @property
+    def met(self) -> bool | None:
+        figure = statistics.median(self.ours) if self.comparison.absolute else self.ratio
+        return None if figure is None else figure >= self.comparison.goal
