@@ -9,6 +9,7 @@
 #include "log.h"
 #include "memory.h"
 #include "options.h"
+#include "serve/auth.h"
 #include "serve/gate.h"
 #include "storage/devices.h"
 
@@ -94,7 +95,7 @@ prepare(struct spdk_app_opts *spdk, struct bb_error *error)
 		return bb_fail(error, -EINVAL, "cannot read %s: %s", spdk->json_config_file, strerror(errno));
 	}
 	return spell_cores_as_list(spdk, error) ?: devices_parse(error) ?: memory_plan(spdk, devices_ram_bytes(), devices_need_pci(), error)
-				    ?: gate_bind(error) ?: check_rpc_socket(spdk->rpc_addr, error)
+				    ?: auth_start(error) ?: gate_bind(error) ?: check_rpc_socket(spdk->rpc_addr, error)
 				    ?: devices_open_files(error);
 }
 

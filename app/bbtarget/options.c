@@ -92,9 +92,27 @@ static int
 set_auth(const char *value, struct bb_error *error)
 {
 	g_options.auth_given = true;
-	return strcmp(value, "none") == 0
+	g_options.munge = strcmp(value, "munge") == 0;
+	return g_options.munge || strcmp(value, "none") == 0
 		       ? 0
-		       : bb_fail(error, -EINVAL, "this version has only none, not \"%s\"", value);
+		       : bb_fail(error, -EINVAL, "\"%s\" is neither none nor munge", value);
+}
+
+static int
+set_munge_socket(const char *value, struct bb_error *error)
+{
+	(void)error;
+	g_options.munge_socket = value;
+	return 0;
+}
+
+static int
+set_trust_root(const char *value, struct bb_error *error)
+{
+	(void)value;
+	(void)error;
+	g_options.trust_root = true;
+	return 0;
 }
 
 static const struct {
@@ -116,7 +134,11 @@ static const struct {
 	{"policy", "NAME", "how jobs share, as in fifo or user-then-size-fair (default: size-fair)",
 	 set_policy},
 	{"idle", "spin|sleep", "what a reactor does when it has no work (default: spin)", set_idle},
-	{"auth", "none", "believe what clients say of themselves; needed beyond loopback", set_auth},
+	{"auth", "none|munge", "believe clients, or ask MUNGE who they are; needed beyond loopback",
+	 set_auth},
+	{"munge-socket", "PATH", "munged's socket (default: libmunge's)", set_munge_socket},
+	{"no-root-squash", NULL, "under MUNGE, let root on a client be root here, not nobody",
+	 set_trust_root},
 };
 
 static void
@@ -182,11 +204,14 @@ check_whole(int argc, char **argv, struct bb_error *error)
 	if (g_options.device_count == 0) {
 		return bb_fail(error, -EINVAL, "no device; pass --device, as in --device ram:4G");
 	}
+	if (!g_options.munge && (g_options.munge_socket != NULL || g_options.trust_root)) {
+		return bb_fail(error, -EINVAL, "--munge-socket and --no-root-squash need --auth munge");
+	}
 	if (!g_options.auth_given && !bb_address_is_loopback(&g_options.listen)) {
-		return bb_fail(
-			error, -EINVAL,
-			"%s is beyond loopback; pass --auth none to trust every client that reaches it",
-			bb_address_format(&g_options.listen).text);
+		return bb_fail(error, -EINVAL,
+			       "%s is beyond loopback; pass --auth munge, or --auth none to trust every "
+			       "client that reaches it",
+			       bb_address_format(&g_options.listen).text);
 	}
 	return 0;
 }

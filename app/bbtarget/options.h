@@ -28,6 +28,9 @@ struct options {
 	const char *policy;
 	enum idle_mode idle;
 	bool auth_given;
+	bool munge;
+	const char *munge_socket;
+	bool trust_root;
 };
 
 extern struct options g_options;

@@ -36,6 +36,7 @@ struct bbio_options {
 	char servers[BBIO_PATH_MAX];
 	char mount[BBIO_PATH_MAX]; /* absolute, with no trailing or repeated slash */
 	char fabric[128];
+	char munge_socket[108];
 	char job_id[BBIO_NAME_MAX + 1]; /* empty: one job for each user */
 	char account[BBIO_NAME_MAX + 1];
 	uint32_t job_size;

@@ -28,10 +28,12 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "records are sent as t
 #define BB_XATTR_MAX (16 * 1024)
 #define BB_GROUPS_MAX 4096
 #define BB_LABEL_MAX 128
+#define BB_CREDENTIAL_MAX 1024
 
 /* Statuses are Linux's negative errno values, and these. */
-#define BB_EESCAPED 1000  /* the payload is the rest of the path; `value` says which path, 0 or 1 */
-#define BB_ECHECKSUM 1001 /* the data did not match its checksum; nothing was written */
+#define BB_EESCAPED 1000   /* the payload is the rest of the path; `value` says which path, 0 or 1 */
+#define BB_ECHECKSUM 1001  /* the data did not match its checksum; nothing was written */
+#define BB_ECHALLENGE 1002 /* greet again with a credential that answers `value`, or with none if it is 0 */
 
 enum bb_op {
 	BB_OP_HELLO = 1,
@@ -136,6 +138,13 @@ struct bb_session_key {
 
 enum bb_hello_flag {
 	BB_HELLO_REPLACE = 1 << 0, /* also take over the parent's process locks */
+	BB_HELLO_MUNGE = 1 << 1,   /* its data is a MUNGE credential, not the groups */
+};
+
+/* The payload of a MUNGE credential. */
+struct bb_proof {
+	uint64_t magic;
+	uint64_t challenge;
 };
 
 struct bb_hello {
@@ -166,7 +175,11 @@ struct bb_welcome {
 	struct bb_fabric_address fabric;
 };
 
-/* The private data of a fabric connection. */
+enum bb_ping_flag {
+	BB_PING_PASS = 1 << 0, /* on the control socket: the reply's `value` admits one fabric connection */
+};
+
+/* The private data of a fabric connection. Under MUNGE a pass stands in for the session's secret. */
 struct bb_connect {
 	uint64_t magic;
 	struct bb_session_key session;
@@ -193,7 +206,7 @@ enum bb_close_flag {
 };
 
 enum bb_access_flag {
-	BB_ACCESS_AS_OTHER = 1 << 0, /* as arg.uid and arg.gid */
+	BB_ACCESS_AS_OTHER = 1 << 0, /* as arg.uid and arg.gid; ignored under MUNGE */
 };
 
 enum bb_setattr_flag {

@@ -73,7 +73,7 @@ op_access(struct call *call)
 	if (call->wire->arg.mode & ~(R_OK | W_OK | X_OK)) {
 		return -EINVAL;
 	}
-	if (call->wire->arg.flags & BB_ACCESS_AS_OTHER) {
+	if ((call->wire->arg.flags & BB_ACCESS_AS_OTHER) && !g_options.munge) {
 		call->caller.uid = call->wire->arg.uid;
 		call->caller.gid = call->wire->arg.gid;
 	}

@@ -29,11 +29,14 @@ static struct open_file *open_files;
 static bool keeping_orphans;
 
 static uint64_t
-ticket_for(const struct bb_file *file)
+ticket_for(const struct session *session, const struct bb_file *file)
 {
+	const uint64_t signed_words[] = {file->ino, file->handle,
+					 g_options.munge ? session->caller.uid : UINT64_MAX};
 	uint64_t ticket;
 
-	crypto_shorthash((unsigned char *)&ticket, (const unsigned char *)file, KEY_BYTES, store_secret());
+	crypto_shorthash((unsigned char *)&ticket, (const unsigned char *)signed_words, sizeof(signed_words),
+			 store_secret());
 	return ticket;
 }
 
@@ -110,7 +113,7 @@ files_open(struct session *session, uint64_t token, uint64_t ino, uint32_t bits,
 {
 	file->ino = ino;
 	file->handle = bits != 0 ? token << 32 | session_bits(session) | bits : 0;
-	file->ticket = ticket_for(file);
+	file->ticket = ticket_for(session, file);
 	return bits == 0 || find_use(session, file) != NULL ? 0 : take_up(session, file);
 }
 
@@ -125,7 +128,7 @@ files_check(struct session *session, const struct bb_file *file, uint32_t needed
 	if ((file->ino == 0 && file->handle == 0) || (is_open && find_use(session, file) != NULL)) {
 		return 0;
 	}
-	if (file->ticket != ticket_for(file)) {
+	if (file->ticket != ticket_for(session, file)) {
 		return -ESTALE;
 	}
 	if (!is_open) {

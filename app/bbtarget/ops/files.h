@@ -3,6 +3,7 @@
  *
  * A handle comes with a ticket, the target's signature on it. That lets a client keep using a file after the
  * target has restarted, with no record of it here, and keeps a guessed inode number from being of any use.
+ * Under MUNGE the signature covers the user too.
  */
 #pragma once
 

@@ -1,6 +1,8 @@
 /* The table of operations, and what happens round every handler. */
 #include "ops/ops.h"
 
+#include <sodium.h>
+
 #include "ops/files.h"
 #include "ops/handlers.h"
 #include "serve/conn.h"
@@ -98,7 +100,7 @@ run(struct call *call, const struct operation *operation)
 		return -ENOSYS;
 	}
 	call->repeated = (call->wire->flags & BB_FLAG_RESENT) && operation->effect != LOOKS &&
-			 bbfs_recall(call->fs, call->wire->token, &call->earlier_result);
+			 bbfs_recall(call->fs, call->caller.token, &call->earlier_result);
 	if (call->repeated && operation->effect == CHANGES_ONCE) {
 		call->request->reply.value = call->earlier_result;
 		return call_sync(call);
@@ -119,6 +121,26 @@ run(struct call *call, const struct operation *operation)
 	return rc;
 }
 
+/*
+ * A resent call gets its earlier result unchecked, and an open's result is a handle. So the store's token
+ * stands for the client's together with the user and the kind of call, and no other call can recall it.
+ */
+static uint64_t
+token_for_store(const struct call *call)
+{
+	const struct bb_request *wire = call->wire;
+	const uint64_t words[] = {wire->token, call->caller.uid, wire->op,
+				  wire->op == BB_OP_OPEN ? wire->arg.flags : 0};
+	uint64_t token;
+
+	if (wire->token == 0 || operations[wire->op].effect == LOOKS || wire->op == BB_OP_WRITE) {
+		return 0;
+	}
+	crypto_shorthash((unsigned char *)&token, (const unsigned char *)words, sizeof(words),
+			 store_secret());
+	return token | 1;
+}
+
 void
 ops_serve(struct request *request)
 {
@@ -131,7 +153,7 @@ ops_serve(struct request *request)
 		.result = request->buffer->bytes,
 	};
 
-	call.caller.token = request->wire.token;
+	call.caller.token = token_for_store(&call);
 
 	int rc = run(&call, &operations[request->wire.op]);
 

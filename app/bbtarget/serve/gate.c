@@ -1,12 +1,11 @@
 #include "serve/gate.h"
 
-#include <grp.h>
 #include <netinet/tcp.h>
-#include <pwd.h>
 #include <sys/epoll.h>
 
 #include "spdk/env.h"
 
+#include "serve/auth.h"
 #include "serve/control.h"
 #include "serve/link.h"
 #include "util/util.h"
@@ -97,26 +96,35 @@ gate_refuse(int fd, uint32_t tag, int status, const char *line)
 		char text[sizeof(struct bb_error)];
 	} record = {.reply = {.tag = tag, .status = status}};
 
+	record.reply.value = status == -BB_ECHALLENGE ? auth_challenge() : 0;
 	record.reply.length = sizeof(record.reply) + snprintf(record.text, sizeof(record.text), "%s", line);
 	send(fd, &record, bb_record_span(record.reply.length), MSG_NOSIGNAL | MSG_DONTWAIT);
 	close(fd);
 }
 
-/* An id with no name stands for itself. */
 static void
-look_up_names(struct arrival *arrival)
+admit(int fd, uint32_t tag, const struct bb_payload *payload)
 {
-	static char room[256 * 1024];
-	struct passwd user_entry, *user = NULL;
-	struct group group_entry, *group = NULL;
+	struct arrival *arrival = malloc(sizeof(*arrival) + BB_GROUPS_MAX * sizeof(uint32_t));
+	socklen_t length = sizeof(arrival->reached);
+	struct bb_error why;
 
-	snprintf(arrival->user, sizeof(arrival->user), "%u", arrival->hello.uid);
-	snprintf(arrival->group, sizeof(arrival->group), "%u", arrival->hello.gid);
-	if (getpwuid_r(arrival->hello.uid, &user_entry, room, sizeof(room), &user) == 0 && user != NULL) {
-		snprintf(arrival->user, sizeof(arrival->user), "%s", user->pw_name);
+	if (arrival == NULL) {
+		gate_refuse(fd, tag, -EAGAIN, "the target is short of memory");
+		return;
 	}
-	if (getgrgid_r(arrival->hello.gid, &group_entry, room, sizeof(room), &group) == 0 && group != NULL) {
-		snprintf(arrival->group, sizeof(arrival->group), "%s", group->gr_name);
+	*arrival =
+		(struct arrival){.fd = fd, .tag = tag, .hello = *(const struct bb_hello *)payload->arguments};
+	arrival->hello.job_id[BB_LABEL_MAX - 1] = arrival->hello.account[BB_LABEL_MAX - 1] = '\0';
+	getsockname(fd, &arrival->reached.any, &length);
+
+	int rc = auth_identify(arrival, payload, &why);
+
+	if (rc == 0) {
+		control_welcome(arrival);
+	} else {
+		gate_refuse(fd, tag, rc, why.text);
+		free(arrival);
 	}
 }
 
@@ -141,22 +149,7 @@ read_greeting(int fd, const struct bb_request *request)
 		gate_refuse(fd, request->tag, -EINVAL, "the greeting is malformed");
 		return;
 	}
-	struct arrival *arrival = calloc(1, sizeof(*arrival) + payload.data_bytes);
-	socklen_t length = sizeof(arrival->reached);
-
-	if (arrival == NULL) {
-		gate_refuse(fd, request->tag, -EAGAIN, "the target is short of memory");
-		return;
-	}
-	arrival->fd = fd;
-	arrival->tag = request->tag;
-	arrival->hello = *(const struct bb_hello *)payload.arguments;
-	arrival->hello.job_id[BB_LABEL_MAX - 1] = arrival->hello.account[BB_LABEL_MAX - 1] = '\0';
-	arrival->group_count = payload.data_bytes / sizeof(uint32_t);
-	memcpy(arrival->groups, payload.data, payload.data_bytes);
-	getsockname(fd, &arrival->reached.any, &length);
-	look_up_names(arrival);
-	control_welcome(arrival);
+	admit(fd, request->tag, &payload);
 }
 
 static void

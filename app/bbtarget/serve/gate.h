@@ -1,6 +1,6 @@
 /*
  * The way in. Two threads that are not reactors accept control sockets and fabric connections, because both
- * can block: on a client that sends half a greeting, or on the look-up of a user's name.
+ * can block: on a client that sends half a greeting, on munged, or on the look-up of a user's name.
  */
 #pragma once
 

@@ -80,7 +80,7 @@ check_knock(struct task *task)
 {
 	struct link *link = BB_CONTAINER_OF(task, struct link, task);
 	struct session *session =
-		link->greeting.magic == BB_PROTO_MAGIC ? session_find(&link->greeting.session) : NULL;
+		link->greeting.magic == BB_PROTO_MAGIC ? session_admit_link(&link->greeting.session) : NULL;
 
 	if (session == NULL || link->greeting.reactor >= reactor_count() ||
 	    session->conn_count >= CONNS_PER_SESSION_MAX) {

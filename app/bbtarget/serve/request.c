@@ -510,6 +510,9 @@ admit(struct request *request, const void *payload)
 	}
 	if (wire->op == BB_OP_PING) {
 		fairshare_job_heartbeat(conn->job, conn->reactor->now_ns);
+		if (conn->is_control && (wire->arg.flags & BB_PING_PASS)) {
+			return session_give_pass(conn->session, &request->reply.value) ?: 1;
+		}
 		return 1;
 	}
 	bool writes = wire->op == BB_OP_WRITE || wire->op == BB_OP_APPEND;

@@ -7,6 +7,7 @@
 #include "serve/conn.h"
 
 #define SESSIONS_MAX 262144
+#define PASSES_MAX 1024 /* beyond these, the oldest lapses */
 
 static struct {
 	struct session *live;
@@ -35,6 +36,26 @@ join_job(const struct arrival *arrival, struct fairshare_job **job, struct bb_er
 	return fairshare_job_join(fairshare_service(), &claim, fairshare_service_now_ns(), job, message);
 }
 
+static struct session *
+find(uint64_t id)
+{
+	struct session *session;
+
+	HASH_FIND(hh, sessions.live, &id, sizeof(id), session);
+	return session;
+}
+
+static struct session *
+find_parent(const struct bb_hello *hello)
+{
+	struct session *parent = find(hello->parent.id);
+
+	if (parent == NULL || parent->key.secret != hello->parent.secret) {
+		return NULL;
+	}
+	return !g_options.munge || parent->caller.uid == hello->uid ? parent : NULL;
+}
+
 int
 session_open(const struct arrival *arrival, struct session **result, struct bb_error *message)
 {
@@ -43,7 +64,7 @@ session_open(const struct arrival *arrival, struct session **result, struct bb_e
 			       SESSIONS_MAX);
 	}
 	struct session *session = calloc(1, sizeof(*session) + arrival->group_count * sizeof(uint32_t));
-	struct session *parent = session_find(&arrival->hello.parent);
+	struct session *parent = find_parent(&arrival->hello);
 	int rc = session != NULL ? 0 : -ENOMEM;
 
 	rc = rc ?: parent != NULL ? files_inherit(session, parent) : 0;
@@ -73,13 +94,43 @@ session_open(const struct arrival *arrival, struct session **result, struct bb_e
 	return 0;
 }
 
-struct session *
-session_find(const struct bb_session_key *key)
+static void
+drop_pass(struct session *session, unsigned index)
 {
-	struct session *session;
+	session->pass_count--;
+	memmove(&session->passes[index], &session->passes[index + 1],
+		(session->pass_count - index) * sizeof(uint64_t));
+}
 
-	HASH_FIND(hh, sessions.live, &key->id, sizeof(key->id), session);
-	return session != NULL && session->key.secret == key->secret ? session : NULL;
+int
+session_give_pass(struct session *session, uint64_t *pass)
+{
+	if (session->pass_count == PASSES_MAX) {
+		drop_pass(session, 0);
+	}
+	uint64_t *passes = reallocarray(session->passes, session->pass_count + 1, sizeof(*passes));
+
+	if (passes == NULL) {
+		return -ENOMEM;
+	}
+	randombytes_buf(pass, sizeof(*pass));
+	passes[session->pass_count++] = *pass;
+	session->passes = passes;
+	return 0;
+}
+
+struct session *
+session_admit_link(const struct bb_session_key *key)
+{
+	struct session *session = find(key->id);
+
+	for (unsigned i = 0; session != NULL && i < session->pass_count; i++) {
+		if (session->passes[i] == key->secret) {
+			drop_pass(session, i);
+			return session;
+		}
+	}
+	return session != NULL && !g_options.munge && session->key.secret == key->secret ? session : NULL;
 }
 
 void
@@ -106,6 +157,7 @@ session_conn_gone(struct session *session)
 		return;
 	}
 	fairshare_job_leave(fairshare_service(), session->job, fairshare_service_now_ns());
+	free(session->passes);
 	free(session);
 	if (--sessions.count == 0 && sessions.on_none_left != NULL) {
 		sessions.on_none_left(0, NULL);

@@ -17,6 +17,8 @@ struct session {
 	bool ended;
 	LIST_HEAD(, conn) conns;
 	unsigned conn_count;
+	uint64_t *passes; /* given out and not yet used, oldest first */
+	unsigned pass_count;
 	struct file_use *files;
 	struct lock_holder locks;
 	struct bbfs_caller caller;
@@ -26,8 +28,14 @@ struct session {
 /* `message` is a refusal's reason, or what the client should be told, or empty. */
 int session_open(const struct arrival *arrival, struct session **session, struct bb_error *message);
 
-/* NULL unless it exists, has not ended, and has this secret. */
-struct session *session_find(const struct bb_session_key *key);
+/*
+ * Under MUNGE a session's key admits no fabric connection. Each takes a pass, which only the session's own
+ * control socket can ask for, and which works once.
+ */
+int session_give_pass(struct session *session, uint64_t *pass);
+
+/* The live session that a fabric connection with this key may join, or NULL. */
+struct session *session_admit_link(const struct bb_session_key *key);
 
 /* Its files and locks go at once. It is freed, and leaves its job, when its last connection has gone. */
 void session_end(struct session *session);

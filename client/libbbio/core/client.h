@@ -8,6 +8,7 @@
  *     piece.c     what a piece is on the wire, for both ways
  *     control.c   the other way, and the lease's socket
  *     lease.c     getting a lease, and passing it on
+ *     munge.c     the credential for it
  *     held.c      the open files that a new lease must take up again
  */
 #pragma once
@@ -39,6 +40,7 @@ struct lease {
 	int fd;
 	uint32_t servers_hash;
 	uint32_t identity_hash; /* of what the greeting said */
+	uint64_t challenge;	/* that its credential answered, or 0 */
 	struct bb_welcome welcome;
 };
 
@@ -199,6 +201,14 @@ void held_remove(struct bbio *client, const struct bbio_file *file);
 
 /* Needs the lock. Fails as control_exchange() does. */
 int held_present(struct bbio *client, uint64_t patience_ns);
+
+/* Takes the lock. Makes the key of the client's session into one that admits a fabric connection. */
+int lease_admit_link(struct bbio *client, uint64_t patience_ns, struct bb_session_key *key);
+
+/* ---- munge.c ---- */
+
+/* Needs the lock. Returns the credential's size, or fails as lease_ensure() does. */
+int munge_credential(struct bbio *client, uint64_t challenge, char credential[BB_CREDENTIAL_MAX]);
 
 /* ---- queue.c ---- */
 

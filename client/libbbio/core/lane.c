@@ -112,14 +112,17 @@ lane_connect(struct lane *lane)
 		.sendable = on_sendable,
 		.closed = on_closed,
 	};
-	const struct bb_connect greeting = {
+	struct bb_connect greeting = {
 		.magic = BB_PROTO_MAGIC,
 		.session = queue->welcome.session,
 		.reactor = (queue->welcome.first_reactor + (uint32_t)(lane - queue->lanes)) %
 			   queue->welcome.reactor_count,
 	};
 
-	return queue->fabric->connect(queue->domain, &options, &greeting, sizeof(greeting), &lane->conn);
+	return lease_admit_link(queue->client, outage_patience_ns(queue->client, &queue->outage),
+				&greeting.session)
+		       ?: queue->fabric->connect(queue->domain, &options, &greeting, sizeof(greeting),
+						 &lane->conn);
 }
 
 static void

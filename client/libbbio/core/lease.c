@@ -8,6 +8,8 @@
 
 _Static_assert(sizeof(struct lease) <= sizeof(((struct bbio_lease *)NULL)->words), "a lease must fit");
 
+#define CHALLENGED 1
+
 static uint32_t
 hash_servers(const struct bbio *client)
 {
@@ -61,6 +63,11 @@ read_welcome(struct bbio *client, const struct bb_reply *reply, const char *serv
 	const char *payload = (const char *)(reply + 1);
 	int size = (int)(reply->length - sizeof(*reply));
 
+	if (reply->status == -BB_ECHALLENGE) {
+		lease->challenge = reply->value;
+		return bb_fail(&client->message, CHALLENGED, "the target at %s keeps changing its challenge",
+			       server);
+	}
 	if (reply->status != 0) {
 		return bb_fail(&client->message, reply->status == -EAGAIN ? -EAGAIN : -EIO,
 			       "the target at %s refused this client: %.*s", server, size, payload);
@@ -76,10 +83,25 @@ read_welcome(struct bbio *client, const struct bb_reply *reply, const char *serv
 	return 0;
 }
 
-/* Opens a session at one address, with the open files of the client's own session if it has one. */
+/* Puts a credential in the place of the greeting's groups. */
 static int
-greet(struct bbio *client, const union bb_address *address, uint32_t flags, uint64_t patience_ns,
-      struct lease *lease)
+add_credential(struct bbio *client, uint64_t challenge)
+{
+	struct bb_request *request = control_request_buffer(client);
+	struct bb_hello *hello = (struct bb_hello *)(request + 1);
+	int size = munge_credential(client, challenge, (char *)(hello + 1));
+
+	if (size < 0) {
+		return size;
+	}
+	hello->flags |= BB_HELLO_MUNGE;
+	request->length = sizeof(*request) + sizeof(*hello) + size;
+	return 0;
+}
+
+static int
+greet_once(struct bbio *client, const union bb_address *address, uint32_t flags, uint64_t patience_ns,
+	   struct lease *lease)
 {
 	struct bb_hello *hello = (struct bb_hello *)(control_request_buffer(client) + 1);
 	const struct bb_reply *reply = NULL;
@@ -90,9 +112,13 @@ greet(struct bbio *client, const union bb_address *address, uint32_t flags, uint
 	if (client->lease.fd >= 0) {
 		hello->parent = client->lease.welcome.session;
 	}
-	lease->fd = control_connect(client, address, patience_ns);
+	int rc = lease->challenge != 0 ? add_credential(client, lease->challenge) : 0;
 
-	int rc = lease->fd < 0 ? lease->fd : control_exchange(client, lease->fd, patience_ns, &reply);
+	if (rc != 0) {
+		return rc;
+	}
+	lease->fd = control_connect(client, address, patience_ns);
+	rc = lease->fd < 0 ? lease->fd : control_exchange(client, lease->fd, patience_ns, &reply);
 	struct bb_address_text server = bb_address_format(address);
 
 	if (rc == 0) {
@@ -108,6 +134,19 @@ greet(struct bbio *client, const union bb_address *address, uint32_t flags, uint
 		SYS(close, lease->fd);
 	}
 	return rc;
+}
+
+/* Opens a session at one address, with the open files of the client's own session if it has one. */
+static int
+greet(struct bbio *client, const union bb_address *address, uint32_t flags, uint64_t patience_ns,
+      struct lease *lease)
+{
+	lease->challenge = client->lease.fd >= 0 ? client->lease.challenge : 0;
+
+	int rc = greet_once(client, address, flags, patience_ns, lease);
+
+	rc = rc == CHALLENGED ? greet_once(client, address, flags, patience_ns, lease) : rc;
+	return rc == CHALLENGED ? -EAGAIN : rc;
 }
 
 static int
@@ -183,6 +222,27 @@ lease_ensure(struct bbio *client, uint64_t patience_ns)
 	}
 	rc = held_present(client, patience_ns);
 	return rc == 0 ? 0 : lease_lose(client, rc);
+}
+
+int
+lease_admit_link(struct bbio *client, uint64_t patience_ns, struct bb_session_key *key)
+{
+	const struct bb_reply *reply;
+	int rc = 0;
+
+	control_lock(client);
+	if (client->lease.fd >= 0 && client->lease.challenge != 0) {
+		*control_request_buffer(client) = (struct bb_request){
+			.length = sizeof(struct bb_request), .op = BB_OP_PING, .arg.flags = BB_PING_PASS};
+		rc = control_exchange(client, client->lease.fd, patience_ns, &reply);
+		if (rc == 0) {
+			key->secret = reply->value;
+		} else {
+			lease_lose(client, rc);
+		}
+	}
+	control_unlock(client);
+	return rc;
 }
 
 static void

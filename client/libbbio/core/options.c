@@ -8,6 +8,7 @@
 #include "util/units.h"
 
 #define JOB_SIZE_MAX 10000000
+#define MUNGE_SOCKET "/var/run/munge/munge.socket.2"
 
 static int
 copy_text(char *field, size_t size, const char *value, struct bb_error *error)
@@ -73,6 +74,12 @@ static int
 set_fabric(struct bbio_options *options, const char *value, struct bb_error *error)
 {
 	return copy_text(options->fabric, sizeof(options->fabric), value, error);
+}
+
+static int
+set_munge_socket(struct bbio_options *options, const char *value, struct bb_error *error)
+{
+	return copy_text(options->munge_socket, sizeof(options->munge_socket), value, error);
 }
 
 static int
@@ -150,6 +157,9 @@ static const struct {
 	{{"reactors", "BBIO_REACTORS", "COUNT",
 	  "the most reactors that one thread spreads its data over (4)"},
 	 set_reactors},
+	{{"munge_socket", "BBIO_MUNGE_SOCKET", "PATH",
+	  "munged's socket, for a target that asks for MUNGE (" MUNGE_SOCKET ")"},
+	 set_munge_socket},
 };
 
 const struct bbio_setting *
@@ -188,6 +198,7 @@ bbio_options_init(struct bbio_options *options, struct bbio_message *why)
 	*options = (struct bbio_options){
 		.servers = "127.0.0.1:7420",
 		.mount = "/bb",
+		.munge_socket = MUNGE_SOCKET,
 		.job_size = 1,
 		.reactors = 4,
 		.timeout_ns = 60 * BB_NS_PER_SEC,

@@ -11,6 +11,8 @@ MKDIR, RENAME, READ, WRITE, APPEND = 9, 14, 26, 27, 28
 RESENT = 4
 READ_WRITE_CREATE = 7
 ECHECKSUM = 1001
+ECHALLENGE = 1002
+MUNGE = 2
 ROOT = (0, 0, 0)
 
 REQUEST = struct.Struct("<IHHII3QQQQ4I")
@@ -41,9 +43,9 @@ def record(op, payload=b"", *, flags=0, tag=1, checksum=0, file=ROOT, offset=0, 
     return header + payload + bytes(-length % 8)
 
 
-def hello(version=1, job=b"wire", uid=0):
-    arguments = struct.pack("<3Q4I128s128s", 0, 0, 0, 0, uid, uid, 1, job, b"")
-    return record(HELLO, arguments, offset=MAGIC, size=version)
+def hello(version=1, job=b"wire", uid=0, parent=(0, 0), credential=b""):
+    arguments = struct.pack("<3Q4I128s128s", *parent, 0, MUNGE if credential else 0, uid, uid, 1, job, b"")
+    return record(HELLO, arguments + credential, offset=MAGIC, size=version)
 
 
 def connect(address):

@@ -1,0 +1,200 @@
+"""--auth munge, with a real munged on a private socket and key."""
+
+import contextlib
+import errno
+import grp
+import os
+import pwd
+import shutil
+import struct
+import tempfile
+from pathlib import Path
+
+import pytest
+import wire
+
+from bbperf.process import Process, run, wait_until
+
+ACCESS, AS_OTHER = 7, 1
+PASS = 1
+NOBODY = 65534
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="it acts as several users")
+
+
+class Munged:
+    def __init__(self, directory):
+        self.directory = Path(directory)
+        self.socket = self.directory / "socket"
+        self.directory.chmod(0o755)
+        (self.directory / "key").touch(0o600)
+        (self.directory / "key").write_bytes(os.urandom(64))
+        self.start()
+
+    def start(self):
+        files = [f"--{name}-file={self.directory / name}" for name in ("key", "pid", "seed")]
+        program = shutil.which("munged", path=f"{os.defpath}:/usr/sbin")
+        self.process = Process([program, "--foreground", f"--socket={self.socket}", *files])
+        wait_until(lambda: run(["munge", "-n", "-S", self.socket], check=False).returncode == 0, "munged")
+
+    def credential(self, payload, user=None):
+        return run(["munge", "-S", self.socket], input=payload, user=user).stdout.encode()
+
+
+@contextlib.contextmanager
+def running_munged():
+    with tempfile.TemporaryDirectory(prefix="bb-munge-") as directory:
+        daemon = Munged(directory)
+        try:
+            yield daemon
+        finally:
+            daemon.process.kill()
+
+
+@pytest.fixture
+def munged():
+    with running_munged() as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def target(make_target, munged, scratch):
+    options = ["--auth", "munge", "--munge-socket", munged.socket, "--size", "64M"]
+    target = make_target(*options, devices=[scratch / "device"])
+    plain_env = target.env
+    target.env = lambda **settings: plain_env(**{"munge_socket": munged.socket, **settings})
+    return target
+
+
+def proof(target):
+    with wire.Wire(target) as client:
+        assert client.welcome.status == -wire.ECHALLENGE
+        return struct.pack("<2Q", wire.MAGIC, client.welcome.value)
+
+
+def log_in(target, munged, user=None, **greeting):
+    client = wire.Wire(target, credential=munged.credential(proof(target), user), **greeting)
+    assert client.welcome.status == 0
+    return client
+
+
+def key_of(client):
+    return struct.unpack_from("<2Q", client.welcome.payload)
+
+
+def test_programs_work_through_fork_exec_and_the_fabric(target, ordinary_user):
+    script = (
+        "exec 3>/bb/log; (echo one >&3); sh -c 'echo two >&3'; head -c 3M /dev/zero | dd of=/bb/big bs=1M"
+    )
+    target.run(script, user=ordinary_user)
+    assert target.run("cat /bb/log; stat -c '%U %s' /bb/big").stdout == f"one\ntwo\n{ordinary_user} 3145728\n"
+    assert target.status()["fabric_bytes"] > 0
+
+
+def test_an_open_file_rides_through_a_restart_of_the_target_and_of_munged(target, munged, scratch):
+    script = f"exec 3>/bb/x; echo one >&3; echo ready; until [ -e {scratch}/go ]; do :; done; echo two >&3"
+    with target.popen(script) as writer:
+        wait_until(lambda: writer.stdout, "the first line")
+        target.restart()
+        munged.process.kill()
+        (scratch / "go").touch()
+        wait_until(lambda: "munged at" in writer.stderr, "the client to miss munged")
+        munged.start()
+        writer.wait()
+    assert target.run("cat /bb/x").stdout == "one\ntwo\n"
+
+
+@needs_root
+def test_root_is_squashed_unless_the_operator_says_otherwise(target):
+    target.run("umask 077; echo secret >/bb/private", user="daemon")
+    assert "Permission denied" in target.run("cat /bb/private", check=False).stderr
+    assert target.run("touch /bb/a; stat -c %u:%g /bb/a").stdout == f"{NOBODY}:{NOBODY}\n"
+    target.options.append("--no-root-squash")
+    target.restart()
+    assert target.run("cat /bb/private; touch /bb/b; stat -c %u:%g /bb/b").stdout == "secret\n0:0\n"
+
+
+@needs_root
+def test_other_groups_come_from_the_target_not_from_the_client(target):
+    target.options.append("--no-root-squash")
+    target.restart()
+    own, other = pwd.getpwnam("daemon").pw_gid, grp.getgrnam("bin").gr_gid
+    target.run(f"umask 027; cd /bb; echo hello | tee own >other; chgrp {own} own; chgrp {other} other")
+    in_both = ["setpriv", "--reuid=daemon", f"--regid={own}", f"--groups={other}", "cat"]
+    assert target.run([*in_both, "/bb/own"]).stdout == "hello\n"
+    assert "Permission denied" in target.run([*in_both, "/bb/other"], check=False).stderr
+
+
+@needs_root
+def test_what_a_client_claims_to_be_counts_for_nothing(target, munged):
+    target.run("umask 077; echo secret >/bb/private", user="daemon")
+    owner = pwd.getpwnam("daemon").pw_uid
+    target.rpc("fairshare_set_job", id="owned", owner_uid=owner)
+    with log_in(target, munged, "bin", uid=owner) as client:
+        assert client.call(wire.OPEN, b"/private\0", arg=(1,)).status == -errno.EACCES
+        assert client.call(ACCESS, b"/private\0", arg=(AS_OTHER, os.R_OK, owner)).status == -errno.EACCES
+    credential = munged.credential(proof(target), "bin")
+    with wire.Wire(target, credential=credential, uid=owner, job=b"owned") as client:
+        assert client.welcome.status == -errno.EPERM
+
+
+@needs_root
+def test_a_handle_session_key_or_token_serves_only_its_own_user(target, munged):
+    create = {"payload": b"/private\0", "arg": (wire.READ_WRITE_CREATE, 0o600), "token": 7}
+    with log_in(target, munged, "daemon") as owner:
+        file = struct.unpack_from("<3Q", owner.call(wire.OPEN, **create).payload)
+        owner.write(file, b"secret")
+        with log_in(target, munged, "bin", parent=key_of(owner)) as other:
+            assert other.call(wire.READ, file=file, size=6).status == -errno.ESTALE
+            assert other.call(wire.OPEN, **create, flags=wire.RESENT).status == -errno.EACCES
+        with log_in(target, munged, "daemon", parent=key_of(owner)) as child:
+            assert child.call(wire.READ, file=(*file[:2], 0), size=6).payload == b"secret"
+        with log_in(target, munged, "daemon") as same_user:
+            assert same_user.call(wire.READ, file=file, size=6).payload == b"secret"
+
+
+def test_the_result_of_one_kind_of_call_cannot_be_recalled_by_another(target, munged):
+    with log_in(target, munged) as client:
+        assert client.call(wire.MKDIR, b"/d\0", token=7).status == 0
+        assert client.call(wire.OPEN, b"/none\0", token=7, flags=wire.RESENT).status == -errno.ENOENT
+
+
+def joins_over_the_fabric(client, secret):
+    """By the connection request of libfabric's tcp provider, whose answer has type 1 if it is accepted."""
+    private = struct.pack("<3Q2I", wire.MAGIC, key_of(client)[0], secret, 0, 0)
+    with wire.connect(client.fabric_address) as link:
+        link.sendall(struct.pack(">BBH20x", 3, 0, len(private)) + struct.pack("<Q", 1) + private)
+        return link.recv(2)[1:] == b"\1"
+
+
+def test_a_fabric_connection_takes_a_pass_that_works_once(target, munged):
+    with log_in(target, munged) as client:
+        one_pass = client.call(wire.PING, arg=(PASS,)).value
+        assert not joins_over_the_fabric(client, key_of(client)[1])
+        assert joins_over_the_fabric(client, one_pass)
+        assert not joins_over_the_fabric(client, one_pass)
+
+
+def test_a_credential_works_once_and_only_for_this_run_of_this_target(target, munged):
+    def status(credential):
+        with wire.Wire(target, credential=credential) as client:
+            return client.welcome.status
+
+    first, second = (munged.credential(proof(target)) for _ in range(2))
+    assert [status(first), status(first)] == [0, -errno.EACCES]
+    assert status(munged.credential(b"for the batch system")) == -errno.EACCES
+    assert status(b"x" * 5000) == -errno.EACCES
+    target.restart()
+    assert status(second) == -wire.ECHALLENGE
+
+
+def test_a_client_with_another_key_is_told_why(target):
+    with running_munged() as stranger:
+        refused = target.run(["ls", "/bb"], env={"BBIO_MUNGE_SOCKET": stranger.socket}, check=False)
+    assert refused.returncode != 0
+    assert "same key" in refused.stderr
+
+
+def test_a_target_does_not_start_without_its_munged(make_target, scratch):
+    target = make_target("--auth", "munge", "--munge-socket", scratch / "none", start=False)
+    assert target.spawn().wait(check=False).returncode == 1
+    assert "start munged" in target.log
