@@ -37,12 +37,9 @@ static void
 on_mknod(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode, dev_t device)
 {
 	const struct bbio_at *at = AT_NAME(parent, name);
-	struct bbio *client = client_of(request);
-	struct bbio_file file;
-	int rc = S_ISREG(mode) ? bbio_open(client, at, O_CREAT | O_EXCL, mode, &file, NULL) : -EPERM;
 
 	(void)device;
-	reply_entry(request, rc ?: bbio_close(client, &file), at);
+	reply_entry(request, bbio_mknod(client_of(request), at, mode), at);
 }
 
 static void

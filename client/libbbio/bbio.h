@@ -115,6 +115,9 @@ struct bbio_at {
 #define BBIO_PATH(text) (&(const struct bbio_at){.path = (text)})
 #define BBIO_FILE(file) (&(const struct bbio_at){.base = (file)})
 
+/* With O_PATH: the file outlasts its last name, as an open one does, and needs a close. */
+#define BBIO_O_PIN (1 << 30)
+
 /* `flags` are open(2)'s. The caller applies its umask to `mode`, here and below. `st` may be NULL. */
 int bbio_open(struct bbio *client, const struct bbio_at *at, int flags, mode_t mode, struct bbio_file *file,
 	      struct stat *st);
@@ -130,6 +133,7 @@ int bbio_access(struct bbio *client, const struct bbio_at *at, int mask, bool re
 int bbio_path_of(struct bbio *client, const struct bbio_at *at, char path[BBIO_PATH_MAX]);
 
 int bbio_mkdir(struct bbio *client, const struct bbio_at *at, mode_t mode);
+int bbio_mknod(struct bbio *client, const struct bbio_at *at, mode_t mode); /* only a regular file */
 int bbio_symlink(struct bbio *client, const char *target, const struct bbio_at *at);
 int bbio_link(struct bbio *client, const struct bbio_at *from, const struct bbio_at *to);
 int bbio_unlink(struct bbio *client, const struct bbio_at *at);

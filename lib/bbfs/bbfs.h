@@ -163,6 +163,7 @@ struct bbfs_place {
 enum bbfs_follow {
 	BBFS_FOLLOW,	 /* follow a symbolic link in the last component */
 	BBFS_NOFOLLOW,	 /* only if a slash follows it, as lstat does */
+	BBFS_CREATING,	 /* as BBFS_FOLLOW, but never before a slash: for O_CREAT */
 	BBFS_ENTRY_ONLY, /* never: for calls that make or remove the entry itself */
 };
 

@@ -23,6 +23,7 @@ static const struct shape {
 	[BB_OP_ACCESS] = {.strings = 1},
 	[BB_OP_PATH_OF] = {.strings = 1},
 	[BB_OP_MKDIR] = {.strings = 1},
+	[BB_OP_MKNOD] = {.strings = 1},
 	[BB_OP_SYMLINK] = {.strings = 2},
 	[BB_OP_LINK] = {.argument_bytes = sizeof(struct bb_file), .strings = 2},
 	[BB_OP_UNLINK] = {.strings = 1},

@@ -67,6 +67,7 @@ enum bb_op {
 	BB_OP_RESERVE,
 	BB_OP_SYNC,
 	BB_OP_SEEK,
+	BB_OP_MKNOD,
 	BB_OP_END,
 };
 
@@ -85,6 +86,7 @@ enum bb_handle_bit {
 	BB_HANDLE_READ = 1 << 0,
 	BB_HANDLE_WRITE = 1 << 1,
 	BB_HANDLE_OPEN = 1 << 2,
+	BB_HANDLE_PIN = 1 << 3, /* it is not open, but keeps its inode until it is closed */
 	BB_HANDLE_BITS = 0xff,
 };
 
@@ -199,6 +201,7 @@ enum bb_open_flag {
 	BB_OPEN_PATH = 1 << 6,
 	BB_OPEN_UNNAMED = 1 << 7,
 	BB_OPEN_NO_DATA = 1 << 8, /* check the access that is asked for, and grant none */
+	BB_OPEN_PIN = 1 << 9,	  /* with BB_OPEN_PATH */
 };
 
 enum bb_close_flag {

@@ -120,7 +120,7 @@ files_open(struct session *session, uint64_t token, uint64_t ino, uint32_t bits,
 int
 files_check(struct session *session, const struct bb_file *file, uint32_t needed_bits)
 {
-	bool is_open = file->handle & BB_HANDLE_OPEN;
+	bool is_open = file->handle & (BB_HANDLE_OPEN | BB_HANDLE_PIN);
 
 	if ((file->handle & needed_bits) != needed_bits) {
 		return -EBADF;
@@ -160,7 +160,7 @@ files_close(struct session *session, const struct bb_file *file, bool keep_locks
 {
 	struct file_use *use = find_use(session, file);
 
-	if (use != NULL && !keep_locks) {
+	if (use != NULL && !keep_locks && (file->handle & BB_HANDLE_OPEN)) {
 		locks_drop_on_close(&session->locks, file->ino);
 	}
 	if (use != NULL) {

@@ -21,8 +21,8 @@ struct call {
 
 typedef int op_handler(struct call *call);
 
-op_handler op_open, op_close, op_path_of, op_mkdir, op_symlink, op_link, op_unlink, op_rmdir, op_rename,
-	op_readlink, op_readdir;
+op_handler op_open, op_close, op_path_of, op_mkdir, op_mknod, op_symlink, op_link, op_unlink, op_rmdir,
+	op_rename, op_readlink, op_readdir;
 op_handler op_stat, op_statfs, op_access, op_setattr, op_getxattr, op_listxattr, op_setxattr, op_removexattr,
 	op_setlk, op_getlk;
 op_handler op_read, op_write, op_append, op_reserve, op_truncate, op_allocate, op_sync, op_seek;

@@ -40,18 +40,28 @@ check_existing(struct call *call, uint64_t ino, uint32_t flags)
 			   (flags & BB_OPEN_READ ? R_OK : 0) | (writes ? W_OK : 0));
 }
 
+static enum bbfs_follow
+how_to_follow(const struct call *call)
+{
+	bool nofollow = call->wire->flags & BB_FLAG_NOFOLLOW;
+
+	if (call->wire->arg.flags & BB_OPEN_CREATE) {
+		return nofollow || (call->wire->arg.flags & BB_OPEN_EXCLUSIVE) ? BBFS_ENTRY_ONLY
+									       : BBFS_CREATING;
+	}
+	return nofollow ? BBFS_NOFOLLOW : BBFS_FOLLOW;
+}
+
 static int
 find_or_create(struct call *call, uint64_t *ino, bool *created)
 {
 	uint32_t flags = call->wire->arg.flags;
-	bool exclusive = (flags & BB_OPEN_CREATE) && (flags & BB_OPEN_EXCLUSIVE);
-	enum bbfs_follow follow = call->wire->flags & BB_FLAG_NOFOLLOW ? BBFS_NOFOLLOW : BBFS_FOLLOW;
 	struct bbfs_place place;
 
 	if ((flags & BB_OPEN_CREATE) && (flags & BB_OPEN_DIRECTORY)) {
 		return -EINVAL;
 	}
-	int rc = call_resolve(call, 0, exclusive ? BBFS_ENTRY_ONLY : follow, &place);
+	int rc = call_resolve(call, 0, how_to_follow(call), &place);
 
 	if (rc != 0) {
 		return rc;
@@ -77,7 +87,8 @@ grant(struct call *call, uint64_t ino)
 	uint32_t flags = call->wire->arg.flags;
 	uint32_t access =
 		(flags & BB_OPEN_READ ? BB_HANDLE_READ : 0) | (flags & BB_OPEN_WRITE ? BB_HANDLE_WRITE : 0);
-	uint32_t bits = flags & BB_OPEN_PATH ? 0 : BB_HANDLE_OPEN | (flags & BB_OPEN_NO_DATA ? 0 : access);
+	uint32_t pin = flags & BB_OPEN_PIN ? BB_HANDLE_PIN : 0;
+	uint32_t bits = flags & BB_OPEN_PATH ? pin : BB_HANDLE_OPEN | (flags & BB_OPEN_NO_DATA ? 0 : access);
 	struct bb_opened *opened = call->result;
 	int rc = call_describe(call, ino, &opened->attr)
 			 ?: files_open(call->session, call->wire->token, ino, bits, &opened->file);
@@ -197,6 +208,18 @@ int
 op_mkdir(struct call *call)
 {
 	return create(call, S_IFDIR | (call->wire->arg.mode & PERMISSION_BITS), NULL);
+}
+
+/* The store makes only regular files, but says first what else is wrong with the path. */
+int
+op_mknod(struct call *call)
+{
+	uint32_t type = call->wire->arg.mode & S_IFMT;
+
+	if (type == S_IFDIR || type == S_IFLNK) {
+		return type == S_IFDIR ? -EPERM : -EINVAL;
+	}
+	return create(call, (type ?: S_IFREG) | (call->wire->arg.mode & PERMISSION_BITS), NULL);
 }
 
 int

@@ -30,6 +30,7 @@ static const struct operation {
 	[BB_OP_ACCESS] = {op_access, LOOKS, 0},
 	[BB_OP_PATH_OF] = {op_path_of, LOOKS, 0},
 	[BB_OP_MKDIR] = {op_mkdir, CHANGES_ONCE, 0},
+	[BB_OP_MKNOD] = {op_mknod, CHANGES_ONCE, 0},
 	[BB_OP_SYMLINK] = {op_symlink, CHANGES_ONCE, 0},
 	[BB_OP_LINK] = {op_link, CHANGES_ONCE, 0},
 	[BB_OP_UNLINK] = {op_unlink, CHANGES_ONCE, 0},

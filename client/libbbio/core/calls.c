@@ -139,7 +139,7 @@ to_open_flags(int flags)
 	uint32_t directory = flags & O_DIRECTORY ? BB_OPEN_DIRECTORY : 0;
 
 	if (flags & O_PATH) {
-		return BB_OPEN_PATH | directory;
+		return BB_OPEN_PATH | directory | (flags & BBIO_O_PIN ? BB_OPEN_PIN : 0);
 	}
 	return access[flags & O_ACCMODE] | directory | (flags & O_CREAT ? BB_OPEN_CREATE : 0) |
 	       (flags & O_EXCL ? BB_OPEN_EXCLUSIVE : 0) | (flags & O_TRUNC ? BB_OPEN_TRUNCATE : 0) |
@@ -172,7 +172,7 @@ bbio_open(struct bbio *client, const struct bbio_at *at, int flags, mode_t mode,
 static int
 close_file(struct bbio *client, const struct bbio_file *file, uint32_t flags)
 {
-	if (!(file->handle & BB_HANDLE_OPEN)) {
+	if (file->handle == 0) {
 		return 0;
 	}
 	held_remove(client, file);
@@ -257,6 +257,12 @@ int
 bbio_mkdir(struct bbio *client, const struct bbio_at *at, mode_t mode)
 {
 	return run_at(client, &(struct call){.request = {.op = BB_OP_MKDIR, .arg.mode = mode}}, at);
+}
+
+int
+bbio_mknod(struct bbio *client, const struct bbio_at *at, mode_t mode)
+{
+	return run_at(client, &(struct call){.request = {.op = BB_OP_MKNOD, .arg.mode = mode}}, at);
 }
 
 /* For the calls whose second string is not a path to resolve. */

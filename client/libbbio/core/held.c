@@ -8,7 +8,7 @@
 void
 held_add(struct bbio *client, const struct bbio_file *file)
 {
-	for (uint32_t i = 0; i < HELD_FILES_MAX && (file->handle & BB_HANDLE_OPEN); i++) {
+	for (uint32_t i = 0; i < HELD_FILES_MAX && file->handle != 0; i++) {
 		struct held_file *slot = &client->held[i];
 		uint64_t none = 0;
 

@@ -138,9 +138,6 @@ newborn(struct bbfs *fs, const struct bbfs_caller *caller, const struct inode *p
 static int
 check_create(const struct bbfs_caller *caller, const struct spot *spot, uint32_t mode)
 {
-	if (spot->slash && !spot->special && S_ISREG(mode)) {
-		return -EISDIR;
-	}
 	if (spot->special || spot->entry != NULL) {
 		return -EEXIST;
 	}

@@ -64,7 +64,7 @@ look_up(struct walk *walk, struct inode **found)
 		return -EACCES;
 	}
 	if (size > BBFS_NAME_MAX) {
-		return -ENAMETOOLONG;
+		return walk->at->state.nlink > 0 ? -ENAMETOOLONG : -ENOENT;
 	}
 	memcpy(place->name, walk->rest, size);
 	place->name[size] = '\0';
@@ -98,10 +98,12 @@ walk_components(struct walk *walk, enum bbfs_follow follow)
 		}
 		const char *next = walk->rest + strspn(walk->rest, "/");
 		bool last = *next == '\0';
-		bool must_be_directory = !last || (*walk->rest == '/' && follow != BBFS_ENTRY_ONLY);
+		bool slash = *walk->rest == '/';
+		bool must_be_directory =
+			!last || (slash && (follow == BBFS_FOLLOW || follow == BBFS_NOFOLLOW));
+		bool follows = follow == BBFS_FOLLOW || (follow == BBFS_CREATING && !slash);
 
-		if (found != NULL && S_ISLNK(found->state.mode) &&
-		    (must_be_directory || follow == BBFS_FOLLOW)) {
+		if (found != NULL && S_ISLNK(found->state.mode) && (must_be_directory || follows)) {
 			status = splice_link(walk, found);
 			if (status != 0) {
 				return status;
@@ -109,7 +111,7 @@ walk_components(struct walk *walk, enum bbfs_follow follow)
 		} else if (last) {
 			place->parent = walk->at->state.ino;
 			place->ino = found != NULL ? found->state.ino : 0;
-			place->trailing_slash = *walk->rest == '/';
+			place->trailing_slash = slash;
 			return found != NULL && must_be_directory && !is_directory(found) ? -ENOTDIR : 0;
 		} else if (found == NULL) {
 			return -ENOENT;

@@ -14,22 +14,11 @@ serve_mkdir(struct call *call)
 			  creation_mode(call, call->rest[0] & ~(S_ISUID | S_ISGID)));
 }
 
-/* Only regular files can be made, but what else is wrong with the path comes first. */
 long
 serve_mknod(struct call *call)
 {
-	mode_t type = call->rest[0] & S_IFMT;
-	struct bbio_file file;
-	struct stat st;
-	int status;
-
-	if (type != 0 && type != S_IFREG) {
-		status = bbio_stat(client_of(call), &call->at[0], &st);
-		return status == 0 ? -EEXIST : status == -ENOENT ? -EPERM : status;
-	}
-	status = bbio_open(client_of(call), &call->at[0], O_CREAT | O_EXCL,
-			   creation_mode(call, call->rest[0]), &file, NULL);
-	return status ?: bbio_close(client_of(call), &file);
+	return bbio_mknod(client_of(call), &call->at[0],
+			  (call->rest[0] & S_IFMT) | creation_mode(call, call->rest[0]));
 }
 
 long

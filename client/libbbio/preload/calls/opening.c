@@ -72,8 +72,8 @@ open_file(struct call *call, int flags, long mode)
 	    (flags & O_UNNAMED && (!(flags & O_DIRECTORY) || (flags & O_ACCMODE) == O_RDONLY))) {
 		return -EINVAL;
 	}
-	status = bbio_open(client_of(call), &call->at[0], flags, creation_mode(call, mode), &standin.file,
-			   &st);
+	status = bbio_open(client_of(call), &call->at[0], flags | BBIO_O_PIN, creation_mode(call, mode),
+			   &standin.file, &st);
 	if (status != 0) {
 		return status;
 	}

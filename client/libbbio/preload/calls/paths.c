@@ -219,6 +219,11 @@ start_route(struct call *call, size_t index, struct route *route)
 		status = descriptors_get(call->process, route->directory, &call->files[index]);
 		if (call->files[index]) {
 			route->base = call->files[index]->is.file;
+			/* With no path at all the call is on the descriptor, which O_PATH does not allow. */
+			if (call->files[index]->is.flags & O_PATH && call->type->traits & TAKES_NULL_PATH &&
+			    !call_argument(call, call->type->path[index])) {
+				return -EBADF;
+			}
 		}
 		route->inside = route->has_base =
 			call->files[index] ||
@@ -277,14 +282,43 @@ read_standin_link(struct call *call)
 	return length;
 }
 
-/* One path is local and the other is not, unless it has yet to escape. */
+/* What is wrong with the way to a path's entry, or with the entry if the call follows it. */
 static long
-refuse_across_mounts(struct call *call, const struct bbio_at *inside)
+check_route(struct call *call, const struct route *route, const struct bbio_at *at)
+{
+	size_t length = strlen(route->text);
+	struct stat st;
+
+	if (route->follow == FOLLOW_NEVER) {
+		while (length > 1 && route->text[length - 1] == '/') {
+			length--;
+		}
+		while (length > 0 && route->text[length - 1] != '/') {
+			length--;
+		}
+	}
+	char way[BBIO_PATH_MAX + 1];
+
+	stpcpy(mempcpy(way, route->text, length), route->follow == FOLLOW_NEVER ? "." : "");
+	if (route->inside) {
+		return bbio_stat(client_of(call), &(struct bbio_at){at->base, way, at->nofollow, NULL}, &st);
+	}
+	return raw(SYS_newfstatat, route->directory, way, &st,
+		   AT_EMPTY_PATH | (at->nofollow ? AT_SYMLINK_NOFOLLOW : 0));
+}
+
+/* One path is local and the other is not, unless it has yet to escape. Other errors come first. */
+static long
+refuse_across_mounts(struct call *call, const struct route *routes)
 {
 	struct stat st;
-	int status = bbio_stat(client_of(call), inside, &st);
+	long status = bbio_stat(client_of(call), &call->at[routes[0].inside ? 0 : 1], &st);
 
-	return status == -BBIO_EESCAPED || status == -EIO ? status : -EXDEV;
+	if (status == -BBIO_EESCAPED || status == -EIO) {
+		return status;
+	}
+	status = check_route(call, &routes[0], &call->at[0]) ?: check_route(call, &routes[1], &call->at[1]);
+	return status != 0 && status != -BBIO_EESCAPED ? status : -EXDEV;
 }
 
 static long
@@ -315,11 +349,14 @@ attempt(struct journey *journey)
 		return result;
 	}
 	if (inside_count < journey->count) {
-		return refuse_across_mounts(call, &call->at[routes[0].inside ? 0 : 1]);
+		return refuse_across_mounts(call, routes);
 	}
 	result = routes[0].names_standin ? read_standin_link(call) : call->type->serve(call);
 	/* The working directory holds nothing on the target, so once removed it is unknown there. */
-	return result == -ESTALE && routes[0].has_base && !call->files[0] ? -ENOENT : result;
+	for (size_t i = 0; i < journey->count && result == -ESTALE; i++) {
+		result = routes[i].has_base && !call->files[i] ? -ENOENT : result;
+	}
+	return result;
 }
 
 long
