@@ -111,6 +111,27 @@ def test_libaio_verifies_its_data(nodes, build):
         assert fio.wait().jobs[0].read.bytes == 16 << 20
 
 
+def test_random_calls_are_as_in_a_local_directory(fuse, shared_target, scratch):
+    """Root, whom the mount would serve, is refused nothing. So it plays a user, in a user namespace."""
+    as_user, without_powers = [], ""
+    if os.geteuid() == 0:
+        as_user = ["unshare", "--map-user=61001", "--map-group=61001", "--keep-caps", "--mount"]
+        without_powers = "setpriv --inh-caps=-all --ambient-caps=-all"
+        if run([*as_user, "true"], check=False).returncode != 0:
+            pytest.skip("there are no user namespaces")
+    # The kernel holds nothing for O_PATH, checks types before permissions, and sends the last close late.
+    left_out = "--without tmpfile --without o-path --without refusals --without locks"
+    root = shared_target.build.root
+    with mount_point() as directory:
+        script = f"""
+            {root}/bin/bbrun mkdir /bb/random
+            {root}/bin/bbmount {directory}
+            trap 'fusermount3 -u -z {directory} || umount -l {directory}' EXIT
+            {without_powers} {root}/test/posix/differential --seeds 8 {left_out} {scratch} {directory}/random
+        """
+        run([*as_user, "sh", "-e", "-c", script], env=shared_target.env())
+
+
 def test_nothing_stale_is_kept(nodes):
     here, there = nodes
     assert not (there / "f").exists()

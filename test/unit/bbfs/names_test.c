@@ -86,7 +86,7 @@ TEST(making_and_removing_names_give_the_errno_of_linux)
 	ASSERT_EQ(make("d", DIRECTORY) | make("d/f", S_IFREG) | make_symlink("l", "d"), 0);
 	ASSERT_EQ(make("d/.", DIRECTORY), -EEXIST);
 	ASSERT_EQ(make("/", DIRECTORY), -EEXIST);
-	ASSERT_EQ(make("new/", S_IFREG), -EISDIR);
+	ASSERT_EQ(make("new/", S_IFREG), -ENOENT);
 	ASSERT_EQ(make_symlink("new/", "x"), -ENOENT);
 	ASSERT_EQ(make("fifo", S_IFIFO), -EPERM);
 	ASSERT_EQ(make_link("d", "new"), -EPERM);
