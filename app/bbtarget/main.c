@@ -12,6 +12,7 @@
 #include "serve/auth.h"
 #include "serve/gate.h"
 #include "storage/devices.h"
+#include "util/psm.h"
 
 /* Each client takes two descriptors or more. */
 static void
@@ -105,6 +106,7 @@ main(int argc, char **argv)
 	struct spdk_app_opts spdk;
 	struct bb_error error;
 
+	bb_psm_restore_signals(&(struct bb_signal_actions){0});
 	spdk_app_opts_init(&spdk, sizeof(spdk));
 	spdk.name = "bbtarget";
 	spdk.print_level = SPDK_LOG_WARN;

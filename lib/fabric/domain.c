@@ -105,8 +105,18 @@ fabric_domain_open(const struct fabric_address *peer, const char *choice, struct
 		return bb_fail(error, -ENODEV, "the target's fabric is %s, not \"%s\"; unset BBIO_FABRIC",
 			       peer->provider, name);
 	}
-	if (fabric_find(name, NULL, peer, &info) != 0) {
-		return bb_fail(error, -ENODEV, "libfabric has no \"%s\" on this node that reaches the target",
+	int rc = fabric_find(name, NULL, peer, &info);
+
+	if (rc != 0 && choice[0] != '\0') {
+		return bb_fail(
+			error, -ENODEV,
+			"libfabric has no \"%s\" on this node that reaches the target; change BBIO_FABRIC",
+			name);
+	}
+	if (rc != 0) {
+		return bb_fail(error, -EPROTONOSUPPORT,
+			       "libfabric has no \"%s\" on this node that reaches the target, so only slow, "
+			       "synchronous I/O works; check FI_PROVIDER and fi_info",
 			       name);
 	}
 	return fabric_domain_from(info, domain, error);

@@ -32,7 +32,10 @@ struct fabric_address {
 
 /* ---- Domains ---- */
 
-/* For connecting to `peer`. `choice` is PROVIDER[:DOMAIN], or empty for the peer's provider. */
+/*
+ * For connecting to `peer`. `choice` is PROVIDER[:DOMAIN], or empty for the peer's provider, in which case
+ * -EPROTONOSUPPORT means that libfabric does not offer that here.
+ */
 int fabric_domain_open(const struct fabric_address *peer, const char *choice, struct fabric_domain **domain,
 		       struct bb_error *error);
 

@@ -187,7 +187,7 @@ run_on_control_socket(struct bbio *client, struct bbio_io *io)
 	}
 }
 
-/* Returns false if every queue is in use. */
+/* Returns false if every queue is in use, or if there has proved to be no fabric. */
 static bool
 run_on_shared_queue(struct bbio *client, struct bbio_io *io)
 {
@@ -206,7 +206,7 @@ run_on_shared_queue(struct bbio *client, struct bbio_io *io)
 			piece_fail(io, rc);
 		}
 		atomic_store_explicit(&slot->taken, false, memory_order_release);
-		return true;
+		return io->error == 0 || !client->lacks_fabric;
 	}
 	return false;
 }
@@ -214,6 +214,9 @@ run_on_shared_queue(struct bbio *client, struct bbio_io *io)
 static bool
 prefers_fabric(struct bbio *client, const struct bbio_io *io)
 {
+	if (atomic_load_explicit(&client->lacks_fabric, memory_order_relaxed)) {
+		return false;
+	}
 	if (io->op != OP_CALL && io->op != BBIO_FSYNC) {
 		if (atomic_load_explicit(&client->control_calls, memory_order_relaxed) < CONTROL_CALLS_MAX) {
 			client->control_calls = CONTROL_CALLS_MAX;

@@ -67,6 +67,7 @@ struct bbio {
 	_Atomic bool identity_doubtful;
 	_Atomic uint64_t hopeless_until_ns; /* after one call has timed out, others do not wait again */
 	_Atomic uint32_t control_calls;
+	_Atomic bool lacks_fabric; /* libfabric does not offer the target's provider here */
 
 	/* For synchronous calls, which borrow one each. */
 	struct {

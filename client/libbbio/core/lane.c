@@ -3,20 +3,36 @@
 
 #include "core/queue.h"
 #include "core/sys.h"
+#include "util/psm.h"
 
 #define FABRIC_LIBRARY "libbbio-fabric.so"
 
 _Static_assert(sizeof(struct fabric_address) == sizeof(struct bb_fabric_address), "addresses are the same");
 
 /* From beside whatever the core is linked into, be that in lib/ or in bin/. */
+static void *
+open_library(void)
+{
+	struct bb_signal_actions before;
+
+	bb_psm_note_signals(&before);
+
+	void *library = dlopen("$ORIGIN/" FABRIC_LIBRARY, RTLD_LAZY | RTLD_LOCAL)
+				?: dlopen("$ORIGIN/../lib/" FABRIC_LIBRARY, RTLD_LAZY | RTLD_LOCAL);
+
+	if (library != NULL) {
+		bb_psm_restore_signals(&before);
+	}
+	return library;
+}
+
 static int
 load_fabric(struct bbio_queue *queue, struct bb_error *error)
 {
 	static const struct fabric_api *_Atomic loaded;
 
 	if (loaded == NULL) {
-		void *library = dlopen("$ORIGIN/" FABRIC_LIBRARY, RTLD_LAZY | RTLD_LOCAL)
-					?: dlopen("$ORIGIN/../lib/" FABRIC_LIBRARY, RTLD_LAZY | RTLD_LOCAL);
+		void *library = open_library();
 		const struct fabric_api *api = library != NULL ? dlsym(library, FABRIC_API_SYMBOL) : NULL;
 
 		if (api == NULL) {
@@ -56,6 +72,7 @@ lanes_open(struct bbio_queue *queue)
 	memcpy(&address, &queue->welcome.fabric, sizeof(address));
 	rc = load_fabric(queue, &error)
 		     ?: queue->fabric->domain_open(&address, client->options.fabric, &queue->domain, &error);
+	client->lacks_fabric = rc == -EPROTONOSUPPORT;
 	return rc == 0 ? 0 : client_complain(client, -EIO, &error);
 }
 

@@ -106,7 +106,7 @@ def test_a_static_program_runs_from_the_mount_and_uses_it(nodes, build):
 
 def test_libaio_verifies_its_data(nodes, build):
     job = {"ioengine": "libaio", "direct": 1, "iodepth": 16, "rw": "randwrite", "bsrange": "4k-256k"}
-    job |= {"filename": nodes[0] / "aio", "size": "16m", "verify": "crc32c", "verify_state_save": 0}
+    job |= {"filename": nodes[0] / "aio", "size": "16m", "verify": "crc32c"}
     with Fio(build, [job]) as fio:
         assert fio.wait().jobs[0].read.bytes == 16 << 20
 

@@ -6,6 +6,7 @@
 #include "signals.h"
 #include "stack.h"
 #include "thread.h"
+#include "util/psm.h"
 
 #define WAIT_MIN_NS (200 * BB_NS_PER_US)
 #define WAIT_MAX_NS (20 * BB_NS_PER_MS)
@@ -127,6 +128,20 @@ tell_vfork_sides_apart(struct call *call)
 	}
 }
 
+/* What a site's libfabric loads may look at the program's handlers, but not change them. */
+static long
+screen_own_action(struct call *call)
+{
+	struct trap trap = *call->trap;
+	struct call looking = *call;
+
+	if (this_thread.call->in_fabric && trap.args[0] < BB_STANDARD_SIGNALS) {
+		trap.args[1] = 0;
+	}
+	looking.trap = &trap;
+	return signals_screen_action(&looking);
+}
+
 /* A call that libfabric or the C library makes on behalf of the one that is being served. */
 static long
 screen_own_call(struct call *call)
@@ -134,7 +149,7 @@ screen_own_call(struct call *call)
 	const struct call_type *type = call->type;
 
 	if (type->screen == signals_screen_action) {
-		return type->screen(call);
+		return screen_own_action(call);
 	}
 	if (!this_thread.call->in_fabric || call->trap->in_loader) {
 		return CALL_PASS;
