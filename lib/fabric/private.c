@@ -17,7 +17,8 @@ __wrap_getenv(const char *name)
 		return __real_getenv(name);
 	}
 	snprintf(own, sizeof(own), "BBIO_%s", name);
-	return __real_getenv(own);
+	/* tcp clears 1,024 buffers of this size in each domain, for tagged messages, which are not used. */
+	return __real_getenv(own) ?: strcmp(name, "FI_TCP_MAX_RX_SIZE") == 0 ? "256" : NULL;
 }
 
 __attribute__((visibility("default"))) const struct fabric_api bbio_fabric_api = {
