@@ -77,7 +77,8 @@ struct call {
 	char *scratch;
 	bool fabric_allowed;
 	bool in_fabric;
-	const long *rest; /* the arguments after the last path, or else after the first descriptor */
+	bool owes_cancellation; /* it was disabled for the fabric, and must be enabled again */
+	const long *rest;	/* the arguments after the last path, or else after the first descriptor */
 	int flags;
 	struct open_file *files[2]; /* NULL for a descriptor that is not on the mount */
 	struct bbio_at at[2];

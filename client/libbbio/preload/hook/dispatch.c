@@ -1,5 +1,6 @@
 /* Takes each hooked call through its stages. */
 #include <errno.h>
+#include <pthread.h>
 #include <time.h>
 
 #include "preload/calls/calls.h"
@@ -51,6 +52,9 @@ call_serve(struct call *call, call_fn *function)
 		this_thread.call = outer;
 		stack_give_back(stack);
 	}
+	if (service.call.owes_cancellation) {
+		pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
+	}
 	signals_release(service.call.outer_mask);
 	return result;
 }
@@ -78,6 +82,11 @@ serve_until_done(struct call *call)
 	this_thread.interrupted = false;
 	for (uint64_t wait_ns = WAIT_MIN_NS; (result = call_serve(call, function)) == CALL_WAIT;
 	     wait_ns = bb_min(wait_ns + wait_ns / 2, WAIT_MAX_NS)) {
+		/* A thread that was cancelled while it was in the fabric got no signal. flock cannot be
+		 * cancelled. */
+		if (call->trap->number == SYS_fcntl) {
+			pthread_testcancel();
+		}
 		if (!this_thread.interrupted) {
 			raw(SYS_nanosleep, &(struct timespec){.tv_nsec = (long)wait_ns}, NULL);
 		}

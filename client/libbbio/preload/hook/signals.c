@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "memory.h"
+#include "preload/patch/patch.h"
 #include "thread.h"
 
 #define SIGNAL_COUNT 64
@@ -35,15 +36,35 @@ static struct {
 
 static _Atomic uint64_t handled;
 
+/* Since glibc 2.41 a thread is cancelled only if it was interrupted at the site of a cancellable call. */
+static void
+run_cancellation(siginfo_t *info, const ucontext_t *context, uintptr_t site)
+{
+	ucontext_t at_site = {.uc_mcontext = context->uc_mcontext};
+
+	at_site.uc_mcontext.gregs[REG_RIP] = (greg_t)site;
+	actions[SIGNAL_CANCEL].handler(SIGNAL_CANCEL, info, &at_site);
+}
+
 static void
 run_handler(int signal, siginfo_t *info, void *context)
 {
+	const greg_t *registers = ((const ucontext_t *)context)->uc_mcontext.gregs;
+	uintptr_t cancelled_at =
+		signal == SIGNAL_CANCEL ? patch_interrupted_site(registers[REG_RIP], registers[REG_RCX]) : 0;
+	uintptr_t outer_site = patch_current_site;
 	struct handler_mark outer = this_thread.handler;
 
 	this_thread.handler = (struct handler_mark){__builtin_frame_address(0), signal};
-	actions[signal].handler(signal, info, context);
+	patch_current_site = 0;
+	if (cancelled_at) {
+		run_cancellation(info, context, cancelled_at);
+	} else {
+		actions[signal].handler(signal, info, context);
+	}
+	patch_current_site = outer_site;
 	this_thread.handler = outer;
-	if (signal == SIGNAL_CANCEL || !(actions[signal].flags & SA_RESTART)) {
+	if (!(actions[signal].flags & SA_RESTART)) {
 		this_thread.interrupted = true;
 	}
 }

@@ -20,8 +20,10 @@
  * which uses no vector register. Like the kernel, it changes only %rax, %rcx and %r11.
  */
 	.text
-	.globl	patch_entry, patch_loader_entry
-	.hidden	patch_entry, patch_loader_entry
+	.irp name, patch_loader_entry, patch_entry, patch_entry_noted, patch_entry_leaving, patch_entry_end
+	.globl	\name
+	.hidden	\name
+	.endr
 	.type	patch_loader_entry, @function
 	.type	patch_entry, @function
 patch_loader_entry:
@@ -43,8 +45,17 @@ patch_entry:
 	mov	%rsp, %rbp
 	.cfi_def_cfa_register %rbp
 	and	$-16, %rsp
+	mov	patch_current_site@gottpoff(%rip), %r11
+	push	%fs:(%r11)
+	push	%rcx
+	mov	%rcx, %fs:(%r11)
+patch_entry_noted:
 	lea	8(%rbp), %rdi
 	call	dispatch
+	pop	%rcx
+	mov	patch_current_site@gottpoff(%rip), %r11
+	pop	%fs:(%r11)
+patch_entry_leaving:
 	test	%al, %al
 	mov	%rbp, %rsp
 	.cfi_def_cfa_register %rsp
@@ -60,6 +71,7 @@ patch_entry:
 	jmp	*%rcx
 2:	lea	-2(%rcx), %r11
 	jmp	*%r11
+patch_entry_end:
 	.cfi_endproc
 	.size	patch_entry, . - patch_entry
 

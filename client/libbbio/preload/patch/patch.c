@@ -28,7 +28,10 @@
 
 /* In entry.S. */
 extern uint8_t patch_stubs[PATCH_STUB_COUNT][PATCH_STUB_BYTES];
-extern const uint8_t patch_entry[], patch_loader_entry[];
+extern const uint8_t patch_loader_entry[], patch_entry[], patch_entry_noted[], patch_entry_leaving[],
+	patch_entry_end[];
+
+__thread __attribute__((tls_model("initial-exec"))) uintptr_t patch_current_site;
 
 /* Before glibc 2.34, libpthread and librt made system calls of their own. */
 static const char *const LIBRARIES[] = {"libc.so.", "libpthread.so.", "librt.so."};
@@ -258,4 +261,25 @@ patch_system_calls(bool (*wanted)(long number), struct bb_error *error)
 		status = write_stubs(&plan);
 	}
 	return status ? status : write_jumps(&plan);
+}
+
+static bool
+is_within(uintptr_t address, const void *start, const void *end)
+{
+	return address >= (uintptr_t)start && address < (uintptr_t)end;
+}
+
+/* For a site whose stub holds the `syscall`, it may give that copy. */
+uintptr_t
+patch_interrupted_site(uintptr_t rip, uintptr_t rcx)
+{
+	uintptr_t after = patch_current_site;
+
+	if (is_within(rip, patch_stubs, patch_stubs + PATCH_STUB_COUNT)) {
+		after = *(const uintptr_t *)(bb_round_down(rip, PATCH_STUB_BYTES) + PATCH_STUB_RETURN_AT);
+	} else if (is_within(rip, patch_loader_entry, patch_entry_noted) ||
+		   is_within(rip, patch_entry_leaving, patch_entry_end)) {
+		after = rcx;
+	}
+	return after ? after - SITE_SYSCALL_BYTES : 0;
 }

@@ -1,6 +1,7 @@
 #include "hidden.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <sys/resource.h>
 #include <time.h>
 
@@ -126,13 +127,21 @@ static bool
 enter_fabric(void)
 {
 	struct call *call = this_thread.call;
+	int cancel_state;
 
 	if (!call) {
 		return true;
 	}
 	call->in_fabric = call->fabric_allowed && !fabric_forbidden;
-	threads_in_fabric += call->in_fabric;
-	return call->in_fabric;
+	if (!call->in_fabric) {
+		return false;
+	}
+	threads_in_fabric++;
+	/* libfabric passes cancellation points. Enabling it again may cancel, so that is left to the call's
+	 * end. */
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	call->owes_cancellation |= cancel_state == PTHREAD_CANCEL_ENABLE;
+	return true;
 }
 
 static void
