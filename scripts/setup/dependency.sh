@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# dependency.sh spdk|libfabric|fio DIR: builds one dependency from Debian's source package into DIR.
+# dependency.sh spdk|libfabric|fio|glibcs DIR: builds one dependency from Debian's source package into DIR.
 # DIR/.built marks success. Checkouts that share a cache take turns, and the second finds the work done.
 set -euo pipefail
 
@@ -35,8 +35,8 @@ step() {
 	echo " $((SECONDS - start)) s"
 }
 
-# download PACKAGE SUITE: fetches a signed source tarball with a private apt state.
-download() {
+# from_suite deb|deb-src SUITE WORD...: runs apt-get in $work, on a signed suite and with a private state.
+from_suite() {
 	local apt=$work/apt-$2 mirror
 	# shellcheck disable=SC2016 # $(REPO_URI) is apt's placeholder.
 	local ask=(apt-get indextargets --format '$(REPO_URI)')
@@ -45,12 +45,17 @@ download() {
 	[[ -n $mirror ]] || mirror=$("${ask[@]}" --no-release-info | grep -v security | sed -n 1p)
 	mkdir -p "$apt"/{lists/partial,cache,parts}
 	touch "$apt/status"
-	echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $2 main" >"$apt/list"
+	echo "$1 [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $2 main" >"$apt/list"
 	local options=(-o "Dir::Etc::sourcelist=$apt/list" -o "Dir::Etc::sourceparts=$apt/parts"
 		-o "Dir::State::lists=$apt/lists" -o "Dir::State::status=$apt/status" -o "Dir::Cache=$apt/cache"
 		-o Acquire::Retries=3)
 	cd "$work"
-	apt-get "${options[@]}" update && apt-get "${options[@]}" source --download-only --tar-only "$1"
+	apt-get "${options[@]}" update && apt-get "${options[@]}" "${@:3}"
+}
+
+# download PACKAGE SUITE: fetches a source tarball.
+download() {
+	from_suite deb-src "$2" source --download-only --tar-only "$1"
 }
 
 # unpack PACKAGE SUBDIRECTORY VERSION-FILE PATTERN: leaves in $work/src the first suite's copy whose
@@ -110,6 +115,16 @@ build_fio() {
 	step compiling make -j"$jobs" fio
 	# The engine must be compiled against this tree's headers and its config-host.h.
 	find . \( -name '*.h' -o -path ./fio \) -exec cp --parents -t "$dest" {} +
+}
+
+# Other releases' C libraries, for the tests of the preload's patcher. One that cannot be had is left out.
+build_glibcs() {
+	local suite
+	for suite in bullseye trixie forky; do
+		(step "fetching libc6 from $suite" from_suite deb "$suite" download libc6) 2>/dev/null || continue
+		dpkg-deb -x "$work"/libc6_*.deb "$dest/$suite"
+		rm -rf "$work"/libc6_*.deb "$dest/$suite"/usr/{share,lib/*/gconv}
+	done
 }
 
 mkdir -p "$(dirname "$dest")"

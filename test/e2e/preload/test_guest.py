@@ -18,7 +18,9 @@ def nobody_listens():
 
 
 def test_a_program_that_never_touches_the_mount_needs_no_target(job, nobody_listens):
-    script = "seq 3 >f; sort -r f | $PY -c 'import os; os.system(\"cat\")'; grep -c libbbio- /proc/$$/maps || :"
+    script = (
+        "seq 3 >f; sort -r f | $PY -c 'import os; os.system(\"cat\")'; grep -c libbbio- /proc/$$/maps || :"
+    )
     result = job.run(script, env={"BBIO_SERVERS": nobody_listens, "BBIO_JOB_SIZE": "many"})
     assert (result.stdout, result.stderr) == ("3\n2\n1\n0\n", "")
 
@@ -32,13 +34,18 @@ def test_the_library_needs_only_libc_and_exports_only_its_own_names(job, build):
 
 @pytest.mark.parametrize("order", ["{ours} {other}", "{other} {ours}"])
 def test_it_works_beside_jemalloc(job, build, order):
-    env = {"LD_PRELOAD": order.format(ours=build.preload, other=JEMALLOC), "MALLOC_CONF": "background_thread:true"}
+    env = {
+        "LD_PRELOAD": order.format(ours=build.preload, other=JEMALLOC),
+        "MALLOC_CONF": "background_thread:true",
+    }
     script = f"grep -q jemalloc /proc/$$/maps; {job.program('libc_calls')} $DIR; cd $DIR; "
     assert job.run(f"{script}{job.program('signals')} inside_malloc", env=env).stderr == ""
 
 
 def test_another_librarys_constructor_can_use_the_mount(job, build):
-    source = '#include <stdio.h>\n__attribute__((constructor)) void f(void) { fputs("early", fopen(PATH, "w")); }'
+    source = (
+        '#include <stdio.h>\n__attribute__((constructor)) void f(void) { fputs("early", fopen(PATH, "w")); }'
+    )
     job.run(["gcc", "-shared", "-o", "early.so", f'-DPATH="{job.dir}/log"', "-xc", "-"], input=source)
     job.run(["true"], env={"LD_PRELOAD": f"{build.preload} {job.local}/early.so"})
     assert job.run("cat $DIR/log").stdout == "early"
