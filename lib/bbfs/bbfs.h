@@ -247,6 +247,33 @@ void bbfs_release(struct bbfs *fs, uint64_t ino);
 int bbfs_pin(struct bbfs *fs, uint64_t ino);
 void bbfs_unpin(struct bbfs *fs, uint64_t ino);
 
+/* ---- Quotas ---- */
+
+#define BBFS_QUOTAS_MAX 4096 /* for users, and as many for directories */
+
+/*
+ * A write that needs more blocks than its file's owner, or its top-level directory, has left gets -EDQUOT. A
+ * limit of 0 clears the quota. These return -E2BIG if there are too many. Giving a directory a quota, or
+ * clearing it, visits all that lies under it.
+ */
+int bbfs_set_user_quota(struct bbfs *fs, uint32_t uid, uint64_t limit_bytes);
+int bbfs_set_directory_quota(struct bbfs *fs, const char *name, uint64_t limit_bytes);
+
+struct bbfs_quota {
+	const char *directory; /* its name in the root, or NULL for a user */
+	uint32_t uid;
+	uint64_t used_bytes;
+	uint64_t limit_bytes;
+};
+
+typedef void (*bbfs_quota_fn)(void *argument, const struct bbfs_quota *quota);
+
+/* Visits the users who have data or a quota, and the directories that have a quota. */
+void bbfs_each_quota(struct bbfs *fs, bbfs_quota_fn each, void *argument);
+
+/* The bytes that quotas let a file gain, or UINT64_MAX. */
+uint64_t bbfs_quota_room(struct bbfs *fs, uint64_t ino);
+
 /* ---- Data ---- */
 
 /*

@@ -65,6 +65,7 @@ bbfs_new(const struct bbfs_env *env)
 	bb_pool_init(&fs->chunk_pool, sizeof(struct chunk) + CHUNK_BLOCKS * sizeof(uint32_t));
 	bb_pool_init(&fs->address_pool, CHUNK_BLOCKS * sizeof(uint64_t));
 	bb_pool_init(&fs->run_pool, sizeof(struct run));
+	bb_pool_init(&fs->account_pool, sizeof(struct account));
 	bbfs_forest_init(&fs->forest);
 	bbfs_names_init(fs);
 	bbfs_devices_init(fs);
@@ -75,7 +76,8 @@ void
 bbfs_free(struct bbfs *fs)
 {
 	struct bb_pool *pools[] = {&fs->inode_pool,   &fs->small_chunk_pool, &fs->chunk_pool,
-				   &fs->address_pool, &fs->run_pool,	     &fs->forest.nodes};
+				   &fs->address_pool, &fs->run_pool,	     &fs->forest.nodes,
+				   &fs->account_pool};
 	void *buffers[] = {fs->log.open, fs->log.sealed, fs->labeller.block};
 
 	for (struct item *item = TAILQ_FIRST(&fs->log.items), *next; item != NULL; item = next) {

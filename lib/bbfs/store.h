@@ -42,6 +42,7 @@ struct inode {
 	struct xattr *xattrs;
 	uint64_t blocks;
 	uint32_t holds;
+	uint16_t tree; /* the account of its top-level directory, or 0 if that has no quota */
 	bool pinned;
 	uint8_t contents_type; /* replay may meet the contents before the mode */
 };
@@ -82,6 +83,15 @@ struct token {
 	struct item item;
 	LIST_ENTRY(token) hashed;
 	struct token_record record;
+};
+
+/* What a user, or a top-level directory with a quota, has and may have. It lasts as long as the mount. */
+struct account {
+	uint32_t id;  /* a uid, or what inode.tree holds */
+	uint64_t top; /* the directory, while it has the quota */
+	uint64_t limit_bytes;
+	uint64_t used_blocks;
+	uint64_t promised_blocks; /* to writes in flight */
 };
 
 /* Consecutive blocks of one device. */
@@ -227,6 +237,8 @@ struct bbfs {
 	uint64_t next_ino;
 	struct names names;
 	struct tokens tokens;
+	struct radix users, trees; /* of accounts, by id */
+	struct bb_pool account_pool;
 	struct holds doomed;
 	struct holds orphans;
 	uint64_t orphans_expire_ns;
@@ -289,6 +301,13 @@ static inline bool
 is_directory(const struct inode *inode)
 {
 	return S_ISDIR(inode->state.mode);
+}
+
+static inline bool
+is_quota(const struct xattr *xattr)
+{
+	return xattr->record.name_size >= strlen(QUOTA_PREFIX) &&
+	       memcmp(xattr->record.name_and_value, QUOTA_PREFIX, strlen(QUOTA_PREFIX)) == 0;
 }
 
 /* ---- store.c ---- */
@@ -390,6 +409,31 @@ uint64_t bbfs_item_bytes(const struct item *item);
 void bbfs_item_renew(struct bbfs *fs, struct item *item, enum record_type type);
 void bbfs_item_forget(struct bbfs *fs, struct item *item);
 
+/* ---- memory/accounts.c ---- */
+
+struct quota_name {
+	char text[sizeof(QUOTA_PREFIX) + 10];
+};
+
+struct quota_name bbfs_quota_name(bool of_directory, uint32_t uid);
+
+/* After replay. */
+void bbfs_accounts_load(struct bbfs *fs);
+struct account *bbfs_user_account(struct bbfs *fs, uint32_t uid);
+
+/* The directory's account that an inode is charged to; the one that it is the top of. NULL for none. */
+struct account *bbfs_tree_account(const struct bbfs *fs, const struct inode *inode);
+struct account *bbfs_own_tree(const struct bbfs *fs, const struct inode *directory);
+
+/* In blocks. UINT64_MAX if there is no account or no limit. */
+uint64_t bbfs_account_room(const struct account *account);
+void bbfs_charge(struct bbfs *fs, const struct inode *inode, int64_t blocks);
+void bbfs_set_tree(struct bbfs *fs, struct inode *inode, uint16_t tree);
+
+/* An id for one more directory, or 0. There must be one before a directory gets its first limit. */
+uint16_t bbfs_free_tree(const struct bbfs *fs);
+void bbfs_limit_tree(struct bbfs *fs, struct inode *top, uint64_t limit_bytes);
+
 /* ---- memory/chunks.c ---- */
 
 void bbfs_chunks_map(struct bbfs *fs, struct inode *inode, const struct blocks_record *record);
@@ -431,6 +475,8 @@ int bbfs_space_recycle(struct bbfs *fs, uint64_t sequence);
 
 /* The open batch when the oldest read in flight began, or UINT64_MAX. */
 uint64_t bbfs_oldest_read(const struct bbfs *fs);
+
+bool bbfs_is_being_written(const struct bbfs *fs, const struct inode *inode);
 
 /* Resumes the changes that were short of space or of log. */
 int bbfs_writes_poll(struct bbfs *fs);

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from . import bdevs, exports, views
+from . import bdevs, exports, quotas, views
 from .rpc import Client
 from .units import parse_count, parse_number, parse_size, parse_switch
 
@@ -264,6 +264,27 @@ COMMANDS = (
     ),
     Command(
         "delete-bdev", "remove a job's bdev; the data stays", bdevs.delete, [BDEV_NAME], examples=["half"]
+    ),
+    Command(
+        "quotas",
+        "list the space that users and directories have, and may have",
+        "bbtarget_get_quotas",
+        view=quotas.view,
+    ),
+    Command(
+        "set-quota",
+        "limit the space of a user or a top-level directory",
+        quotas.set_limit,
+        [
+            Argument(
+                "USER|/DIRECTORY",
+                "owner",
+                "a user's name or uid, or a path from the store's root",
+                quotas.parse_owner,
+            ),
+            Argument("SIZE", "limit_bytes", "the limit; 0 clears it", parse_size),
+        ],
+        examples=["alice 500G", "/climate 2T"],
     ),
     Command(
         "call",

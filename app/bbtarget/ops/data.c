@@ -133,6 +133,9 @@ op_allocate(struct call *call)
 	if (rc != 0 || size <= attr.size) {
 		return rc;
 	}
+	if (size - attr.size > bbfs_quota_room(call->fs, attr.ino)) {
+		return -EDQUOT;
+	}
 	bbfs_get_info(call->fs, &info);
 	if (size - attr.size > info.free_bytes) {
 		return -ENOSPC;

@@ -216,6 +216,9 @@ bbfs_listxattr(struct bbfs *fs, uint64_t ino, char *names, size_t size)
 	for (const struct xattr *xattr = inode->xattrs; xattr != NULL; xattr = xattr->next) {
 		size_t name_size = xattr->record.name_size;
 
+		if (is_quota(xattr)) {
+			continue;
+		}
 		if (size > 0) {
 			if (length + name_size >= size) {
 				return -ERANGE;
@@ -244,7 +247,7 @@ count_xattrs(const struct inode *inode)
 	size_t count = 0;
 
 	for (const struct xattr *xattr = inode->xattrs; xattr != NULL; xattr = xattr->next) {
-		count++;
+		count += !is_quota(xattr);
 	}
 	return count;
 }

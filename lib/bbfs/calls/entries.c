@@ -66,6 +66,14 @@ has_entries(const struct inode *inode)
 	return is_directory(inode) && inode->contents.root != NULL;
 }
 
+/* Whether the two count against one directory's quota, or against none. */
+static bool
+in_same_tree(const struct bbfs *fs, const struct inode *a, const struct inode *b)
+{
+	return a->tree == b->tree || (bbfs_account_room(bbfs_tree_account(fs, a)) == UINT64_MAX &&
+				      bbfs_account_room(bbfs_tree_account(fs, b)) == UINT64_MAX);
+}
+
 /* ---- Emitting ---- */
 
 static void
@@ -99,6 +107,7 @@ emit_name_lost(struct bbfs *fs, const struct spot *spot)
 	if (S_ISDIR(state.mode)) {
 		state.nlink = 0;
 		state.last_parent = spot->parent->state.ino;
+		bbfs_limit_tree(fs, spot->inode, 0);
 	}
 	if (state.nlink == 0 && spot->inode->holds == 0) {
 		bbfs_emit_drop(fs, RECORD_INODE_GONE, state.ino, 0);
@@ -175,6 +184,7 @@ bbfs_create(struct bbfs *fs, const struct bbfs_caller *caller, const struct bbfs
 		bbfs_emit_xattr(fs, RECORD_XATTR, state.ino, "", link_target, target_size);
 	}
 	bbfs_emit_inode(fs, &state);
+	bbfs_set_tree(fs, bbfs_inode(fs, state.ino), spot.parent->tree);
 	emit_new_name(fs, &spot, &state);
 	bbfs_emit_token(fs, caller->token, state.ino);
 	*ino = state.ino;
@@ -201,6 +211,7 @@ bbfs_create_unnamed(struct bbfs *fs, const struct bbfs_caller *caller, uint64_t 
 	state.nlink = 0;
 	state.header.flags = linkable ? INODE_LINKABLE : 0;
 	bbfs_emit_inode(fs, &state);
+	bbfs_set_tree(fs, bbfs_inode(fs, state.ino), parent->tree);
 	bbfs_emit_token(fs, caller->token, state.ino);
 	*ino = state.ino;
 	return bbfs_hold(fs, state.ino);
@@ -248,6 +259,7 @@ bbfs_link(struct bbfs *fs, const struct bbfs_caller *caller, uint64_t ino, const
 	int status = locate(fs, place, &spot);
 
 	status = status ?: check_link(caller, inode, &spot);
+	status = status ?: in_same_tree(fs, inode, spot.parent) ? 0 : -EXDEV;
 	status = status ?: bbfs_log_admit(fs, CHANGE_BYTES, ENTRY_BYTES(strlen(spot.name)));
 	if (status != 0) {
 		return status;
@@ -379,6 +391,33 @@ check_rename_rights(const struct bbfs_caller *caller, const struct spot *from, c
 	return !exchange && to->entry != NULL && has_entries(to->inode) ? -ENOTEMPTY : 0;
 }
 
+/* A file with one name takes its charge along. Anything else must be copied, as mv does on EXDEV. */
+static int
+check_crossing(const struct bbfs *fs, const struct spot *from, const struct spot *to, bool exchange)
+{
+	if (from->parent == to->parent || in_same_tree(fs, from->inode, to->parent)) {
+		return 0;
+	}
+	if (is_directory(from->inode) || from->inode->state.nlink > 1 ||
+	    bbfs_is_being_written(fs, from->inode)) {
+		return -EXDEV;
+	}
+	bool displaces =
+		to->inode != NULL && to->inode->state.nlink == 1 && (exchange || to->inode->holds == 0);
+	uint64_t growth =
+		from->inode->blocks - bb_min(displaces ? to->inode->blocks : 0, from->inode->blocks);
+
+	return growth <= bbfs_account_room(bbfs_tree_account(fs, to->parent)) ? 0 : -EDQUOT;
+}
+
+static void
+cross(struct bbfs *fs, const struct spot *from, const struct spot *to)
+{
+	if (from->parent != to->parent) {
+		bbfs_set_tree(fs, from->inode, to->parent->tree);
+	}
+}
+
 static void
 emit_exchange(struct bbfs *fs, const struct spot *from, const struct spot *to)
 {
@@ -427,9 +466,15 @@ bbfs_rename(struct bbfs *fs, const struct bbfs_caller *caller, const struct bbfs
 	uint64_t new_bytes = to.entry == NULL ? ENTRY_BYTES(strlen(to.name)) : 0;
 
 	status = check_rename_rights(caller, &from, &to, flags == RENAME_EXCHANGE);
+	status = status ?: check_crossing(fs, &from, &to, flags == RENAME_EXCHANGE);
+	status = status ?: flags == RENAME_EXCHANGE ? check_crossing(fs, &to, &from, true) : 0;
 	status = status ?: bbfs_log_admit(fs, CHANGE_BYTES, new_bytes - bb_min(old_bytes, new_bytes));
 	if (status != 0) {
 		return status;
+	}
+	cross(fs, &from, &to);
+	if (flags == RENAME_EXCHANGE) {
+		cross(fs, &to, &from);
 	}
 	(flags == RENAME_EXCHANGE ? emit_exchange : emit_move)(fs, &from, &to);
 	bbfs_emit_token(fs, caller->token, 0);

@@ -42,6 +42,7 @@ struct __attribute__((may_alias)) op {
 	uint32_t edge_count;
 	struct edge edges[2];
 	uint64_t promised_blocks;
+	struct account *accounts[2]; /* that have promised them too, or NULL */
 	struct run_list runs;
 };
 

@@ -50,11 +50,37 @@ claim(struct op *op, uint64_t first, uint64_t last, bool exclusive)
 	op->crcs = op->kind == OP_TRUNCATE ? &op->cut_crc : io_of(op)->crcs;
 	op->edge_count = 0;
 	op->promised_blocks = 0;
+	op->accounts[0] = op->accounts[1] = NULL;
 	TAILQ_INIT(&op->held_up);
 	STAILQ_INIT(&op->runs);
 	TAILQ_INSERT_TAIL(&lane->ops, op, link);
 	lane->exclusive_count += exclusive;
 	start_or_wait(op);
+}
+
+bool
+bbfs_is_being_written(const struct bbfs *fs, const struct inode *inode)
+{
+	const struct op *op;
+
+	TAILQ_FOREACH(op, &fs->lanes[inode->state.ino % LANES].ops, link) {
+		if (op->inode == inode) {
+			return true;
+		}
+	}
+	return false;
+}
+
+static void
+promise(struct op *op, int64_t blocks)
+{
+	op->promised_blocks += blocks;
+	op->fs->space.promised_blocks += blocks;
+	for (size_t i = 0; i < BB_COUNT_OF(op->accounts); i++) {
+		if (op->accounts[i] != NULL) {
+			op->accounts[i]->promised_blocks += blocks;
+		}
+	}
 }
 
 /* Gives back all that the change holds. Those that it held up go on at the next poll. */
@@ -76,7 +102,7 @@ conclude(struct op *op, int status)
 		}
 		bb_pool_put(&fs->run_pool, run);
 	}
-	fs->space.promised_blocks -= op->promised_blocks;
+	promise(op, -(int64_t)op->promised_blocks);
 	TAILQ_REMOVE(&lane->ops, op, link);
 	lane->exclusive_count -= op->exclusive;
 	TAILQ_CONCAT(&fs->let_through, &op->held_up, waiting);
@@ -237,15 +263,19 @@ write_blocks(struct op *op)
 	struct space *space = &op->fs->space;
 	uint64_t taken = bb_min(space->mapped_blocks + space->promised_blocks, space->capacity_blocks);
 	uint64_t room = space->capacity_blocks - taken;
-	uint64_t growth =
-		op->block_count + space->promised_blocks <= room / 2 ? op->block_count : count_holes(op);
 
-	if (growth > room) {
-		conclude(op, -ENOSPC);
+	op->accounts[0] = bbfs_user_account(op->fs, op->inode->state.uid);
+	op->accounts[1] = bbfs_tree_account(op->fs, op->inode);
+
+	uint64_t quota_room = bb_min(bbfs_account_room(op->accounts[0]), bbfs_account_room(op->accounts[1]));
+	bool is_ample = quota_room == UINT64_MAX && op->block_count + space->promised_blocks <= room / 2;
+	uint64_t growth = is_ample ? op->block_count : count_holes(op);
+
+	if (growth > bb_min(room, quota_room)) {
+		conclude(op, growth > quota_room ? -EDQUOT : -ENOSPC);
 		return;
 	}
-	op->promised_blocks = growth;
-	space->promised_blocks += growth;
+	promise(op, (int64_t)growth);
 	if (!TAILQ_EMPTY(&op->fs->short_of_space) || !try_to_write(op)) {
 		TAILQ_INSERT_TAIL(&op->fs->short_of_space, op, waiting);
 		op->fs->awake = true;

@@ -21,6 +21,10 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "these structures are s
 #define CHUNK_BLOCKS 32
 #define FIRST_COOKIE 3 /* after those of "." and ".." */
 
+/* An attribute of this name holds a top-level directory's quota in 8 bytes; one on the root, with a uid in
+ * decimal after it, a user's. */
+#define QUOTA_PREFIX "quota."
+
 /* One sector, so that it is never torn. The first three fields mean the same in every version. */
 struct label {
 	char magic[8];

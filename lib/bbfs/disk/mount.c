@@ -99,6 +99,7 @@ open_state(struct bbfs *fs)
 		make_root(fs);
 	} else if (bbfs_audit(fs)) {
 		fs->next_ino += INOS_SKIPPED;
+		bbfs_accounts_load(fs);
 	} else {
 		finish(fs, bb_fail(&fs->mount->error, -EUCLEAN,
 				   "%s: the log is damaged (its files do not add up); restore the device, or "

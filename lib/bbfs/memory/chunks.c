@@ -111,6 +111,7 @@ account(struct bbfs *fs, struct inode *inode, int64_t blocks)
 {
 	inode->blocks += blocks;
 	fs->space.mapped_blocks += blocks;
+	bbfs_charge(fs, inode, blocks);
 }
 
 void

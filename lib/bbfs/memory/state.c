@@ -107,8 +107,11 @@ apply_inode(struct bbfs *fs, const void *bytes)
 {
 	const struct inode_record *record = bytes;
 	struct inode *inode = summon(fs, record->ino);
+	int64_t handed_over = record->uid != inode->state.uid ? (int64_t)inode->blocks : 0;
 
+	bbfs_charge(fs, inode, -handed_over);
 	inode->state = *record;
+	bbfs_charge(fs, inode, handed_over);
 	keep(fs, &inode->item, RECORD_INODE);
 	return true;
 }

@@ -1,0 +1,148 @@
+/* The JSON-RPC methods for capacity quotas. The store keeps them, so save_config does not. */
+#include "spdk/rpc.h"
+#include "spdk/string.h"
+
+#include "bdev/fairshare/rpc_params.h"
+#include "lifecycle.h"
+#include "storage/store.h"
+#include "util/util.h"
+
+#define NO_UID UINT64_MAX
+
+struct setting {
+	uint64_t uid;
+	char directory[BBFS_NAME_MAX + 3]; /* with a slash at either end */
+	uint64_t limit_bytes;
+	struct spdk_jsonrpc_request *request;
+	struct bbfs_waiter waiter;
+};
+
+static bool
+is_serving(struct spdk_jsonrpc_request *request)
+{
+	struct bb_error error;
+
+	if (!g_lifecycle.ready) {
+		rpc_reply(request,
+			  bb_fail(&error, -EBUSY,
+				  "the store is not mounted; try again when the target is ready"),
+			  &error);
+	}
+	return g_lifecycle.ready;
+}
+
+static void
+finish(struct bbfs_waiter *waiter, int status)
+{
+	struct setting *setting = BB_CONTAINER_OF(waiter, struct setting, waiter);
+	struct bb_error error;
+
+	if (status == -ENOENT || status == -ENOTDIR) {
+		bb_error_set(&error,
+			     "\"%s\" is not a top-level directory of the store; give one such as /project",
+			     setting->directory);
+	} else if (status == -E2BIG) {
+		bb_error_set(&error, "there are %d quotas of this kind, which is the most; clear one",
+			     BBFS_QUOTAS_MAX);
+	} else {
+		bb_error_set(&error, "the store cannot record the quota: %s", spdk_strerror(-status));
+	}
+	rpc_reply(setting->request, status, &error);
+	free(setting);
+}
+
+static int
+set_for_directory(const struct setting *setting)
+{
+	char name[sizeof(setting->directory)];
+	size_t length = (size_t)snprintf(name, sizeof(name), "%s",
+					 setting->directory + strspn(setting->directory, "/"));
+
+	while (length > 0 && name[length - 1] == '/') {
+		name[--length] = '\0';
+	}
+	return bbfs_set_directory_quota(store_fs(), name, setting->limit_bytes);
+}
+
+static void
+apply(struct bbfs_waiter *waiter, int status)
+{
+	struct setting *setting = BB_CONTAINER_OF(waiter, struct setting, waiter);
+
+	if (status == 0 && !g_lifecycle.ready) {
+		status = -ESHUTDOWN;
+	} else if (status == 0) {
+		status = setting->uid != NO_UID
+				 ? bbfs_set_user_quota(store_fs(), setting->uid, setting->limit_bytes)
+				 : set_for_directory(setting);
+	}
+	if (status == 0 || status == -EAGAIN) {
+		waiter->done = status == 0 ? finish : apply;
+		bbfs_sync(store_fs(), waiter);
+	} else {
+		finish(waiter, status);
+	}
+}
+
+static void
+rpc_bbtarget_set_quota(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	static const struct rpc_param table[] = {
+		{RPC_COUNT(struct setting, uid, 0, UINT32_MAX - 1)},
+		{RPC_TEXT(struct setting, directory, 1)},
+		{RPC_COUNT(struct setting, limit_bytes, 0, INT64_MAX), .required = true},
+	};
+	struct setting given = {.uid = NO_UID, .request = request};
+	struct bb_error error;
+
+	if (!rpc_params_read(request, params, table, BB_COUNT_OF(table), &given, NULL) ||
+	    !is_serving(request)) {
+		return;
+	}
+	if ((given.uid != NO_UID) == (given.directory[0] != '\0')) {
+		rpc_reply(request, bb_fail(&error, -EINVAL, "give either uid or directory"), &error);
+		return;
+	}
+	struct setting *setting = malloc(sizeof(*setting));
+
+	if (setting == NULL) {
+		rpc_reply(request, bb_fail(&error, -ENOMEM, "the target is short of memory"), &error);
+		return;
+	}
+	*setting = given;
+	apply(&setting->waiter, 0);
+}
+SPDK_RPC_REGISTER("bbtarget_set_quota", rpc_bbtarget_set_quota, SPDK_RPC_RUNTIME)
+
+static void
+write_quota(void *json, const struct bbfs_quota *quota)
+{
+	char path[BBFS_NAME_MAX + 2];
+
+	spdk_json_write_object_begin(json);
+	if (quota->directory != NULL) {
+		snprintf(path, sizeof(path), "/%s", quota->directory);
+		rpc_mend_utf8(path);
+		spdk_json_write_named_string(json, "directory", path);
+	} else {
+		spdk_json_write_named_uint32(json, "uid", quota->uid);
+	}
+	spdk_json_write_named_uint64(json, "used_bytes", quota->used_bytes);
+	spdk_json_write_named_uint64(json, "limit_bytes", quota->limit_bytes);
+	spdk_json_write_object_end(json);
+}
+
+static void
+rpc_bbtarget_get_quotas(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	if (!rpc_params_read(request, params, NULL, 0, NULL, NULL) || !is_serving(request)) {
+		return;
+	}
+	struct spdk_json_write_ctx *json = spdk_jsonrpc_begin_result(request);
+
+	spdk_json_write_array_begin(json);
+	bbfs_each_quota(store_fs(), write_quota, json);
+	spdk_json_write_array_end(json);
+	spdk_jsonrpc_end_result(request, json);
+}
+SPDK_RPC_REGISTER("bbtarget_get_quotas", rpc_bbtarget_get_quotas, SPDK_RPC_RUNTIME)
