@@ -64,11 +64,19 @@ struct bbfs_env {
 
 /* ---- The store ---- */
 
+enum bbfs_mount_mode {
+	BBFS_READ_WRITE,
+	BBFS_READ_ONLY, /* nothing is written, and changes give -EROFS */
+	BBFS_SALVAGE, /* the same, past damage in the log. Directories may then form loops, or have no parent
+		       */
+};
+
 struct bbfs_mount_options {
 	struct bbfs_env env;
 	struct bbfs_device **devices; /* in any order; they outlive the store */
 	uint32_t device_count;
 	bool erase; /* format whatever the devices hold */
+	enum bbfs_mount_mode mode;
 	/* How long files that were unlinked and open at a crash wait for bbfs_hold(). */
 	uint64_t orphan_grace_ns;
 };
@@ -112,7 +120,8 @@ struct bbfs_info {
 	uint64_t total_bytes;
 	uint64_t free_bytes;
 	uint64_t inodes;
-	uint64_t free_inodes; /* an estimate */
+	uint64_t free_inodes;  /* an estimate */
+	uint64_t lost_commits; /* under BBFS_SALVAGE: at least this many could not be applied */
 };
 
 void bbfs_get_info(const struct bbfs *fs, struct bbfs_info *info);
@@ -179,6 +188,9 @@ int bbfs_resolve(struct bbfs *fs, const struct bbfs_caller *caller, uint64_t bas
 
 /* The path from the root, with a leading slash, of a directory or of one of a file's names. */
 int bbfs_path_of(struct bbfs *fs, uint64_t ino, char path[BBFS_PATH_MAX]);
+
+/* The lowest inode number above `ino`, or 0. It finds files that have no name too. */
+uint64_t bbfs_next_inode(const struct bbfs *fs, uint64_t ino);
 
 /* Calls that take an inode number return -ESTALE if it does not exist. */
 int bbfs_getattr(struct bbfs *fs, uint64_t ino, struct bbfs_attr *attr);

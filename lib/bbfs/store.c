@@ -126,6 +126,7 @@ bbfs_get_info(const struct bbfs *fs, struct bbfs_info *info)
 			(space->capacity_blocks - bb_min(space->mapped_blocks, space->capacity_blocks)) *
 			BLOCK,
 		.inodes = fs->inode_count,
+		.lost_commits = fs->lost_commits,
 		.free_inodes = (log->live_bytes_max - bb_min(log->live_bytes, log->live_bytes_max)) /
 			       TYPICAL_FILE_BYTES,
 	};

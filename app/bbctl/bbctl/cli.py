@@ -68,6 +68,8 @@ def add_argument(parser: argparse.ArgumentParser, argument: Argument) -> None:
         parser.add_argument(
             argument.word, dest=argument.key, metavar=metavar, required=argument.required, **how
         )
+    elif argument.many:
+        parser.add_argument(argument.key, metavar=argument.word, nargs="+", **how)
     elif argument.joined:
         parser.add_argument(argument.key, metavar=argument.word, nargs="*", action=JoinWords, **how)
     else:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from . import bdevs, exports, quotas, views
+from . import bdevs, exports, fsck, quotas, views
 from .rpc import Client
 from .units import parse_count, parse_number, parse_size, parse_switch
 
@@ -20,6 +20,7 @@ class Argument:
     choices: Sequence[str] | None = None
     optional: bool = False  # for a positional argument
     joined: bool = False  # it takes all the words that are left, if any, as one text
+    many: bool = False  # it takes one word or more, as a list
     required: bool = False  # for an option
     flag: bool = False  # an option that takes no value
     metavar: str | None = None
@@ -285,6 +286,16 @@ COMMANDS = (
             Argument("SIZE", "limit_bytes", "the limit; 0 clears it", parse_size),
         ],
         examples=["alice 500G", "/climate 2T"],
+    ),
+    Command(
+        "fsck",
+        "check the devices of a stopped target, and change nothing on them",
+        fsck.run,
+        [
+            Argument("DEVICE", "devices", "every file or block device of the store", many=True),
+            Argument("--salvage", "salvage", "copy what is readable into this new directory", metavar="DIR"),
+        ],
+        examples=["/dev/nvme0n1", "--salvage /scratch/saved /dev/nvme0n1 /dev/nvme1n1"],
     ),
     Command(
         "call",

@@ -25,6 +25,7 @@ finish(struct bbfs *fs, int status)
 	if (mount->done != NULL) {
 		mount->done(mount->argument, fs, status, &mount->error);
 	}
+	free(mount->salvage.found);
 	free(mount);
 }
 
@@ -69,6 +70,22 @@ survey_unless_erasing(struct bbfs *fs)
 }
 
 static void
+refuse_blank_if_read_only(struct bbfs *fs)
+{
+	struct mount *mount = fs->mount;
+
+	for (uint32_t i = 0; i < mount->device_count && mount->mode != BBFS_READ_WRITE; i++) {
+		if (!mount->surveys[i].placed) {
+			finish(fs, bb_fail(&mount->error, -ENODATA,
+					   "%s is blank, and no part of a store; leave it out",
+					   mount->surveys[i].device->name));
+			return;
+		}
+	}
+	go_on(fs);
+}
+
+static void
 replay_if_old(struct bbfs *fs)
 {
 	if (fs->mount->old_member_count == 0) {
@@ -76,7 +93,7 @@ replay_if_old(struct bbfs *fs)
 		return;
 	}
 	bbfs_tokens_init(fs);
-	bbfs_replay(fs);
+	(fs->mount->mode == BBFS_SALVAGE ? bbfs_salvage : bbfs_replay)(fs);
 }
 
 static void
@@ -97,13 +114,15 @@ open_state(struct bbfs *fs)
 {
 	if (fs->mount->old_member_count == 0) {
 		make_root(fs);
+	} else if (fs->mount->mode == BBFS_SALVAGE) {
+		go_on(fs);
+		return;
 	} else if (bbfs_audit(fs)) {
 		fs->next_ino += INOS_SKIPPED;
 		bbfs_accounts_load(fs);
 	} else {
 		finish(fs, bb_fail(&fs->mount->error, -EUCLEAN,
-				   "%s: the log is damaged (its files do not add up); restore the device, or "
-				   "pass --format to erase it",
+				   "%s: the log is damaged (its files do not add up); " DAMAGE_REMEDY,
 				   fs->members[0].device->name));
 		return;
 	}
@@ -111,6 +130,18 @@ open_state(struct bbfs *fs)
 	fs->log.sequence = fs->log.durable_sequence + 1;
 	fs->log.tail = fs->log.durable_tail = TAILQ_FIRST(&fs->log.items)->position;
 	go_on(fs);
+}
+
+static void
+end_if_read_only(struct bbfs *fs)
+{
+	if (fs->mount->mode == BBFS_READ_WRITE) {
+		go_on(fs);
+		return;
+	}
+	fs->failure = -EROFS;
+	fs->orphans_expire_ns = UINT64_MAX;
+	finish(fs, 0);
 }
 
 /* After a crash of the process alone, what replay read may still be only in a cache. */
@@ -216,9 +247,11 @@ bbfs_mount_next(struct bbfs *fs, int status)
 {
 	static void (*const steps[])(struct bbfs *) = {
 		survey_unless_erasing,
+		refuse_blank_if_read_only,
 		replay_if_old,
 		bbfs_enrol_blank_devices,
 		open_state,
+		end_if_read_only,
 		flush_members,
 		label_forming,
 		commit_if_new,
@@ -288,6 +321,7 @@ bbfs_mount(const struct bbfs_mount_options *options, bbfs_mounted_fn done, void 
 	mount->done = done;
 	mount->argument = argument;
 	mount->erase = options->erase;
+	mount->mode = options->mode;
 	mount->orphan_grace_ns = options->orphan_grace_ns;
 	mount->device_count = options->device_count;
 	for (uint32_t i = 0; i < options->device_count; i++) {

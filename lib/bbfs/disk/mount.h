@@ -1,4 +1,4 @@
-/* A mount in progress, shared by its three parts. Each step ends by starting I/O or by calling the next. */
+/* A mount in progress, shared by its parts. Each step ends by starting I/O or by calling the next. */
 #pragma once
 
 #include "bbfs/store.h"
@@ -24,10 +24,23 @@ struct replay {
 	uint32_t crcs[WINDOW_BLOCKS];
 };
 
+struct found_batch {
+	uint64_t sequence;
+	uint64_t position;
+};
+
+struct salvage {
+	uint64_t position; /* of the search */
+	struct found_batch *found;
+	size_t count, capacity, next;
+	uint64_t sequence; /* that should be applied next */
+};
+
 struct mount {
 	bbfs_mounted_fn done;
 	void *argument;
 	bool erase;
+	enum bbfs_mount_mode mode;
 	uint64_t orphan_grace_ns;
 	struct bb_error error;
 
@@ -42,6 +55,7 @@ struct mount {
 	uint32_t old_member_count; /* 0 when formatting */
 	uint64_t forming_members;
 	struct replay replay;
+	struct salvage salvage;
 };
 
 /* Goes on to the next step; or gives up, with mount->error set, unless `status` is 0. */
@@ -50,10 +64,19 @@ void bbfs_mount_next(struct bbfs *fs, int status);
 /* The group for I/O that `then` follows. If any of it fails, so does the mount. */
 struct group *bbfs_mount_io(struct bbfs *fs, void (*then)(struct bbfs *fs));
 
-/* The steps of survey.c and replay.c. */
+/* The steps of survey.c, replay.c and salvage.c. */
 void bbfs_survey(struct bbfs *fs);
 void bbfs_enrol_blank_devices(struct bbfs *fs);
 void bbfs_replay(struct bbfs *fs);
+void bbfs_salvage(struct bbfs *fs);
+
+/* Reading the ring, in replay.c. The window has a batch if it has room for the largest at that position. */
+bool bbfs_can_hold_batch(const struct bbfs *fs, uint64_t position);
+void bbfs_read_window(struct bbfs *fs, uint64_t position, void (*then)(struct bbfs *fs));
+const struct batch *bbfs_batch_in_window(const struct bbfs *fs, uint64_t position);
+bool bbfs_batch_is_whole(const struct bbfs *fs, const struct batch *batch);
+
+#define DAMAGE_REMEDY "save its files with bbctl fsck --salvage, then erase it with --format"
 
 /* After replay: checks that the state is whole, marks its blocks as used, and holds its orphans. */
 bool bbfs_audit(struct bbfs *fs);

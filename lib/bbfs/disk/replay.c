@@ -10,8 +10,7 @@ refuse_damaged(struct bbfs *fs, uint64_t position, const char *what)
 	uint64_t address = bbfs_log_address(fs, position);
 
 	bbfs_mount_next(fs, bb_fail(&fs->mount->error, -EUCLEAN,
-				    "%s: the log is damaged at byte %" PRIu64
-				    " (%s); restore the device, or pass --format to erase it",
+				    "%s: the log is damaged at byte %" PRIu64 " (%s); " DAMAGE_REMEDY,
 				    fs->members[address_member(address)].device->name,
 				    address_block(address) * BLOCK, what));
 }
@@ -24,14 +23,14 @@ blocks_to_end(const struct bbfs *fs, uint64_t position)
 	return member->ring_start + member->ring_blocks - position;
 }
 
-static bool
-can_hold_batch(const struct bbfs *fs, uint64_t position)
+bool
+bbfs_can_hold_batch(const struct bbfs *fs, uint64_t position)
 {
 	return position < fs->log.ring_blocks && blocks_to_end(fs, position) >= fs->identity.batch_blocks;
 }
 
-static void
-read_window(struct bbfs *fs, uint64_t position, void (*then)(struct bbfs *fs))
+void
+bbfs_read_window(struct bbfs *fs, uint64_t position, void (*then)(struct bbfs *fs))
 {
 	struct replay *replay = &fs->mount->replay;
 
@@ -39,6 +38,25 @@ read_window(struct bbfs *fs, uint64_t position, void (*then)(struct bbfs *fs))
 	replay->window_blocks = bb_min(WINDOW_BLOCKS, blocks_to_end(fs, position));
 	bbfs_submit(fs, bbfs_mount_io(fs, then), BBFS_DEVICE_READ, fs->mount->window,
 		    bbfs_log_address(fs, position), replay->window_blocks);
+}
+
+const struct batch *
+bbfs_batch_in_window(const struct bbfs *fs, uint64_t position)
+{
+	const struct replay *replay = &fs->mount->replay;
+
+	if (position < replay->window_start ||
+	    position + fs->identity.batch_blocks > replay->window_start + replay->window_blocks) {
+		return NULL;
+	}
+	return (const struct batch *)(fs->mount->window + (position - replay->window_start) * BLOCK);
+}
+
+bool
+bbfs_batch_is_whole(const struct bbfs *fs, const struct batch *batch)
+{
+	return batch->log_id == fs->identity.log_id && batch->size >= sizeof(*batch) &&
+	       batch->size <= fs->identity.batch_blocks * BLOCK && batch->crc == bbfs_batch_crc(batch);
 }
 
 static const struct batch *
@@ -162,8 +180,8 @@ search_beyond_end(struct bbfs *fs)
 	uint64_t position = fs->mount->replay.position;
 
 	if (!refused_for_later_batch(fs)) {
-		read_window(fs, (position + blocks_to_end(fs, position)) % fs->log.ring_blocks,
-			    search_next_member);
+		bbfs_read_window(fs, (position + blocks_to_end(fs, position)) % fs->log.ring_blocks,
+				 search_next_member);
 	}
 }
 
@@ -174,8 +192,7 @@ is_expected(const struct bbfs *fs, const struct batch *batch)
 {
 	uint64_t sequence = fs->mount->replay.sequence;
 
-	return batch->log_id == fs->identity.log_id && batch->size >= sizeof(*batch) &&
-	       batch->size <= fs->identity.batch_blocks * BLOCK && batch->crc == bbfs_batch_crc(batch) &&
+	return bbfs_batch_is_whole(fs, batch) &&
 	       (sequence != 0 ? batch->sequence == sequence
 			      : batch->sequence > 0 && batch->sequence <= fs->identity.durable_sequence);
 }
@@ -183,7 +200,7 @@ is_expected(const struct bbfs *fs, const struct batch *batch)
 static bool
 is_sound(struct bbfs *fs, const struct batch *batch)
 {
-	if (!can_hold_batch(fs, batch->next) || batch->next_ino < fs->next_ino ||
+	if (!bbfs_can_hold_batch(fs, batch->next) || batch->next_ino < fs->next_ino ||
 	    batch->next_ino >> INO_BITS != 0) {
 		return false;
 	}
@@ -201,17 +218,13 @@ scan(struct bbfs *fs)
 {
 	struct replay *replay = &fs->mount->replay;
 
-	while (replay->position >= replay->window_start &&
-	       replay->position + fs->identity.batch_blocks <= replay->window_start + replay->window_blocks) {
-		const struct batch *batch =
-			(void *)(fs->mount->window + (replay->position - replay->window_start) * BLOCK);
-
+	for (const struct batch *batch; (batch = bbfs_batch_in_window(fs, replay->position)) != NULL;) {
 		if (!is_expected(fs, batch)) {
 			if (replay->sequence <= fs->identity.durable_sequence) {
 				refuse_damaged(fs, replay->position,
 					       "a commit that was durable is unreadable");
 			} else {
-				read_window(fs, replay->position, search_beyond_end);
+				bbfs_read_window(fs, replay->position, search_beyond_end);
 			}
 			return;
 		}
@@ -227,14 +240,14 @@ scan(struct bbfs *fs)
 		replay->position = batch->next;
 		replay->sequence = batch->sequence + 1;
 	}
-	read_window(fs, replay->position, scan);
+	bbfs_read_window(fs, replay->position, scan);
 }
 
 void
 bbfs_replay(struct bbfs *fs)
 {
 	bbfs_log_measure(fs);
-	if (!can_hold_batch(fs, fs->identity.tail)) {
+	if (!bbfs_can_hold_batch(fs, fs->identity.tail)) {
 		refuse_damaged(fs, 0, "the label points outside it");
 		return;
 	}

@@ -76,6 +76,14 @@ bbfs_inode(const struct bbfs *fs, uint64_t ino)
 	return ino == fs->identity.ino_base ? NULL : bbfs_radix_get(&fs->inodes, key_of(fs, ino));
 }
 
+uint64_t
+bbfs_next_inode(const struct bbfs *fs, uint64_t ino)
+{
+	const struct inode *inode = bbfs_radix_next(&fs->inodes, ino == 0 ? 0 : key_of(fs, ino) + 1);
+
+	return inode != NULL ? inode->state.ino : 0;
+}
+
 static struct inode *
 summon(struct bbfs *fs, uint64_t ino)
 {

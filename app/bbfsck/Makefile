@@ -1,0 +1,1 @@
+$(call program,bin/bbfsck,*.c,bbfs util)
