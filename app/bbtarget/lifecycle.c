@@ -12,6 +12,7 @@
 #include "serve/reactor.h"
 #include "serve/session.h"
 #include "storage/devices.h"
+#include "storage/scrub.h"
 #include "storage/speed.h"
 #include "storage/store.h"
 #include "util/units.h"
@@ -51,7 +52,7 @@ static const struct {
 	{speed_tell_scheduler, NULL}, {control_start, control_stop},
 	{store_mount, store_unmount}, {offer_store, bdev_bbfs_stop},
 	{neighbours_find, NULL},      {NULL, sessions_end_all},
-	{gate_open, gate_close},
+	{scrub_start, scrub_stop},    {gate_open, gate_close},
 };
 
 static size_t begun;

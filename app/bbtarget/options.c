@@ -115,6 +115,12 @@ set_trust_root(const char *value, struct bb_error *error)
 	return 0;
 }
 
+static int
+set_scrub_interval(const char *value, struct bb_error *error)
+{
+	return bb_parse_time(value, BB_NS_PER_SEC, &g_options.scrub_interval_ns, error);
+}
+
 static const struct {
 	const char *name;
 	const char *argument;
@@ -134,6 +140,8 @@ static const struct {
 	{"policy", "NAME", "how jobs share, as in fifo or user-then-size-fair (default: size-fair)",
 	 set_policy},
 	{"idle", "spin|sleep", "what a reactor does when it has no work (default: spin)", set_idle},
+	{"scrub-interval", "SECONDS", "the rest between checks of all data; 0 for none (default: 86400)",
+	 set_scrub_interval},
 	{"auth", "none|munge", "believe clients, or ask MUNGE who they are; needed beyond loopback",
 	 set_auth},
 	{"munge-socket", "PATH", "munged's socket (default: libmunge's)", set_munge_socket},
@@ -222,6 +230,7 @@ options_parse(int argc, char **argv, struct spdk_app_opts *spdk)
 	struct bb_error error;
 
 	set_listen("127.0.0.1:7420", NULL);
+	set_scrub_interval("86400", NULL);
 	argv[0] = "bbtarget"; /* getopt starts its messages with it */
 
 	enum spdk_app_parse_args_rvals result = parse_quietly(argc, argv, spdk);

@@ -31,6 +31,7 @@ struct options {
 	bool munge;
 	const char *munge_socket;
 	bool trust_root;
+	uint64_t scrub_interval_ns;
 };
 
 extern struct options g_options;

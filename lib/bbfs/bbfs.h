@@ -113,6 +113,9 @@ void bbfs_sync(struct bbfs *fs, struct bbfs_waiter *waiter);
 /* How many changes have been made. A call that leaves this as it was needs no sync. */
 uint64_t bbfs_change_count(const struct bbfs *fs);
 
+/* How many operations on files' data have begun. */
+uint64_t bbfs_io_count(const struct bbfs *fs);
+
 struct bbfs_info {
 	uint8_t uuid[16];
 	uint8_t secret[16]; /* random, drawn at format, for the store's user to sign handles with */

@@ -113,6 +113,12 @@ bbfs_change_count(const struct bbfs *fs)
 	return fs->change_count;
 }
 
+uint64_t
+bbfs_io_count(const struct bbfs *fs)
+{
+	return fs->io_count;
+}
+
 void
 bbfs_get_info(const struct bbfs *fs, struct bbfs_info *info)
 {

@@ -221,6 +221,7 @@ struct bbfs {
 	struct bbfs_env env;
 	struct label identity;
 	uint64_t change_count;
+	uint64_t io_count;
 	uint64_t lost_commits;
 
 	struct member members[MEMBERS_MAX];

@@ -288,6 +288,14 @@ COMMANDS = (
         examples=["alice 500G", "/climate 2T"],
     ),
     Command(
+        "scrub",
+        "show the scrubber's latest pass over the data, or start or stop one",
+        "bbtarget_scrub",
+        [Argument("ACTION", "action", "start or stop", choices=("start", "stop"), optional=True)],
+        examples=["", "start"],
+        query=("bbtarget_get_scrub", views.scrub),
+    ),
+    Command(
         "fsck",
         "check the devices of a stopped target, and change nothing on them",
         fsck.run,

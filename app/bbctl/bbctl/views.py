@@ -73,6 +73,16 @@ def status(result: Record) -> str:
     return render(["", ""], rows)
 
 
+def scrub(result: Record) -> str:
+    rows = [
+        ["state", "running" if result["running"] else "idle"],
+        ["passes", str(result["passes"])],
+        ["checked", format_size(result["checked_bytes"])],
+        ["damaged", f"{result['damaged_blocks']} blocks in {result['damaged_files']} files"],
+    ]
+    return render(["", ""], rows)
+
+
 def policy(result: Record) -> str:
     return str(result["policy"])
 

@@ -11,6 +11,7 @@
 #include "serve/gate.h"
 #include "serve/request.h"
 #include "storage/devices.h"
+#include "storage/scrub.h"
 #include "storage/store.h"
 #include "util/util.h"
 
@@ -216,6 +217,7 @@ poll_requests(void *context)
 	work += owns_store ? control_poll(reactor->now_ns) : 0;
 	work += fabric_poll(reactor->domain);
 	work += requests_mind_clients(reactor);
+	work += owns_store ? scrub_poll(reactor->now_ns) : 0;
 	work += requests_start(reactor);
 	work += owns_store && work > 0 ? poll_store() : 0;
 	work += conns_send_replies(reactor);

@@ -7,6 +7,7 @@
 #include "ops/ops.h"
 #include "serve/conn.h"
 #include "serve/session.h"
+#include "storage/scrub.h"
 #include "storage/store.h"
 #include "util/crc32c.h"
 #include "util/util.h"
@@ -462,10 +463,10 @@ requests_start(struct reactor *reactor)
 			break;
 		}
 		bytes += picked->bytes;
-		if (picked->context != NULL) {
-			tenant_io_start(picked); /* a bbfs bdev's */
-		} else {
+		if (picked->context == NULL) {
 			start(reactor, BB_CONTAINER_OF(picked, struct request, scheduled));
+		} else if (!scrub_take(picked)) {
+			tenant_io_start(picked); /* a bbfs bdev's */
 		}
 	}
 	atomic_store_explicit(&reactor->counters.queued, fairshare_queue_length(reactor->queue),

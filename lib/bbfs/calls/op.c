@@ -32,6 +32,7 @@ bbfs_op_begin(struct bbfs *fs, struct bbfs_io *io, enum op_kind kind)
 	op->kind = kind;
 	op->group = (struct group){.origin = io->origin};
 	fs->op_count++;
+	fs->io_count++;
 	if (status != 0 || (kind != OP_TRUNCATE && io->length > BBFS_IO_MAX)) {
 		op->inode = NULL;
 		bbfs_op_end_later(op, status ?: -EINVAL);
