@@ -2,6 +2,7 @@
 # make test    build and run the tests  make bench   measure against stock SPDK
 # make lint    check the sources        make format  lay the sources out
 # make test-vm test NVMe through VFIO, RDMA and Linux's NVMe-oF initiator, in a guest
+# make fuzz    run libFuzzer on the wire decoder, log replay and the parsers
 #
 # Each folder's own Makefile lists what it builds, with the functions of mk/rules.mk.
 
@@ -9,7 +10,7 @@
 .DELETE_ON_ERROR:
 .SUFFIXES:
 
-include mk/flags.mk mk/dependencies.mk mk/rules.mk
+include mk/flags.mk mk/fuzz.mk mk/dependencies.mk mk/rules.mk
 
 LEAVES := $(sort $(shell find lib app client test scripts -name Makefile))
 $(foreach leaf,$(LEAVES),$(eval HERE := $(patsubst %/Makefile,%,$(leaf)))$(eval include $(leaf)))

@@ -23,5 +23,6 @@ may_include lib/fairshare 'util|fairshare'
 may_include lib/bdev 'util|bbfs|fairshare|bdev|spdk'
 may_include lib/bdev/fairshare 'util|fairshare|bdev/fairshare|spdk'
 may_include client 'util|proto|fabric'
+may_include app/bbfsck 'util|bbfs'
 may_include app 'util|proto|fabric|bbfs|fairshare|bdev|spdk'
 exit $status

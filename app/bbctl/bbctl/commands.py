@@ -162,7 +162,8 @@ COMMANDS = (
             Argument(
                 "RULE",
                 "rule",
-                "start NAME EXPR [rate=N] [rank=NAME] [realtime=1], change NAME [rate=N] [rank=NAME], or stop NAME",
+                "start NAME EXPR [rate=N] [rank=NAME] [realtime=1], "
+                "change NAME [rate=N] [rank=NAME], or stop NAME",
                 joined=True,
             )
         ],
