@@ -61,7 +61,7 @@ download() {
 # unpack PACKAGE SUBDIRECTORY VERSION-FILE PATTERN: leaves in $work/src the first suite's copy whose
 # VERSION-FILE has a line that matches PATTERN.
 unpack() {
-	local suite depth
+	local suite depth cause="the source could not be fetched"
 	depth=$(tr -cd / <<<"$2" | wc -c)
 	for suite in forky sid; do
 		rm -rf "$work/src" "$work"/*.orig.tar.*
@@ -71,8 +71,9 @@ unpack() {
 			--strip-components=$((depth + 1)) --no-wildcards-match-slash --wildcards "*$2") || continue
 		grep -Eq "$4" "$work/src/$3" && cd "$work/src" && return
 		echo "$name: the version in $suite is not a supported one"
+		cause="Debian offers no supported version"
 	done
-	give_up "Debian offers no supported version"
+	give_up "$cause"
 }
 
 install_spdk() {
