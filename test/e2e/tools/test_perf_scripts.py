@@ -75,6 +75,25 @@ def test_the_benchmark_measures_both_sides(build, scratch):
     assert_nothing_is_left(scratch)
 
 
+@pytest.mark.skipif(len(cpus()) < 2, reason="the benchmark needs two cores")
+def test_the_benchmark_times_the_preload(build, scratch):
+    words = [
+        "preload-first-read",
+        "preload-miss",
+        "--seconds",
+        1,
+        "--rounds",
+        1,
+        "--json",
+        scratch / "out.json",
+    ]
+    with start(build, scratch, "bench", *words) as bench:
+        assert "+200 ns" in bench.wait().stdout
+    cases = json.loads((scratch / "out.json").read_text())["cases"].values()
+    assert [case["ours"][0] > 0 and case["rival"][0] > 0 for case in cases] == [True, True]
+    assert_nothing_is_left(scratch)
+
+
 def test_a_command_that_overruns_is_killed_with_children_that_left_its_session(scratch):
     with Process(["sh", "-c", "setsid sleep 100 & wait"], env={"TMPDIR": scratch / "tmp"}) as shell:
         wait_until(lambda: len(processes_of(scratch)) == 2, "the child")

@@ -14,10 +14,10 @@ from bbctl.units import parse_size
 from ..build import Build
 from ..process import Failure, cpus
 from ..script import positive, run_main
-from . import ceiling, hosts
+from . import ceiling, hosts, preload
 from .comparison import Comparison, Outcome, Rig
 
-SUITES = [ceiling.COMPARISONS, hosts.COMPARISONS]
+SUITES = [ceiling.COMPARISONS, hosts.COMPARISONS, preload.COMPARISONS]
 COMPARISONS = [comparison for suite in SUITES for comparison in suite]
 
 
@@ -71,11 +71,17 @@ def summary(samples: Sequence[float]) -> str:
     return f"{number(statistics.median(samples))} ({number(min(samples))} to {number(max(samples))})"
 
 
+def goal(case: Comparison) -> str:
+    if case.added:
+        return f"+{case.goal:g} {case.unit}"
+    return f"{case.goal:g} {case.unit}" if case.absolute else f"{case.goal:.2f}"
+
+
 def row(outcome: Outcome) -> list[str]:
     case, ratio = outcome.comparison, outcome.ratio
     verdict = [
         "-" if ratio is None else f"{ratio:.2f}",
-        f"{case.goal:g} {case.unit}" if case.absolute else f"{case.goal:.2f}",
+        goal(case),
         {None: "", True: "met", False: "MISSED"}[outcome.met],
     ]
     return [case.title, case.unit, summary(outcome.ours), case.rival_name, summary(outcome.rival), *verdict]

@@ -57,6 +57,7 @@ class Comparison:
     goal: float  # the least for the ratio
     less_is_better: bool = False  # then the ratio is rival / ours
     absolute: bool = False  # the goal is for our figure itself, and the rival's is only shown
+    added: bool = False  # the goal is the most by which our figure may pass the rival's
 
 
 @dataclass
@@ -82,5 +83,9 @@ class Outcome:
 
     @property
     def met(self) -> bool | None:
-        figure = statistics.median(self.ours) if self.comparison.absolute else self.ratio
-        return None if figure is None else figure >= self.comparison.goal
+        case, ours = self.comparison, statistics.median(self.ours)
+        if case.absolute:
+            return ours <= case.goal if case.less_is_better else ours >= case.goal
+        if self.ratio is None:
+            return None
+        return ours - statistics.median(self.rival) <= case.goal if case.added else self.ratio >= case.goal
