@@ -334,12 +334,14 @@ call_list(void)
 	int copy = fd >= 0 ? dup(fd) : -1;
 	DIR *directory = fd >= 0 ? fdopendir(copy) : opendir(path.text);
 
-	if (!report(directory != NULL ? 0 : -1, "opendir(%d, %s)", fd, fd >= 0 ? "" : path.shown)) {
+	report(directory != NULL ? 0 : -1, "opendir(%d, %s)", fd, fd >= 0 ? "" : path.shown);
+	if (directory == NULL) {
 		close(copy);
 		return;
 	}
 	rewinddir(directory);
 	describe_entries(directory);
+	/* `fd` shares the offset, which ext4 leaves so high that a read gives EINVAL, not EISDIR. */
 	rewinddir(directory);
 	closedir(directory);
 }
