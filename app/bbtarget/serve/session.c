@@ -80,8 +80,9 @@ session_open(const struct arrival *arrival, struct session **result, struct bb_e
 	if (parent != NULL && (arrival->hello.flags & BB_HELLO_REPLACE)) {
 		locks_move(&parent->locks, &session->locks);
 	}
+	/* Handles hold an id's low bits, so those must not repeat from one start to the next. */
 	if (sessions.next_id == 0) {
-		sessions.next_id = (uint64_t)randombytes_random() << 16 | 1;
+		sessions.next_id = (uint64_t)randombytes_random() + 1;
 	}
 	session->key.id = sessions.next_id++;
 	randombytes_buf(&session->key.secret, sizeof(session->key.secret));
