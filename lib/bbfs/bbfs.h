@@ -142,7 +142,7 @@ struct bbfs_caller {
 
 /*
  * Whether a recent change, before or after a crash, carried this token. `result` is the inode that it
- * created or the offset that it appended at, else 0.
+ * created or the offset that it appended at or set aside, else 0.
  */
 bool bbfs_recall(const struct bbfs *fs, uint64_t token, uint64_t *result);
 
@@ -327,9 +327,12 @@ void bbfs_append(struct bbfs *fs, struct bbfs_io *io);
 /* Sets the size to `offset`. `buffer` has room for one block. */
 void bbfs_truncate(struct bbfs *fs, struct bbfs_io *io);
 
+/* Raises the size to `offset`, unless the changes that are under way leave it larger. */
+void bbfs_extend(struct bbfs *fs, struct bbfs_io *io);
+
 /* Sets aside `length` bytes at the end for an append that takes several writes. Later appends go after them.
  */
-int bbfs_reserve_append(struct bbfs *fs, uint64_t ino, uint64_t length, uint64_t *offset);
+int bbfs_reserve_append(struct bbfs *fs, uint64_t ino, uint64_t length, uint64_t token, uint64_t *offset);
 
 /* SEEK_DATA or SEEK_HOLE from `offset`. */
 int bbfs_seek(struct bbfs *fs, uint64_t ino, uint64_t offset, int whence, uint64_t *found);

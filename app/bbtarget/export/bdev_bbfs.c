@@ -257,7 +257,7 @@ use_file(struct creation *creation, uint64_t ino)
 	if (rc == 0) {
 		creation->growth =
 			(struct bbfs_io){.ino = ino, .offset = options->size_bytes, .done = on_grown};
-		bbfs_truncate(store_fs(), &creation->growth);
+		bbfs_extend(store_fs(), &creation->growth);
 	}
 	return rc ?: 1;
 }

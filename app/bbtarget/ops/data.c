@@ -79,7 +79,7 @@ int
 op_reserve(struct call *call)
 {
 	return in_range(call->wire) ? bbfs_reserve_append(call->fs, call->wire->file.ino, call->wire->size,
-							  &call->request->reply.value)
+							  call->caller.token, &call->request->reply.value)
 				    : -EINVAL;
 }
 
@@ -140,7 +140,7 @@ op_allocate(struct call *call)
 	if (size - attr.size > info.free_bytes) {
 		return -ENOSPC;
 	}
-	call_truncate(call, attr.ino, size, on_done);
+	bbfs_extend(call->fs, prepare(call, on_done));
 	return OP_PENDING;
 }
 

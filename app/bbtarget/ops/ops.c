@@ -50,10 +50,22 @@ static const struct operation {
 	[BB_OP_READ] = {op_read, LOOKS, BB_HANDLE_READ},
 	[BB_OP_WRITE] = {op_write, CHANGES, BB_HANDLE_WRITE},
 	[BB_OP_APPEND] = {op_append, CHANGES_ONCE, BB_HANDLE_WRITE},
-	[BB_OP_RESERVE] = {op_reserve, CHANGES, BB_HANDLE_WRITE},
+	[BB_OP_RESERVE] = {op_reserve, CHANGES_ONCE, BB_HANDLE_WRITE},
 	[BB_OP_SYNC] = {op_sync, LOOKS, BB_HANDLE_OPEN},
 	[BB_OP_SEEK] = {op_seek, LOOKS, BB_HANDLE_OPEN},
 };
+
+/*
+ * The store knows a token only once its change is logged. Until then a second copy of the request is held
+ * back, or an append would be made twice, and an old write could land on a newer one.
+ */
+static struct {
+	TAILQ_HEAD(, buffer) under_way;
+	TAILQ_HEAD(, buffer) held_back;
+	unsigned resent_count; /* among those under way */
+} changes = {TAILQ_HEAD_INITIALIZER(changes.under_way), TAILQ_HEAD_INITIALIZER(changes.held_back), 0};
+
+static void attempt(struct request *request);
 
 static struct request *
 request_of_waiter(struct bbfs_waiter *waiter)
@@ -71,7 +83,7 @@ static void
 on_log_free(struct bbfs_waiter *waiter, int status)
 {
 	if (status == 0) {
-		ops_serve(request_of_waiter(waiter));
+		attempt(request_of_waiter(waiter));
 	} else {
 		request_return(request_of_waiter(waiter), status);
 	}
@@ -100,13 +112,14 @@ run(struct call *call, const struct operation *operation)
 	if (operation->handler == NULL) {
 		return -ENOSYS;
 	}
-	call->repeated = (call->wire->flags & BB_FLAG_RESENT) && operation->effect != LOOKS &&
-			 bbfs_recall(call->fs, call->caller.token, &call->earlier_result);
+	/* With or without RESENT: the original, on a connection that was given up, may be the later one. */
+	call->repeated =
+		call->caller.token != 0 && bbfs_recall(call->fs, call->caller.token, &call->earlier_result);
 	if (call->repeated && operation->effect == CHANGES_ONCE) {
 		call->request->reply.value = call->earlier_result;
 		return call_sync(call);
 	}
-	uint64_t changes = bbfs_change_count(call->fs);
+	uint64_t count_before = bbfs_change_count(call->fs);
 	int rc = operation->handle_bits == ANY_HANDLE
 			 ? 0
 			 : files_check(call->session, &call->wire->file, operation->handle_bits);
@@ -116,7 +129,7 @@ run(struct call *call, const struct operation *operation)
 		return sync_then(call, on_log_free);
 	}
 	if (operation->effect != LOOKS && rc == 0 &&
-	    (call->repeated || bbfs_change_count(call->fs) != changes)) {
+	    (call->repeated || bbfs_change_count(call->fs) != count_before)) {
 		return call_sync(call);
 	}
 	return rc;
@@ -142,8 +155,8 @@ token_for_store(const struct call *call)
 	return token | 1;
 }
 
-void
-ops_serve(struct request *request)
+static void
+attempt(struct request *request)
 {
 	struct call call = {
 		.request = request,
@@ -160,6 +173,74 @@ ops_serve(struct request *request)
 
 	if (rc != OP_PENDING) {
 		request_return(request, rc);
+	}
+}
+
+static bool
+is_resent(const struct request *request)
+{
+	return request->wire.flags & BB_FLAG_RESENT;
+}
+
+/* The pieces of a write share a token, and may be cut differently the second time. */
+static bool
+are_copies(const struct bb_request *a, const struct bb_request *b)
+{
+	return a->token == b->token && a->token != 0 && a->op == b->op &&
+	       (a->op != BB_OP_WRITE || (a->offset < b->offset + b->size && b->offset < a->offset + a->size));
+}
+
+static bool
+has_copy_under_way(const struct request *request)
+{
+	const struct buffer *other;
+
+	if (!is_resent(request) && changes.resent_count == 0) {
+		return false;
+	}
+	TAILQ_FOREACH(other, &changes.under_way, change_link) {
+		if (are_copies(&other->request->wire, &request->wire)) {
+			return true;
+		}
+	}
+	return false;
+}
+
+void
+ops_serve(struct request *request)
+{
+	if (operations[request->wire.op].effect != LOOKS) {
+		if (has_copy_under_way(request)) {
+			TAILQ_INSERT_TAIL(&changes.held_back, request->buffer, change_link);
+			return;
+		}
+		TAILQ_INSERT_TAIL(&changes.under_way, request->buffer, change_link);
+		changes.resent_count += is_resent(request);
+	}
+	attempt(request);
+}
+
+static void
+serve_again(struct task *task)
+{
+	ops_serve(BB_CONTAINER_OF(task, struct request, task));
+}
+
+void
+ops_end(struct request *request)
+{
+	struct buffer *held, *next;
+
+	if (operations[request->wire.op].effect == LOOKS) {
+		return;
+	}
+	TAILQ_REMOVE(&changes.under_way, request->buffer, change_link);
+	changes.resent_count -= is_resent(request);
+	TAILQ_FOREACH_SAFE(held, &changes.held_back, change_link, next) {
+		if (are_copies(&held->request->wire, &request->wire)) {
+			TAILQ_REMOVE(&changes.held_back, held, change_link);
+			reactor_post(reactor_of_store(), &held->request->task, serve_again);
+		}
 	}
 }
 

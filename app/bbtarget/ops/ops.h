@@ -5,3 +5,6 @@
 
 /* Runs the request's operation, and ends in request_return() once its change is durable. */
 void ops_serve(struct request *request);
+
+/* For request_return(): lets a copy of the request that was waiting for it go on. */
+void ops_end(struct request *request);

@@ -354,6 +354,7 @@ come_home(struct task *task)
 void
 request_return(struct request *request, int status)
 {
+	ops_end(request);
 	request->reply.status = status;
 	reactor_hand_over(reactor_of_store(), request->conn->reactor, &request->task, come_home);
 }

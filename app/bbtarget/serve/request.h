@@ -25,6 +25,7 @@ struct buffer {
 	struct request *request;
 	char *bytes;
 	struct fabric_transfer transfer;
+	TAILQ_ENTRY(buffer) change_link; /* while the store has it as a change */
 	struct bbfs_waiter waiter;
 	struct bbfs_io io;
 	uint32_t crcs[BUFFER_BYTES / BBFS_BLOCK_SIZE];

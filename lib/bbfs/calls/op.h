@@ -23,6 +23,7 @@ struct __attribute__((may_alias)) op {
 	struct bbfs *fs;
 	struct inode *inode;
 	enum op_kind kind;
+	bool only_grows; /* of a truncation */
 	struct group group;
 	TAILQ_ENTRY(op) link; /* in its lane, or among the readers */
 	uint64_t first_block;

@@ -175,7 +175,7 @@ emit_change(struct op *op)
 			bbfs_emit_drop(op->fs, RECORD_CUT, state.ino, blocks_for(io->offset));
 		}
 		state.size = io->offset;
-		state.append_end = 0;
+		state.append_end = op->only_grows ? state.append_end : 0;
 	} else {
 		state.size = bb_max(state.size, io->offset + io->length);
 	}
@@ -428,6 +428,10 @@ start_truncate(struct op *op)
 	uint64_t block = io->offset / BLOCK;
 	uint64_t kept = io->offset % BLOCK;
 
+	if (op->only_grows && io->offset <= op->inode->state.size) {
+		conclude(op, 0);
+		return;
+	}
 	if (op->inode->pinned) {
 		conclude(op, -EBUSY);
 		return;
@@ -484,20 +488,33 @@ bbfs_append(struct bbfs *fs, struct bbfs_io *io)
 	}
 }
 
-void
-bbfs_truncate(struct bbfs *fs, struct bbfs_io *io)
+static void
+resize(struct bbfs *fs, struct bbfs_io *io, bool only_grows)
 {
 	struct op *op = bbfs_op_begin(fs, io, OP_TRUNCATE);
 
 	if (op != NULL && is_too_big(io->offset, 0)) {
 		bbfs_op_end_later(op, -EFBIG);
 	} else if (op != NULL) {
+		op->only_grows = only_grows;
 		claim(op, io->offset / BLOCK, UINT64_MAX, true);
 	}
 }
 
+void
+bbfs_truncate(struct bbfs *fs, struct bbfs_io *io)
+{
+	resize(fs, io, false);
+}
+
+void
+bbfs_extend(struct bbfs *fs, struct bbfs_io *io)
+{
+	resize(fs, io, true);
+}
+
 int
-bbfs_reserve_append(struct bbfs *fs, uint64_t ino, uint64_t length, uint64_t *offset)
+bbfs_reserve_append(struct bbfs *fs, uint64_t ino, uint64_t length, uint64_t token, uint64_t *offset)
 {
 	struct inode *inode;
 	struct op *op;
@@ -514,10 +531,11 @@ bbfs_reserve_append(struct bbfs *fs, uint64_t ino, uint64_t length, uint64_t *of
 			*offset = bb_max(*offset, io_of(op)->offset + io_of(op)->length);
 		}
 	}
-	status = is_too_big(*offset, length) ? -EFBIG : bbfs_log_admit(fs, sizeof(state), 0);
+	status = is_too_big(*offset, length) ? -EFBIG : bbfs_log_admit(fs, CHANGE_BYTES, 0);
 	if (status == 0) {
 		state.append_end = *offset + length;
 		bbfs_emit_inode(fs, &state);
+		bbfs_emit_token(fs, token, *offset);
 	}
 	return status;
 }

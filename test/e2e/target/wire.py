@@ -7,7 +7,7 @@ from collections import namedtuple
 
 MAGIC = int.from_bytes(b"bbtarget", "little")
 HELLO, PING, OPEN, CLOSE, STAT = range(1, 6)
-MKDIR, RENAME, READ, WRITE, APPEND = 9, 14, 26, 27, 28
+MKDIR, RENAME, ALLOCATE, READ, WRITE, APPEND, RESERVE = 9, 14, 18, 26, 27, 28, 29
 RESENT = 4
 READ_WRITE_CREATE = 7
 ECHECKSUM = 1001

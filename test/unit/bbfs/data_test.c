@@ -143,11 +143,11 @@ TEST(appends_follow_each_other_and_what_was_set_aside)
 	struct request *first = begin(bbfs_append, ino, 0, 10000, 'a');
 	struct request *second = begin(bbfs_append, ino, 0, BB_MIB, 'b');
 
-	ASSERT_EQ(bbfs_reserve_append(rig->fs, ino, 777, &offset), 0);
+	ASSERT_EQ(bbfs_reserve_append(rig->fs, ino, 777, 0, &offset), 0);
 	ASSERT_EQ(offset, 10000);
 	ASSERT_EQ(await(first), 0);
 	ASSERT_EQ(await(second), 0);
-	ASSERT_EQ(bbfs_reserve_append(rig->fs, ino, 5, &offset), 0);
+	ASSERT_EQ(bbfs_reserve_append(rig->fs, ino, 5, 0, &offset), 0);
 	ASSERT_EQ(sync_store(), 0);
 	crash_and_mount();
 	ASSERT_EQ(await(begin(bbfs_append, ino, 0, 3, 'c')), 0);
