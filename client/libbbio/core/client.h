@@ -201,7 +201,7 @@ void held_add(struct bbio *client, const struct bbio_file *file);
 void held_remove(struct bbio *client, const struct bbio_file *file);
 
 /* Needs the lock. Fails as control_exchange() does. */
-int held_present(struct bbio *client, uint64_t patience_ns);
+int held_present(struct bbio *client, int fd, uint64_t patience_ns);
 
 /* Takes the lock. Makes the key of the client's session into one that admits a fabric connection. */
 int lease_admit_link(struct bbio *client, uint64_t patience_ns, struct bb_session_key *key);

@@ -36,7 +36,7 @@ held_remove(struct bbio *client, const struct bbio_file *file)
 
 /* A slot that is read while it changes makes a handle whose ticket does not fit, which the target ignores. */
 int
-held_present(struct bbio *client, uint64_t patience_ns)
+held_present(struct bbio *client, int fd, uint64_t patience_ns)
 {
 	struct bb_request *request = control_request_buffer(client);
 	const struct bb_reply *reply;
@@ -49,7 +49,7 @@ held_present(struct bbio *client, uint64_t patience_ns)
 					       .op = BB_OP_STATFS,
 					       .file = {slot->ino, slot->handle, slot->ticket}};
 		if (request->file.handle != 0) {
-			rc = control_exchange(client, client->lease.fd, patience_ns, &reply);
+			rc = control_exchange(client, fd, patience_ns, &reply);
 		}
 	}
 	return rc;

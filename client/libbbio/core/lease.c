@@ -220,7 +220,7 @@ lease_ensure(struct bbio *client, uint64_t patience_ns)
 	if (client->message.text[0] != '\0' && bbio_hooks->tell != NULL) {
 		bbio_hooks->tell(client->message.text);
 	}
-	rc = held_present(client, patience_ns);
+	rc = held_present(client, client->lease.fd, patience_ns);
 	return rc == 0 ? 0 : lease_lose(client, rc);
 }
 
@@ -252,6 +252,20 @@ pack(const struct lease *lease, struct bbio_lease *packed)
 	memcpy(packed->words, lease, sizeof(*lease));
 }
 
+/* If the client's own session has gone, as in a restart, the new one has inherited nothing from it. */
+static int
+greet_for_child(struct bbio *client, uint64_t patience_ns, struct lease *lease)
+{
+	struct pollfd own = {.fd = client->lease.fd, .events = POLLRDHUP};
+	int rc = greet_any(client, 0, patience_ns, lease);
+
+	if (rc == 0 && sys_poll(&own, 1, 0, NULL) > 0 && held_present(client, lease->fd, patience_ns) != 0) {
+		SYS(close, lease->fd);
+		return -EAGAIN;
+	}
+	return rc;
+}
+
 int
 bbio_lease_clone(struct bbio *client, struct bbio_lease *packed)
 {
@@ -260,7 +274,7 @@ bbio_lease_clone(struct bbio *client, struct bbio_lease *packed)
 
 	control_lock(client);
 	if (client->lease.fd >= 0) {
-		rc = greet_any(client, 0, outage_patience_ns(client, &(struct outage){0}), &lease);
+		rc = greet_for_child(client, outage_patience_ns(client, &(struct outage){0}), &lease);
 	}
 	control_unlock(client);
 	lease.fd = rc == 0 ? lease.fd : -1;
@@ -294,6 +308,12 @@ bbio_lease_adopt(struct bbio *client, const struct bbio_lease *packed)
 	client->control_calls = 0;
 	memset(client->shared, 0, sizeof(client->shared));
 	client_seed_tokens(client);
+}
+
+void
+bbio_lease_note_file(struct bbio *client, const struct bbio_file *file)
+{
+	held_add(client, file);
 }
 
 void

@@ -54,6 +54,9 @@ void bbio_lease_resume(struct bbio *client);
  */
 void bbio_lease_adopt(struct bbio *client, const struct bbio_lease *lease);
 
+/* After exec: the adopted lease holds `file`, which is to stay open through a restart of the target. */
+void bbio_lease_note_file(struct bbio *client, const struct bbio_file *file);
+
 /* The control socket has been duplicated to `fd`, because the program wants its number. */
 void bbio_lease_move(struct bbio *client, int fd);
 

@@ -55,6 +55,27 @@ def test_a_tree_is_whole_after_kill_9(on_file):
     target.start().run(["diff", "-r", "/usr/include/linux", "/bb/linux"])
 
 
+@pytest.mark.parametrize("heir", ["exec", "fork"])
+def test_an_inherited_file_that_is_removed_just_after_a_restart_stays_open(on_file, scratch, heir):
+    target = on_file()
+    program = f"""
+import os, time
+open("{scratch}/waiting", "w").close()
+while not os.path.exists("{scratch}/restarted"):
+    time.sleep(0.01)
+if {heir == "fork"} and os.fork():
+    os._exit(os.wait()[1] != 0)
+os.unlink("/bb/f")
+os.write(1, os.read(3, 100))
+"""
+    shell = 'echo kept >/bb/f; exec 3</bb/f; exec /usr/bin/python3 -c "$0"'
+    with target.popen(["bash", "-c", shell, program]) as client:
+        wait_until((scratch / "waiting").exists, "the program to start")
+        target.restart()
+        (scratch / "restarted").touch()
+        assert client.wait().stdout == "kept\n"
+
+
 def test_files_of_a_ram_device_are_stale_after_a_restart(target):
     with Wire(target) as client:
         file = client.open(b"/f")

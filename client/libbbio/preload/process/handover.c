@@ -168,6 +168,11 @@ adopt_lease(struct process *process, int note_fd, const struct note *note)
 	hidden_mark(process, note->lease.fd, HELD_BY_CLIENT);
 	bbio_lease_adopt(process->client, &note->lease);
 	process->has_locked = note->has_locked;
+	/* All before the first close, which may find the target restarted. */
+	for (off_t at = sizeof(*note); raw(SYS_pread64, note_fd, &file, sizeof(file), at) == sizeof(file);
+	     at += sizeof(file)) {
+		bbio_lease_note_file(process->client, &file);
+	}
 	for (off_t at = sizeof(*note); raw(SYS_pread64, note_fd, &file, sizeof(file), at) == sizeof(file);
 	     at += sizeof(file)) {
 		if (!descriptors_find(process, &file)) {
