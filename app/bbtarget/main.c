@@ -3,6 +3,8 @@
 #include <sys/resource.h>
 
 #include "spdk/event.h"
+#include "spdk/file.h"
+#include "spdk/json.h"
 #include "spdk/log.h"
 
 #include "lifecycle.h"
@@ -66,9 +68,15 @@ static int
 check_rpc_socket(const char *path, struct bb_error *error)
 {
 	char lock_path[PATH_MAX];
+	struct stat st;
 
 	if (path == NULL) {
 		return 0;
+	}
+	/* SPDK removes whatever is there. */
+	if (stat(path, &st) == 0 && !S_ISSOCK(st.st_mode)) {
+		return bb_fail(error, -EEXIST, "%s exists, and is not a socket; pass another path with -r",
+			       path);
 	}
 	snprintf(lock_path, sizeof(lock_path), "%s.lock", path);
 
@@ -88,14 +96,37 @@ check_rpc_socket(const char *path, struct bb_error *error)
 	return 0;
 }
 
+/* SPDK's own complaint names neither the file nor the place. A pipe is left for SPDK, to be read once. */
+static int
+check_config(const char *path, struct bb_error *error)
+{
+	struct stat st;
+	size_t size = 0;
+	void *end = NULL;
+
+	if (path == NULL) {
+		return 0;
+	}
+	if (access(path, R_OK) != 0 || stat(path, &st) != 0) {
+		return bb_fail(error, -EINVAL, "cannot read %s: %s", path, strerror(errno));
+	}
+	char *text = S_ISREG(st.st_mode) ? spdk_posix_file_load_from_name(path, &size) : NULL;
+	int rc = 0;
+
+	if (text != NULL &&
+	    spdk_json_parse(text, size, NULL, 0, &end, SPDK_JSON_PARSE_FLAG_ALLOW_COMMENTS) < 0) {
+		rc = bb_fail(error, -EINVAL, "%s is not valid JSON; mend it near byte %td", path,
+			     (char *)end - text);
+	}
+	free(text);
+	return rc;
+}
+
 /* Files are opened last, so that none is created for a target that cannot start. */
 static int
 prepare(struct spdk_app_opts *spdk, struct bb_error *error)
 {
-	if (spdk->json_config_file != NULL && access(spdk->json_config_file, R_OK) != 0) {
-		return bb_fail(error, -EINVAL, "cannot read %s: %s", spdk->json_config_file, strerror(errno));
-	}
-	return spell_cores_as_list(spdk, error) ?: devices_parse(error) ?: memory_plan(spdk, devices_ram_bytes(), devices_need_pci(), error)
+	return check_config(spdk->json_config_file, error) ?: spell_cores_as_list(spdk, error) ?: devices_parse(error) ?: memory_plan(spdk, devices_ram_bytes(), devices_need_pci(), error)
 				    ?: auth_start(error) ?: gate_bind(error) ?: check_rpc_socket(spdk->rpc_addr, error)
 				    ?: devices_open_files(error);
 }

@@ -134,8 +134,11 @@ bytes_of_call(struct spdk_json_val *method, struct spdk_json_val *params, uint64
 static uint64_t
 configured_bytes(const char *path, uint64_t planned_pool_bytes)
 {
+	struct stat st;
 	size_t size = 0;
-	char *text = path != NULL ? spdk_posix_file_load_from_name(path, &size) : NULL;
+	/* What is read from a pipe here would be gone for SPDK. */
+	bool is_file = path != NULL && stat(path, &st) == 0 && S_ISREG(st.st_mode);
+	char *text = is_file ? spdk_posix_file_load_from_name(path, &size) : NULL;
 	ssize_t count =
 		text != NULL ? spdk_json_parse(text, size, NULL, 0, NULL, SPDK_JSON_PARSE_FLAG_ALLOW_COMMENTS)
 			     : 0;
@@ -188,6 +191,11 @@ memory_plan(struct spdk_app_opts *spdk, uint64_t ram_bytes, bool needs_pci, stru
 			error, -ENOMEM,
 			"RAM devices of %s do not fit in the %s of memory that is available; ask for less",
 			bb_format_size(ram_bytes).text, bb_format_size(available_bytes).text);
+	}
+	if (spdk->mem_size > 0 && least_mib < reactors * PER_REACTOR_MIB) {
+		return bb_fail(error, -ENOMEM,
+			       "-s: %d MiB is too little for the buffers; give more, or leave it out",
+			       spdk->mem_size);
 	}
 	if (spdk->hugedir == NULL && !hugepages_usable(least_mib * BB_MIB)) {
 		spdk->no_huge = true;

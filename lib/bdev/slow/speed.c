@@ -10,13 +10,17 @@
 
 #define SYNTAX "RATE[,write=RATE][,op=TIME][,flush=TIME]"
 
+/* A target cannot start or stop while an I/O is under way, and one at 400 bytes a second takes minutes. */
+#define RATE_MIN_BYTES_PER_SEC (64 * BB_KIB)
+
 static int
 parse_rate(const char *text, uint64_t *bytes_per_sec, struct bb_error *error)
 {
 	int rc = bb_parse_size(text, bytes_per_sec, error);
 
-	if (rc == 0 && *bytes_per_sec == 0) {
-		return bb_fail(error, -EINVAL, "a rate of \"%s\" would never finish; give one above 0", text);
+	if (rc == 0 && *bytes_per_sec < RATE_MIN_BYTES_PER_SEC) {
+		return bb_fail(error, -EINVAL,
+			       "a rate of \"%s\" is below 64 KiB/s; give a unit, as in 400MiB/s", text);
 	}
 	return rc;
 }

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from bbperf.process import run
+from bbperf.process import Process, run
 
 
 def refusal(target):
@@ -32,6 +32,8 @@ def bdev_config(path, *calls):
         (["--policy", "user-colour-fair"], "colour"),
         (["--idle", "nap"], '"nap"'),
         (["--device-speed", "fast"], "fast"),
+        (["--device-speed", "400"], '"400"'),
+        (["-s", "4"], "4 MiB"),
         (["--listen", "7420"], '"7420"'),
         (["--listen", "0.0.0.0:0"], "--auth"),
         (["--fabric", "carrier-pigeon"], "carrier-pigeon"),
@@ -50,6 +52,25 @@ def test_a_bad_flag_gives_one_line_that_names_it(build, scratch, options, named)
     )
     (line,) = (process.stdout + process.stderr).splitlines()
     assert process.returncode in (1, 2) and named in line
+
+
+@pytest.mark.parametrize("flag", ["-r", "--json"])
+def test_a_file_given_to_the_wrong_flag_is_named_and_kept(build, scratch, flag):
+    thesis = scratch / "thesis"
+    thesis.write_text("my thesis")
+    options = {"--listen": "127.0.0.1:0", "--device": "ram:64M", "-r": scratch / "rpc", flag: thesis}
+    process = run([build.bbtarget, *(word for pair in options.items() for word in pair)], check=False)
+    (line,) = (process.stdout + process.stderr).splitlines()
+    assert process.returncode == 1 and str(thesis) in line
+    assert thesis.read_text() == "my thesis"
+
+
+def test_a_configuration_may_come_through_a_pipe(make_target, scratch):
+    call = ("bdev_malloc_create", {"name": "m", "num_blocks": 8192, "block_size": 4096})
+    config = bdev_config(scratch / "config", call)
+    os.mkfifo(scratch / "pipe")
+    with Process(["cp", config, scratch / "pipe"]):
+        make_target("--json", scratch / "pipe", devices=["bdev:m"]).run("touch /bb/x")
 
 
 def test_help_lists_our_options_and_spdks(build):

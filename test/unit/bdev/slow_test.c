@@ -106,7 +106,7 @@ TEST(an_absurdly_slow_device_does_not_wrap_the_clock)
 	struct slow_timing timing = {0};
 	uint64_t last_ns = 0;
 
-	set(&timing, "1,op=9000000000s");
+	set(&timing, "64K,op=9000000000s");
 	for (int i = 0; i < 20; i++) {
 		uint64_t end_ns = slow_timing_book(&timing, 1, SLOW_WRITE, 1024 * BB_GIB);
 
