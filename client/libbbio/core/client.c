@@ -1,6 +1,7 @@
 /* A client's life, the choice of a way for each synchronous operation, and the wait for a target that is
  * away. */
 #include "core/client.h"
+#include "core/queue.h"
 #include "core/sys.h"
 
 #define RETRY_MIN_NS (2 * BB_NS_PER_MS)
@@ -187,7 +188,7 @@ run_on_control_socket(struct bbio *client, struct bbio_io *io)
 	}
 }
 
-/* Returns false if every queue is in use, or if there has proved to be no fabric. */
+/* Returns false if every queue is in use or cannot be opened, or if there has proved to be no fabric. */
 static bool
 run_on_shared_queue(struct bbio *client, struct bbio_io *io)
 {
@@ -197,6 +198,10 @@ run_on_shared_queue(struct bbio *client, struct bbio_io *io)
 		if (atomic_load_explicit(&slot->taken, memory_order_relaxed) ||
 		    atomic_exchange_explicit(&slot->taken, true, memory_order_acquire)) {
 			continue;
+		}
+		if ((slot->queue == NULL || slot->queue->domain == NULL) && !lanes_can_open(i)) {
+			atomic_store_explicit(&slot->taken, false, memory_order_release);
+			return false;
 		}
 		int rc = slot->queue != NULL ? 0 : bbio_queue_create(client, &slot->queue);
 

@@ -1,11 +1,15 @@
 /* A queue's fabric domain and its connections to the target's reactors. */
 #include <dlfcn.h>
+#include <sys/resource.h>
 
 #include "core/queue.h"
 #include "core/sys.h"
 #include "util/psm.h"
 
 #define FABRIC_LIBRARY "libbbio-fabric.so"
+#define QUEUE_DESCRIPTORS 10 /* with the tcp provider */
+#define COUNTING_BATCH 256
+#define COUNTING_ROUNDS 16
 
 _Static_assert(sizeof(struct fabric_address) == sizeof(struct bb_fabric_address), "addresses are the same");
 
@@ -48,6 +52,38 @@ load_fabric(struct bbio_queue *queue, struct bb_error *error)
 	}
 	queue->fabric = loaded;
 	return 0;
+}
+
+/* Counts from the limit down, without taking any: poll marks the numbers that are not open. */
+static bool
+has_free_descriptors(unsigned wanted)
+{
+	struct rlimit limit = {0};
+	struct pollfd batch[COUNTING_BATCH];
+	unsigned found = 0;
+
+	SYS(getrlimit, RLIMIT_NOFILE, &limit);
+
+	int next = (int)bb_min(limit.rlim_cur, INT32_MAX);
+
+	for (unsigned round = 0; round < COUNTING_ROUNDS && next > 0 && found < wanted; round++) {
+		unsigned count = bb_min(next, COUNTING_BATCH);
+
+		for (unsigned i = 0; i < count; i++) {
+			batch[i] = (struct pollfd){.fd = --next};
+		}
+		SYS(poll, batch, count, 0);
+		for (unsigned i = 0; i < count; i++) {
+			found += batch[i].revents == POLLNVAL;
+		}
+	}
+	return found >= wanted;
+}
+
+bool
+lanes_can_open(unsigned other_queues)
+{
+	return has_free_descriptors((other_queues + 1) * 2 * QUEUE_DESCRIPTORS);
 }
 
 int

@@ -74,6 +74,9 @@ void lanes_disconnect(struct bbio_queue *queue);
 /* After lanes_disconnect(), with no region registered. */
 void lanes_close(struct bbio_queue *queue);
 
+/* Whether one more queue would leave the program its share of the descriptors. Each asks for more room. */
+bool lanes_can_open(unsigned other_queues);
+
 /* Records why the lanes failed, and gives up the lease if that has gone too. */
 int lanes_diagnose(struct bbio_queue *queue);
 

@@ -59,6 +59,25 @@ prepare_descriptors(struct call *call)
 	return result;
 }
 
+/* An open that finds no free descriptor must change nothing, so one is set aside while the target acts. */
+static int
+open_on_target(struct call *call, struct standin *standin, mode_t mode, struct stat *st)
+{
+	bool may_change = standin->flags & (O_CREAT | O_TRUNC);
+	int spare = may_change ? (int)raw(SYS_eventfd2, 0, O_CLOEXEC) : -1;
+	int status;
+
+	if (spare == -EMFILE || spare == -ENFILE) {
+		return spare;
+	}
+	status = bbio_open(client_of(call), &call->at[0], standin->flags | BBIO_O_PIN, mode, &standin->file,
+			   st);
+	if (spare >= 0) {
+		raw(SYS_close, spare);
+	}
+	return status;
+}
+
 static long
 open_file(struct call *call, int flags, long mode)
 {
@@ -72,8 +91,7 @@ open_file(struct call *call, int flags, long mode)
 	    (flags & O_UNNAMED && (!(flags & O_DIRECTORY) || (flags & O_ACCMODE) == O_RDONLY))) {
 		return -EINVAL;
 	}
-	status = bbio_open(client_of(call), &call->at[0], flags | BBIO_O_PIN, creation_mode(call, mode),
-			   &standin.file, &st);
+	status = open_on_target(call, &standin, creation_mode(call, mode), &st);
 	if (status != 0) {
 		return status;
 	}
