@@ -119,7 +119,7 @@ fill(struct thread_data *td, struct bbio *bbio, struct fio_file *f, const struct
 		f->real_file_size += rc > 0 ? (uint64_t)rc : 0;
 	}
 	free(buffer);
-	if (rc == -ENOSPC && td->o.fill_device && f->real_file_size > f->file_offset) {
+	if ((rc == -ENOSPC || rc == -EDQUOT) && td->o.fill_device && f->real_file_size > f->file_offset) {
 		f->io_size = f->real_file_size - f->file_offset;
 		return 0;
 	}

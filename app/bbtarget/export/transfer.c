@@ -43,7 +43,7 @@ complete(struct export_io *io)
 	struct spdk_bdev_io *bdev_io = spdk_bdev_io_from_ctx(io);
 
 	tenant_io_end(&io->tenant, io->status == 0);
-	if (io->status == -ENOSPC) {
+	if (io->status == -ENOSPC || io->status == -EDQUOT) {
 		spdk_bdev_io_complete_nvme_status(bdev_io, 0, SPDK_NVME_SCT_GENERIC,
 						  SPDK_NVME_SC_CAPACITY_EXCEEDED);
 	} else {

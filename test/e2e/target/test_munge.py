@@ -14,6 +14,7 @@ import pytest
 import wire
 
 from bbperf.process import Process, run, wait_until
+from bbperf.target import Target
 
 ACCESS, AS_OTHER = 7, 1
 PASS = 1
@@ -50,19 +51,23 @@ def running_munged():
             daemon.process.kill()
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def munged():
     with running_munged() as daemon:
         yield daemon
 
 
-@pytest.fixture
-def target(make_target, munged, scratch):
+@pytest.fixture(scope="module")
+def target(build, munged, tmp_path_factory):
+    """One for all the tests, since a start takes longer than most of them."""
     options = ["--auth", "munge", "--munge-socket", munged.socket, "--size", "64M"]
-    target = make_target(*options, devices=[scratch / "device"])
-    plain_env = target.env
-    target.env = lambda **settings: plain_env(**{"munge_socket": munged.socket, **settings})
-    return target
+    with Target(
+        build, *options, devices=[tmp_path_factory.mktemp("munge") / "device"], idle="sleep"
+    ) as target:
+        plain_env = target.env
+        target.env = lambda **settings: plain_env(**{"munge_socket": munged.socket, **settings})
+        yield target.start()
+        target.stop()
 
 
 def proof(target):
@@ -104,24 +109,26 @@ def test_an_open_file_rides_through_a_restart_of_the_target_and_of_munged(target
 
 
 @needs_root
-def test_root_is_squashed_unless_the_operator_says_otherwise(target):
-    target.run("umask 077; echo secret >/bb/private", user="daemon")
-    assert "Permission denied" in target.run("cat /bb/private", check=False).stderr
+def test_root_is_squashed(target):
+    target.run("umask 077; echo secret >/bb/squashed", user="daemon")
+    assert "Permission denied" in target.run("cat /bb/squashed", check=False).stderr
     assert target.run("touch /bb/a; stat -c %u:%g /bb/a").stdout == f"{NOBODY}:{NOBODY}\n"
-    target.options.append("--no-root-squash")
-    target.restart()
-    assert target.run("cat /bb/private; touch /bb/b; stat -c %u:%g /bb/b").stdout == "secret\n0:0\n"
 
 
 @needs_root
-def test_other_groups_come_from_the_target_not_from_the_client(target):
-    target.options.append("--no-root-squash")
-    target.restart()
+def test_root_can_be_trusted_and_other_groups_still_come_from_the_target(make_target, munged):
+    target = make_target("--auth", "munge", "--munge-socket", munged.socket, "--no-root-squash")
+    how = {"env": {"BBIO_MUNGE_SOCKET": munged.socket}}
     own, other = pwd.getpwnam("daemon").pw_gid, grp.getgrnam("bin").gr_gid
-    target.run(f"umask 027; cd /bb; echo hello | tee own >other; chgrp {own} own; chgrp {other} other")
-    in_both = ["setpriv", "--reuid=daemon", f"--regid={own}", f"--groups={other}", "cat"]
-    assert target.run([*in_both, "/bb/own"]).stdout == "hello\n"
-    assert "Permission denied" in target.run([*in_both, "/bb/other"], check=False).stderr
+    target.run(f"umask 027; cd /bb; echo hello | tee own >other; chgrp {own} own; chgrp {other} other", **how)
+    assert target.run("stat -c %u /bb/own", **how).stdout == "0\n"
+
+    def cat(path, gid, groups):
+        become = ["setpriv", "--reuid=daemon", f"--regid={gid}", f"--groups={groups}"]
+        return target.run([*become, "cat", path], check=False, **how)
+
+    assert cat("/bb/own", own, other).stdout == "hello\n"
+    assert "Permission denied" in cat("/bb/other", own, other).stderr
 
 
 @needs_root
@@ -139,7 +146,7 @@ def test_what_a_client_claims_to_be_counts_for_nothing(target, munged):
 
 @needs_root
 def test_a_handle_session_key_or_token_serves_only_its_own_user(target, munged):
-    create = {"payload": b"/private\0", "arg": (wire.READ_WRITE_CREATE, 0o600), "token": 7}
+    create = {"payload": b"/handled\0", "arg": (wire.READ_WRITE_CREATE, 0o600), "token": 7}
     with log_in(target, munged, "daemon") as owner:
         file = struct.unpack_from("<3Q", owner.call(wire.OPEN, **create).payload)
         owner.write(file, b"secret")
