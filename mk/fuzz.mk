@@ -16,6 +16,6 @@ fuzz: | $(BUILD)/setup/packages-fuzz
 
 fuzz-%: $(BUILD)/fuzz/%
 	@mkdir -p $<.corpus
-	$(Q)$< $<.corpus -max_total_time=$(FUZZ_SECONDS) -timeout=60 -artifact_prefix=$<- $(FUZZ_OPTIONS_$*) 2>$<.log \
+	$(Q)$< $<.corpus -max_total_time=$(FUZZ_SECONDS) -timeout=60 -artifact_prefix=$<- $(FUZZ_OPTIONS_$*) $(FUZZ_ARGS) 2>$<.log \
 		|| { tail -n 60 $<.log; exit 1; }
 	@echo "$*: $$(tail -n 1 $<.log)"

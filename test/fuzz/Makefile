@@ -1,3 +1,3 @@
 $(call fuzzer,wire,wire.c,proto util,-max_len=40000)
-$(call fuzzer,log,log.c,bbfs util,-max_len=128)
+$(call fuzzer,log,log.c,bbfs util,-max_len=32 -len_control=0)
 $(call fuzzer,text,text.c,fairshare util,-max_len=2048 -dict=$(HERE)/text.dict)

@@ -9,6 +9,7 @@
 
 #define DEVICE_BYTES (DEVICE_BLOCKS_MIN * BLOCK)
 #define WORDS_MAX 4096
+#define STEPS_MAX 10000 /* a call that takes more will never end */
 
 /* Works on one 4-byte word of those in use. */
 struct edit {
@@ -29,6 +30,12 @@ enum {
 static _Alignas(BBFS_BLOCK_SIZE) char image[DEVICE_BYTES], pristine[DEVICE_BYTES], buffer[4 * BLOCK];
 static bool changed[DEVICE_BLOCKS_MIN];
 static uint32_t word_offsets[WORDS_MAX], word_count;
+
+static struct {
+	void *bytes;
+	size_t size;
+	bool taken;
+} buffers[16];
 
 static const struct bbfs_caller root;
 static struct bbfs_device_io *finished; /* linked through their scratch */
@@ -54,9 +61,10 @@ submit(struct bbfs_device *device, struct bbfs_device_io *io)
 static void
 await(void)
 {
-	while (!done) {
+	for (unsigned steps = 0; !done; steps++) {
 		struct bbfs_device_io *io = finished;
 
+		assert(steps < STEPS_MAX);
 		if (io != NULL) {
 			memcpy(&finished, io->scratch, sizeof(void *));
 			io->done(io, 0);
@@ -73,18 +81,30 @@ now_ns(void *context)
 	return context == NULL;
 }
 
+/* Under ASan a large malloc costs more than the rest of a mount, so buffers are used again. */
 static void *
 alloc_buffer(void *context, size_t size)
 {
+	size_t i = 0;
+
 	(void)context;
-	return malloc(size);
+	while (buffers[i].bytes != NULL && (buffers[i].taken || buffers[i].size != size)) {
+		i++;
+		assert(i < BB_COUNT_OF(buffers));
+	}
+	buffers[i].bytes = buffers[i].bytes ?: malloc(size);
+	buffers[i].size = size;
+	buffers[i].taken = true;
+	return buffers[i].bytes;
 }
 
 static void
 free_buffer(void *context, void *bytes)
 {
 	(void)context;
-	free(bytes);
+	for (size_t i = 0; i < BB_COUNT_OF(buffers); i++) {
+		buffers[i].taken &= buffers[i].bytes != bytes;
+	}
 }
 
 /* This makes inode numbers small, so that an edit can turn one into another. */

@@ -1,6 +1,18 @@
 /* Checks a replayed state for what the calls take for granted, and derives what the log does not hold. */
 #include "bbfs/disk/mount.h"
 
+static uint64_t
+count_subdirectories(const struct inode *directory)
+{
+	uint64_t count = 0;
+
+	for (const struct entry *entry = bbfs_radix_next(&directory->contents, 0); entry != NULL;
+	     entry = bbfs_radix_next(&directory->contents, entry->cookie + 1 - FIRST_COOKIE)) {
+		count += is_directory(entry->inode);
+	}
+	return count;
+}
+
 static bool
 audit_inode(struct bbfs *fs, struct inode *inode)
 {
@@ -22,7 +34,8 @@ audit_inode(struct bbfs *fs, struct inode *inode)
 		return inode->contents_type != RECORD_ENTRY && name_count == inode->state.nlink;
 	}
 	return inode->contents_type != RECORD_BLOCKS && inode->state.next_cookie >= FIRST_COOKIE &&
-	       name_count == (inode->state.nlink > 0 && inode->state.ino != BBFS_ROOT);
+	       name_count == (inode->state.nlink > 0 && inode->state.ino != BBFS_ROOT) &&
+	       (inode->state.nlink == 0 || inode->state.nlink == 2 + count_subdirectories(inode));
 }
 
 static bool
@@ -52,6 +65,10 @@ bbfs_audit(struct bbfs *fs)
 	uint64_t inode_count = 0;
 	struct item *item;
 
+	/* A format gives them far less. With too many, the checkpoint could never finish. */
+	if (fs->identity.token_slots * sizeof(struct token_record) > fs->log.live_bytes_max / 4) {
+		return false;
+	}
 	TAILQ_FOREACH(item, &fs->log.items, link) {
 		inode_count += item->type == RECORD_INODE;
 		if ((item->type == RECORD_INODE && !audit_inode(fs, (struct inode *)item)) ||

@@ -197,10 +197,22 @@ is_expected(const struct bbfs *fs, const struct batch *batch)
 			      : batch->sequence > 0 && batch->sequence <= fs->identity.durable_sequence);
 }
 
+/* Right after it, or else at the start of the next member's part, which may have joined since. */
+static bool
+leads_on(const struct bbfs *fs, const struct batch *batch)
+{
+	uint64_t position = fs->mount->replay.position;
+	uint64_t end = position + blocks_to_end(fs, position);
+	uint64_t after = position + blocks_for(batch->size);
+
+	return after + fs->identity.batch_blocks <= end ? batch->next == after
+							: batch->next == end || batch->next == 0;
+}
+
 static bool
 is_sound(struct bbfs *fs, const struct batch *batch)
 {
-	if (!bbfs_can_hold_batch(fs, batch->next) || batch->next_ino < fs->next_ino ||
+	if (!leads_on(fs, batch) || !bbfs_can_hold_batch(fs, batch->next) || batch->next_ino < fs->next_ino ||
 	    batch->next_ino >> INO_BITS != 0) {
 		return false;
 	}

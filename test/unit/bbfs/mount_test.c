@@ -259,3 +259,56 @@ TEST(an_image_of_format_1_still_mounts)
 	CU_ASSERT(bbfs_listxattr(rig->fs, attr.ino, text, sizeof(text)) == 7 && strcmp(text, "user.a") == 0);
 	CU_ASSERT(bbfs_recall(rig->fs, 7, &offset) && offset == 150000);
 }
+
+TEST(a_label_that_claims_more_tokens_than_the_log_can_hold_is_refused)
+{
+	struct label label;
+
+	MOUNTED(16);
+	ASSERT_EQ(rig_unmount(rig), 0);
+	memcpy(&label, rig->disks[0].bytes, sizeof(label));
+	label.token_slots = TOKEN_SLOTS_MAX;
+	label.crc = bbfs_label_crc(&label);
+	rig_poke(&rig->disks[0], 0, &label, sizeof(label));
+	ASSERT_EQ(rig_mount(rig), -EUCLEAN);
+}
+
+/* Changes the newest batch of a store that has one directory, and makes its checksum right again. */
+static void
+forge_last_batch(void (*change)(struct batch *batch))
+{
+	static _Alignas(struct batch) char bytes[BLOCK];
+	struct batch *batch = (struct batch *)bytes;
+
+	MOUNTED(16);
+	ASSERT_EQ(make("d", S_IFDIR), 0);
+	ASSERT_EQ(sync_store(), 0);
+
+	uint64_t offset = (LABEL_COPIES + rig->fs->log.head - 1) * BLOCK;
+
+	ASSERT_EQ(rig_unmount(rig), 0);
+	memcpy(bytes, rig->disks[0].bytes + offset, BLOCK);
+	change(batch);
+	batch->crc = bbfs_batch_crc(batch);
+	rig_poke(&rig->disks[0], offset, bytes, BLOCK);
+}
+
+static void
+lead_back(struct batch *batch)
+{
+	batch->next--;
+}
+
+static void
+miscount_links(struct batch *batch)
+{
+	((struct inode_record *)(batch + 1))->nlink = 1;
+}
+
+TEST(a_log_that_leads_back_into_itself_or_miscounts_a_directory_is_refused)
+{
+	forge_last_batch(lead_back);
+	assert_refused(1, -EUCLEAN, "a record is malformed");
+	forge_last_batch(miscount_links);
+	assert_refused(1, -EUCLEAN, "its files do not add up");
+}
