@@ -127,11 +127,12 @@ static uint64_t
 restart(bool erase)
 {
 	static struct bbfs_device device = {"bench", DEVICE_BYTES, false, submit};
-	struct bbfs_mount_options options = {{NULL, now_ns, alloc_buffer, free_buffer, draw, say},
-					     (struct bbfs_device *[]){&device},
-					     1,
-					     erase,
-					     0};
+	struct bbfs_mount_options options = {
+		.env = {NULL, now_ns, alloc_buffer, free_buffer, draw, say},
+		.devices = (struct bbfs_device *[]){&device},
+		.device_count = 1,
+		.erase = erase,
+	};
 
 	if (fs != NULL) {
 		bbfs_free(fs);
