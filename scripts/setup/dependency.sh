@@ -124,7 +124,7 @@ build_glibcs() {
 	for suite in bullseye trixie forky; do
 		(step "fetching libc6 from $suite" from_suite deb "$suite" download libc6) 2>/dev/null || continue
 		dpkg-deb -x "$work"/libc6_*.deb "$dest/$suite"
-		rm -rf "$work"/libc6_*.deb "$dest/$suite"/usr/{share,lib/*/gconv}
+		rm -rf "$work"/libc6_*.deb "${dest:?}/$suite"/usr/{share,lib/*/gconv}
 	done
 }
 

@@ -46,7 +46,9 @@ SCRIPTS = {
         tar -C $DIR -czf $DIR/tree.tgz tree; mkdir $DIR/out; tar -C $DIR/out -xpf $DIR/tree.tgz
         diff -r tree $DIR/out/tree
     """,
-    "rsync": "rsync -a tree/ $DIR/copy/; diff -r tree $DIR/copy; rsync -a $DIR/copy/ back/; diff -r tree back",
+    "rsync": """
+        rsync -a tree/ $DIR/copy/; diff -r tree $DIR/copy; rsync -a $DIR/copy/ back/; diff -r tree back
+    """,
     "sed -i and awk": """
         sed -i s/1/X/ $DIR/tree/long; awk -v out=$DIR/copy '{ print > out }' $DIR/tree/long
         sed s/1/X/ tree/long | cmp $DIR/copy -

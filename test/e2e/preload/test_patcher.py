@@ -1,6 +1,6 @@
 """
-The patcher, against this system's glibc and those of other Debian releases. BB_GLIBCS may name further folders
-that hold one, separated by colons.
+The patcher, against this system's glibc and those of other Debian releases. BB_GLIBCS may name further
+folders that hold one, separated by colons.
 """
 
 import os
@@ -45,7 +45,7 @@ def register(operand):
 
 
 class Code:
-    """A library as objdump reads it: a second opinion on where instructions start, and on what each site calls."""
+    """A second opinion, from objdump, on where instructions start and on what each site calls."""
 
     def __init__(self, path):
         listing = run(["objdump", "-d", "--no-show-raw-insn", path]).stdout
@@ -70,7 +70,7 @@ class Code:
         return [address for address, (name, _) in self.instructions.items() if name == "syscall"]
 
     def step_back(self, address, wanted):
-        """What the register holds after this instruction: a number, ANY, another register before it, or None."""
+        """The register's value after this instruction: a number, ANY, a register's before it, or None."""
         name, operands = self.instructions[address]
         source, _, destination = operands.rpartition(",")
         if name == "call":

@@ -196,7 +196,7 @@ copy_path(const struct call *call, size_t index, struct route *route)
 		route->text[0] = '\0';
 		return 0;
 	}
-	length = memory_string_length(path, BBIO_PATH_MAX);
+	length = path ? memory_string_length(path, BBIO_PATH_MAX) : -EFAULT;
 	if (length < 0 || length == BBIO_PATH_MAX) {
 		return length < 0 ? (int)length : -ENAMETOOLONG;
 	}

@@ -96,7 +96,7 @@ int
 image_snapshot(struct call *call, const struct bbio_file *file, const char *name, off_t start, off_t end)
 {
 	char short_name[SNAPSHOT_NAME_MAX];
-	struct stat st;
+	struct stat st = {0};
 	int status = images_before_read(call, file, start, end - start)
 			     ?: bbio_stat(client_of(call), BBIO_FILE(file), &st);
 	int fd;
