@@ -77,6 +77,11 @@ SCRIPTS = {
         cd $DIR; echo 'int main(void) { return 42; }' >main.c; gcc main.c -o main; cp main $LOCAL
         $LOCAL/main || [ $? = 42 ]
     """,
+    "make -j": """
+        cd $DIR; for n in 1 2 3; do echo "int f$n(void) { return $n; }" >$n.c; done
+        printf 'all.a: 1.o 2.o 3.o\\n\\tar rc $@ $^' >Makefile
+        env -u MAKEFLAGS make -sj3; env -u MAKEFLAGS make -q; [ $(nm all.a | grep -c ' T f') = 3 ]
+    """,
     "a binary on the mount": 'cp /bin/echo $DIR; [ "$($DIR/echo a b)" = "a b" ]',
     "a script on the mount": """
         printf '#!/bin/sh -e\\necho $0 "$@"' >$DIR/script; ! $DIR/script 2>/dev/null || false

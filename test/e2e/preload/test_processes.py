@@ -221,3 +221,32 @@ def test_threads_share_descriptors(job):
             expected = b"".join(pool.map(work, range(200)))
         assert Path(DIR, "shared").read_bytes() == expected
     """)
+
+
+def test_a_forked_child_does_not_keep_its_dead_parents_locks(job):
+    job.python("""
+        living, alive = os.pipe()
+
+        def lock_fork_and_die():
+            fd = os.open(f"{DIR}/f", os.O_CREAT | os.O_RDWR)
+            os.write(fd, b"x")
+            fcntl.lockf(fd, fcntl.LOCK_EX)
+            start_child(lambda: (os.close(alive), os.read(living, 1)))
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        os.waitpid(start_child(lock_fork_and_die), 0)
+        fcntl.lockf(os.open(f"{DIR}/f", os.O_RDWR), fcntl.LOCK_EX)
+    """)
+
+
+def test_a_descriptor_closed_behind_the_c_librarys_back_is_not_mistaken(job):
+    job.python("""
+        # mov $3, %eax; syscall; ret
+        code = mmap.mmap(-1, 4096, prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
+        code.write(bytes.fromhex("b803000000 0f05 c3"))
+        close = ctypes.CFUNCTYPE(ctypes.c_long, ctypes.c_long)(ctypes.addressof(ctypes.c_char.from_buffer(code)))
+        fd = os.open(f"{DIR}/f", os.O_CREAT | os.O_WRONLY)
+        assert close(fd) == 0 and os.open("local", os.O_CREAT | os.O_WRONLY) == fd
+        os.write(fd, b"local")
+        assert (Path("local").read_text(), Path(DIR, "f").read_text()) == ("local", "")
+    """)

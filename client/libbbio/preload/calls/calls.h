@@ -17,8 +17,10 @@ call_fn serve_fcntl, serve_ioctl, serve_received_descriptors;
 /* data.c */
 call_fn serve_read, serve_pread, serve_readv, serve_preadv, serve_preadv2;
 call_fn serve_write, serve_pwrite, serve_writev, serve_pwritev, serve_pwritev2;
-call_fn serve_sendfile, serve_copy_file_range, serve_splice;
 call_fn serve_lseek, serve_fsync, serve_advice, serve_truncate, serve_ftruncate, serve_fallocate;
+
+/* copies.c */
+call_fn serve_sendfile, serve_copy_file_range, serve_splice;
 
 /* locks.c */
 call_fn serve_flock, serve_fcntl_lock;

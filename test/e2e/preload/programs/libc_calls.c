@@ -233,6 +233,10 @@ copies(void)
 	OK(pipe(ends));
 	CHECK(sendfile(ends[1], source, &offset, 100) == 5 && read(ends[0], bytes, 7) == 5 &&
 	      !strcmp(bytes, "56789"));
+	CHECK(splice(source, &(off_t){1}, ends[1], NULL, 2, 0) == 2 &&
+	      splice(ends[0], NULL, copy, NULL, 100, 0) == 2);
+	FAILS(splice(ends[0], NULL, copy, NULL, 100, SPLICE_F_NONBLOCK), EAGAIN);
+	CHECK(holds("copy", "234012345678912"));
 	CHECK(posix_fallocate(copy, 0, 5000) == 0 && lseek(copy, 0, SEEK_END) == 5000);
 	CHECK(posix_fadvise(copy, 0, 0, POSIX_FADV_DONTNEED) == 0);
 }
