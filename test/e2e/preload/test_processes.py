@@ -250,3 +250,28 @@ def test_a_descriptor_closed_behind_the_c_librarys_back_is_not_mistaken(job):
         os.write(fd, b"local")
         assert (Path("local").read_text(), Path(DIR, "f").read_text()) == ("local", "")
     """)
+
+
+def test_a_reader_at_the_end_does_not_move_the_shared_offset(job):
+    job.python("""
+        fd = os.open(f"{DIR}/f", os.O_CREAT | os.O_RDWR)
+        reader = start_child(lambda: [os.read(fd, 4096) for _ in range(3000)])
+        while os.waitpid(reader, os.WNOHANG)[0] == 0:
+            assert os.lseek(fd, 0, os.SEEK_CUR) == 0
+    """)
+
+
+def test_readers_that_share_an_offset_get_each_byte_once(job):
+    job.python("""
+        Path(DIR, "f").write_bytes(b"".join(b"%04d" % number for number in range(600)))
+        fd = os.open(f"{DIR}/f", os.O_RDONLY)
+        out = os.open("out", os.O_CREAT | os.O_WRONLY | os.O_APPEND)
+
+        def take():
+            while record := os.read(fd, 4):
+                os.write(out, record + b" ")
+
+        for child in [start_child(take) for _ in range(3)]:
+            join_child(child)
+        assert sorted(map(int, Path("out").read_text().split())) == list(range(600))
+    """)

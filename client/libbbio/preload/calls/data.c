@@ -163,18 +163,45 @@ append(struct call *call, const struct transfer *transfer, size_t total)
 	return moved;
 }
 
-/* The range is claimed first, in one step, so that processes which share the offset never use the same bytes.
- */
+/* The descriptor's offset has been advanced over this range. What is not used is given back. */
 static long
-move_at_position(struct call *call, const struct transfer *transfer, size_t total)
+use_claim(struct call *call, const struct transfer *transfer, size_t size, off_t start)
 {
-	long end = raw(SYS_lseek, transfer->fd, total, SEEK_CUR);
-	long moved = end < 0 ? end : move_vector(call, transfer, total, end - (long)total);
+	long moved = move_vector(call, transfer, size, start);
 
-	if (end >= 0 && moved != (long)total) {
-		raw(SYS_lseek, transfer->fd, (moved > 0 ? moved : 0) - (long)total, SEEK_CUR);
+	if (moved != (long)size) {
+		raw(SYS_lseek, transfer->fd, (moved > 0 ? moved : 0) - (long)size, SEEK_CUR);
 	}
 	return moved;
+}
+
+/* The range is claimed first, in one step, so that processes which share the offset never overlap. */
+static long
+write_at_position(struct call *call, const struct transfer *transfer, size_t total)
+{
+	long end = raw(SYS_lseek, transfer->fd, total, SEEK_CUR);
+
+	return end < 0 ? end : use_claim(call, transfer, total, end - (long)total);
+}
+
+/* A read claims only what it got: a claim past the end, however brief, would misplace another thread's write.
+ */
+static long
+read_at_position(struct call *call, const struct transfer *transfer, size_t total)
+{
+	long position;
+	long claimed;
+	long moved;
+
+	do {
+		position = raw(SYS_lseek, transfer->fd, 0, SEEK_CUR);
+		moved = position < 0 ? position : move_vector(call, transfer, total, position);
+		if (moved <= 0) {
+			return moved;
+		}
+	} while (raw(SYS_lseek, transfer->fd, 0, SEEK_CUR) != position);
+	claimed = raw(SYS_lseek, transfer->fd, moved, SEEK_CUR) - moved;
+	return claimed == position ? moved : use_claim(call, transfer, moved, claimed);
 }
 
 static long
@@ -191,8 +218,10 @@ run_transfer(struct call *call, const struct transfer *transfer)
 	    (transfer->appends || raw(SYS_fcntl, transfer->fd, F_GETFL) & O_APPEND)) {
 		return append(call, transfer, total);
 	}
-	return transfer->offset == AT_POSITION ? move_at_position(call, transfer, total)
-					       : move_vector(call, transfer, total, transfer->offset);
+	if (transfer->offset != AT_POSITION) {
+		return move_vector(call, transfer, total, transfer->offset);
+	}
+	return (transfer->direction == READING ? read_at_position : write_at_position)(call, transfer, total);
 }
 
 long
