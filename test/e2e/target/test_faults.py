@@ -1,4 +1,4 @@
-"""What happens when the target stops, dies or fills, when a device goes bad, and when a client dies or stops."""
+"""A target that stops, dies or fills, a device that goes bad, and a client that dies or stops."""
 
 import errno
 import random
