@@ -37,15 +37,7 @@ tags_served(struct fairshare_queue *queue, uint32_t job, uint64_t cost_ns, bool 
 	uint32_t leaf = leaf_of(queue, job);
 
 	fs_tags_charge(queue, leaf, FS_POLICY_ROOT, cost_ns, in_turn);
-
-	/* Among thousands of jobs a pick is mostly cache misses, so the next request of this row is sent for
-	 * now. */
-	const struct fs_node *nodes = queue->table->nodes;
-	const struct fs_lane *next = &queue->lanes[nodes[fs_heap_top(queue, nodes[leaf].parent)->node].job];
-
-	__builtin_prefetch(next->first, 1);
-	__builtin_prefetch((const char *)next->first + FS_CACHE_LINE, 1);
-	__builtin_prefetch(next->job, 1);
+	fs_look_ahead(queue, leaf);
 }
 
 static void

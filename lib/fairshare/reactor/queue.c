@@ -78,6 +78,7 @@ adopt(struct fairshare_queue *queue, const struct fs_table *table)
 		fs_lane_leave(queue, job);
 	}
 	queue->table = table;
+	queue->lookahead = (struct fs_lookahead){0};
 	queue->order = &fs_orders[table->discipline];
 	queue->ticket_count = bb_max(queue->ticket_count, room_for(table->job_count));
 	for (uint32_t job = 0; job < lanes; job++) {

@@ -35,6 +35,14 @@ struct fs_heap_item {
 	uint32_t node;
 };
 
+/* Nodes of the current table, or 0, each named for what is to be fetched from it next. */
+struct fs_lookahead {
+	uint32_t row_for_heap;
+	uint32_t row_for_leaf;
+	uint32_t leaf_for_lane;
+	uint32_t leaf_for_request;
+};
+
 struct fairshare_queue {
 	struct fairshare_device *device;
 	struct fs_port *port;
@@ -56,6 +64,7 @@ struct fairshare_queue {
 	uint64_t random;
 	uint32_t last_job;
 	uint32_t floor_picks;
+	struct fs_lookahead lookahead;
 
 	uint64_t peers; /* a bit for each other queue of the device that is running */
 	uint64_t peers_ns;
@@ -96,6 +105,10 @@ uint32_t fs_tags_next(struct fairshare_queue *queue, uint32_t top);
 void fs_tags_charge(struct fairshare_queue *queue, uint32_t leaf, uint32_t top, uint64_t cost_ns,
 		    bool in_turn);
 void fs_tags_refund(struct fairshare_queue *queue, uint32_t leaf, uint32_t top, uint64_t cost_ns);
+
+/* ---- lookahead.c ---- */
+
+void fs_look_ahead(struct fairshare_queue *queue, uint32_t served_leaf);
 
 /* ---- orders.c: the ways of choosing among ready lanes ---- */
 

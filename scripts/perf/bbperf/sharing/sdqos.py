@@ -3,9 +3,9 @@
 import time
 
 from .results import Result, Row
-from .stage import DEVICE_BYTES_PER_SEC, MIB, Job, stage
+from .stage import MIB, Job, stage
 
-# The paper's desired bandwidths, scaled from its capacity to ours. Its 560 does not fit the device.
+# The paper's desired bandwidths, scaled from its measured capacity to ours. Its 560 does not fit the device.
 PAPER_CAPACITY = 535.82
 DESIRES = ((480,), (240,), (320, 80), (240, 160), (400, 80))
 
@@ -14,13 +14,14 @@ def desired_bandwidths(seconds: int) -> Result:
     errors: dict[int, list[float]] = {1: [], 2: []}
     with stage("size-fair") as on:
         on.target.rpc("fairshare_set_options", claim_percent=90)
+        # Without it the caps alone would do. By its size it is due nearly all of the device.
+        giant = Job("giant", nodes=1000)
+        on.start_fio([giant])
+        on.wait_for([giant])
+        capacity = on.watch(2).total
         for desires in DESIRES:
-            rates = {
-                f"wants{i}": int(d / PAPER_CAPACITY * DEVICE_BYTES_PER_SEC) for i, d in enumerate(desires)
-            }
+            rates = {f"wants{i}": int(d / PAPER_CAPACITY * capacity) for i, d in enumerate(desires)}
             jobs = [Job(name, fio={"bb_bandwidth": rate}) for name, rate in rates.items()]
-            # Without it the caps alone would do. It is due all but a thousandth of the device.
-            jobs.append(Job("giant", nodes=1000))
             with on.start_fio(jobs):
                 on.wait_for(jobs)
                 record = on.watch(seconds)

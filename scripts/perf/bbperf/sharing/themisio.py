@@ -4,9 +4,13 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..process import wait_until
 from .programs import SAMPLE_BYTES
 from .results import Panel, Result, Row
 from .stage import DEVICE_BYTES_PER_SEC, MIB, Job, Record, Stage, stage
+
+# For each job, so that it has work while some of them turn from writing to reading or wait for the CPU.
+PROCESSES = 4
 
 
 @dataclass(frozen=True)
@@ -66,10 +70,10 @@ FIGURES = (
 
 
 def _start_loops(on: Stage, jobs: Sequence[Job]) -> None:
-    # More than one process, so that a job has work while one of them turns from writing to reading.
     for job in jobs:
-        for _ in range(1 + min(job.nodes, 4)):
+        for _ in range(PROCESSES):
             on.start_program("write_then_read", job)
+    wait_until(lambda: on.target.status()["open_files"] == PROCESSES * len(jobs), "the programs to start")
 
 
 def shares(figure: Figure, seconds: int) -> Result:
@@ -79,7 +83,7 @@ def shares(figure: Figure, seconds: int) -> Result:
         errors = {}
         with stage(figure.policy) as on:
             start(on, jobs)
-            on.wait_for(jobs)
+            on.wait_for(jobs, 2)
             for pick in ("tags", "random"):
                 on.target.rpc("fairshare_set_options", pick=pick)
                 record = on.watch(seconds)
