@@ -33,11 +33,14 @@ is_per_byte(int cost)
 	return cost >= FAIRSHARE_READ_BYTE;
 }
 
+/* Of a read or a write. A kind that is not in use does not count, since its costs are only a guess. */
 static double
-slower_cost(const double *cost_ns, double bytes)
+slower_cost(const struct fs_calibration *calibration, const double *cost_ns, double bytes)
 {
-	return fmax(cost_ns[FAIRSHARE_READ_OP] + bytes * cost_ns[FAIRSHARE_READ_BYTE],
-		    cost_ns[FAIRSHARE_WRITE_OP] + bytes * cost_ns[FAIRSHARE_WRITE_BYTE]);
+	double read_ns = cost_ns[FAIRSHARE_READ_OP] + bytes * cost_ns[FAIRSHARE_READ_BYTE];
+	double write_ns = cost_ns[FAIRSHARE_WRITE_OP] + bytes * cost_ns[FAIRSHARE_WRITE_BYTE];
+
+	return fmax(calibration->only_writes ? 0 : read_ns, calibration->only_reads ? 0 : write_ns);
 }
 
 /* ---- Costs ---- */
@@ -189,8 +192,10 @@ class_to_probe(struct fs_calibration *calibration, const struct fs_sample *sampl
 static double
 least_budget(const struct fs_calibration *calibration)
 {
-	/* Over one piece, so that a second is on its way while the device works on the first. */
-	double pieces_ns = 1.9 * slower_cost(calibration->filter.cost_ns, PIECE_BYTES);
+	double piece_ns = slower_cost(calibration, calibration->filter.cost_ns, PIECE_BYTES);
+	/* Four pieces ride out a client's hiccups. On a slow device two do, and more would keep light jobs
+	 * waiting. */
+	double pieces_ns = fmax(1.9 * piece_ns, fmin(4 * piece_ns, BUDGET_ALONE_NS));
 
 	return calibration->shared ? pieces_ns : fmax(pieces_ns, BUDGET_ALONE_NS);
 }
@@ -344,6 +349,18 @@ working_time(const struct fs_sample *start, const struct fs_sample *sample, uint
 }
 
 static void
+note_kinds(struct fs_calibration *calibration, const struct fs_sample *sample)
+{
+	uint64_t read_bytes = sample->units[FAIRSHARE_READ_BYTE];
+	uint64_t write_bytes = sample->units[FAIRSHARE_WRITE_BYTE];
+
+	if (read_bytes + write_bytes > 0) {
+		calibration->only_reads = write_bytes < read_bytes / 20;
+		calibration->only_writes = read_bytes < write_bytes / 20;
+	}
+}
+
+static void
 end_sample(struct fs_calibration *calibration, struct fairshare_device *device, const double *fixed_ns,
 	   uint64_t now_ns)
 {
@@ -372,6 +389,7 @@ end_sample(struct fs_calibration *calibration, struct fairshare_device *device, 
 			doubt(&calibration->filter, 1, 1, 1);
 		}
 		learn_costs(&calibration->filter, &sample);
+		note_kinds(calibration, &sample);
 		if (calibration->fixed_budget_ns == 0) {
 			search_budget(calibration, &sample);
 		}
@@ -428,7 +446,8 @@ fs_calibration_publish(struct fs_calibration *calibration, struct fairshare_devi
 	 * capacity. */
 	calibration->capacity_bytes_per_sec =
 		fmax(at_capacity ? 0 : calibration->capacity_bytes_per_sec,
-		     PIECE_BYTES * BB_NS_PER_SEC / slower_cost(cost_ns, PIECE_BYTES));
-	calibration->capacity_ios_per_sec = fmax(at_capacity ? 0 : calibration->capacity_ios_per_sec,
-						 BB_NS_PER_SEC / slower_cost(cost_ns, SMALL_BYTES));
+		     PIECE_BYTES * BB_NS_PER_SEC / slower_cost(calibration, cost_ns, PIECE_BYTES));
+	calibration->capacity_ios_per_sec =
+		fmax(at_capacity ? 0 : calibration->capacity_ios_per_sec,
+		     BB_NS_PER_SEC / slower_cost(calibration, cost_ns, SMALL_BYTES));
 }

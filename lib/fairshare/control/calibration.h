@@ -47,6 +47,8 @@ struct fs_calibration {
 	double capacity_bytes_per_sec;
 	double capacity_ios_per_sec;
 	uint64_t samples;
+	bool only_reads; /* in the last sample, near enough */
+	bool only_writes;
 	bool shared; /* more than one job was served lately */
 
 	bool measuring; /* otherwise a change is settling */

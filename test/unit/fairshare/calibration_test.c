@@ -78,7 +78,7 @@ TEST(the_budget_grows_to_cover_a_long_latency_and_shrinks_when_that_goes)
 	rig_run(rig, 10 * SECONDS);
 	rig_measure(rig, SECONDS);
 	ASSERT_WITHIN(rig_use(rig), 0.99, 1.001);
-	ASSERT_WITHIN(rig_device_report(rig).budget_us, 300, 1000);
+	ASSERT_WITHIN(rig_device_report(rig).budget_us, 1000, 2000);
 	rig_destroy(rig);
 }
 
@@ -122,5 +122,20 @@ TEST(the_operators_costs_and_budget_overrule_and_give_way_again)
 	fairshare_device_set_budget(rig->device, 0);
 	expect_equal_time(rig, 2 * SECONDS);
 	CU_ASSERT(fairshare_device_get_budget(rig->device) != 1234);
+	rig_destroy(rig);
+}
+
+TEST(the_capacity_is_that_of_the_kind_of_request_in_use)
+{
+	struct rig *rig = rig_create("job-fair", 1);
+	struct rig_load *reader = rig_add(rig, (struct rig_load){.id = "reader"});
+
+	rig->byte_ns[FAIRSHARE_READ] *= 2;
+	rig_add(rig, (struct rig_load){.id = "writer", .kind = FAIRSHARE_WRITE});
+	rig_run(rig, 3 * SECONDS);
+	ASSERT_NEAR((double)rig_device_report(rig).capacity_bytes_per_sec, RIG_RATE / 2, 0.03);
+	reader->stopped = true;
+	rig_run(rig, SECONDS);
+	ASSERT_NEAR((double)rig_device_report(rig).capacity_bytes_per_sec, RIG_RATE, 0.03);
 	rig_destroy(rig);
 }
