@@ -21,7 +21,7 @@
 #define BUDGET_MAX_NS (32.0 * BB_NS_PER_MS)
 #define BUDGET_STEP 1.5
 
-#define EACH_COST(i) for (int i = 0; (i) < FAIRSHARE_COSTS; (i)++)
+#define EACH_COST(i) for (int(i) = 0; (i) < FAIRSHARE_COSTS; (i)++)
 
 /* A guess at a fast device, so that nothing is throttled before the first sample. */
 static const double prior_ns[FAIRSHARE_COSTS] = {3000, 3000, 3000, 0.3, 0.3};

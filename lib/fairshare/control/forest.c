@@ -89,6 +89,7 @@ fs_forest_need(struct fairshare *fs, struct fs_branch *parent, uint64_t owner, u
 		.key = {owner, role, parent->slot}, .parent = parent, .depth = parent->depth + 1};
 	struct fs_branch *branch;
 
+	// NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the hash reads words as bytes
 	HASH_FIND(hh, fs->forest.branches, &wanted.key, sizeof(wanted.key), branch);
 	if (branch == NULL && (branch = sprout(fs, &wanted)) == NULL) {
 		return NULL;

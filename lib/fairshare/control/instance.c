@@ -75,7 +75,7 @@ reclaim(struct fairshare *fs)
 		return false;
 	}
 	fs->oldest_generation = oldest;
-	while (table->generation > oldest) {
+	while (table->generation > oldest && table->older != NULL) {
 		table = table->older;
 	}
 	free_tables(table->older);

@@ -4,6 +4,7 @@ import json
 import time
 
 from ..build import Build
+from ..fio import Options
 from ..process import cpus, run
 from .results import Result, Row
 from .stage import DEVICE_BYTES_PER_SEC, MIB, Job, stage
@@ -71,15 +72,18 @@ def light_reader(seconds: int) -> Result:
 
 def bottlenecks(seconds: int) -> Result:
     """Four nodes against a greedier one, where the scheduler's place is least obvious."""
-    cases = (
+    read: Options = {"rw": "read"}
+    cases: tuple[tuple[str, str | None, int, Options, Options], ...] = (
         ("two reactors, the 4-node job on one", "400MiB/s", 2, {"bb_reactors": 1}, {"iodepth": 64}),
         ("two reactors, the 1-node job on one", "400MiB/s", 2, {}, {"iodepth": 64, "bb_reactors": 1}),
-        ("RAM, so the reactor's CPU is the limit", None, 1, {"iodepth": 32}, {"iodepth": 64}),
+        ("RAM reads, bound by the reactor's CPU", None, 1, {"iodepth": 32, **read}, {"iodepth": 64, **read}),
+        ("RAM writes, bound by the clients' CPU", None, 1, {"iodepth": 32}, {"iodepth": 64}),
     )
     result = Result()
     for title, speed, reactors, big, small in cases:
         jobs = [Job("big", 4, fio=big), Job("small", fio=small)]
         with stage("size-fair", speed, reactors) as on:
+            on.fill(jobs)
             on.start_fio(jobs)
             on.wait_for(jobs)
             time.sleep(0 if speed else LEARNING_SECONDS)
