@@ -23,7 +23,7 @@ $(call compile_with,programs/mpi_io.c,$$(patsubst -I%,-isystem %,$$(shell pkg-co
 
 LINK_LIBBBIO := -L$(BUILD)/lib -lbbio '-Wl,-rpath,$$ORIGIN/../../lib'
 $(eval $(call foreign_program,linked,linked.c,$(CC) -Iclient/libbbio,$$(LINK_LIBBBIO)))
-$(BUILD)/test/preload/linked: | $(BUILD)/lib/libbbio.so
+$(BUILD)/test/preload/linked: client/libbbio/bbio.h | $(BUILD)/lib/libbbio.so
 
 OTHER_GLIBCS := $(CACHE_DIR)/glibcs-1
 TEST_PROGRAMS += $(BUILD)/test/preload/glibcs
