@@ -286,7 +286,7 @@ COMMANDS = (
             ),
             Argument("SIZE", "limit_bytes", "the limit; 0 clears it", parse_size),
         ],
-        examples=["alice 500G", "/climate 2T"],
+        examples=["nobody 500G", "1500 1T", "/climate 2T"],
     ),
     Command(
         "scrub",
