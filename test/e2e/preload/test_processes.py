@@ -244,7 +244,8 @@ def test_a_descriptor_closed_behind_the_c_librarys_back_is_not_mistaken(job):
         # mov $3, %eax; syscall; ret
         code = mmap.mmap(-1, 4096, prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
         code.write(bytes.fromhex("b803000000 0f05 c3"))
-        close = ctypes.CFUNCTYPE(ctypes.c_long, ctypes.c_long)(ctypes.addressof(ctypes.c_char.from_buffer(code)))
+        address = ctypes.addressof(ctypes.c_char.from_buffer(code))
+        close = ctypes.CFUNCTYPE(ctypes.c_long, ctypes.c_long)(address)
         fd = os.open(f"{DIR}/f", os.O_CREAT | os.O_WRONLY)
         assert close(fd) == 0 and os.open("local", os.O_CREAT | os.O_WRONLY) == fd
         os.write(fd, b"local")
