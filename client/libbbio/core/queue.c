@@ -268,20 +268,25 @@ bbio_submit(struct bbio_queue *queue, struct bbio_io *io)
 	make_wait(queue, io);
 }
 
-/* A request may wait its turn for any time, so the target is asked whether it is still there. */
+/*
+ * A request may wait its turn for any time, so the target is asked whether it is still there. No more than a
+ * slice of the time between two polls counts as silence, in case the process was stopped or busy.
+ */
 static void
-mind_silence(struct bbio_queue *queue)
+mind_silence(struct bbio_queue *queue, uint64_t unpolled_ns)
 {
-	uint64_t patience_ns = outage_patience_ns(queue->client, &queue->outage);
-
-	if (queue->silent_ns >= patience_ns) {
+	queue->silent_ns += bb_min(unpolled_ns, WAIT_SLICE_NS);
+	if (queue->silent_ns < WAIT_SLICE_NS) {
+		return;
+	}
+	if (queue->silent_ns >= outage_patience_ns(queue->client, &queue->outage)) {
 		queue->failure = -ETIMEDOUT;
 	}
 	for (unsigned i = 0; i < queue->lane_count && !queue->pinged; i++) {
 		struct lane *lane = &queue->lanes[i];
-		struct bb_request *ping = NULL;
+		struct bb_request *ping = lane_reserve(lane, sizeof(*ping));
 
-		if (queue->silent_ns >= WAIT_SLICE_NS && (ping = lane_reserve(lane, sizeof(*ping))) != NULL) {
+		if (ping != NULL) {
 			*ping = (struct bb_request){
 				.length = sizeof(*ping), .op = BB_OP_PING, .tag = PING_TAG};
 			lane->message_bytes += sizeof(*ping);
@@ -302,7 +307,7 @@ slice_ns(const struct bbio_queue *queue)
 	return WAIT_SLICE_NS;
 }
 
-/* Sleeps until there may be work. No more than a slice counts as silence, in case the process was stopped. */
+/* Sleeps until there may be work. */
 static void
 doze(struct bbio_queue *queue, uint64_t now_ns, uint64_t most_ns)
 {
@@ -314,10 +319,8 @@ doze(struct bbio_queue *queue, uint64_t now_ns, uint64_t most_ns)
 	}
 	struct pollfd wait = {.fd = queue->fabric->prepare_wait(queue->domain), .events = POLLIN};
 
-	most_ns = bb_min(most_ns, slice_ns(queue));
-	if (wait.fd >= 0 && sys_poll(&wait, 1, most_ns, NULL) <= 0) {
-		queue->silent_ns += bb_min(most_ns, sys_now_ns() - now_ns);
-		mind_silence(queue);
+	if (wait.fd >= 0) {
+		sys_poll(&wait, 1, bb_min(most_ns, slice_ns(queue)), NULL);
 	}
 }
 
@@ -359,9 +362,13 @@ await(struct bbio_queue *queue, unsigned count, uint64_t timeout_ns)
 		if (events > 0 && idle_since_ns != 0) {
 			note_wait(queue, now_ns - idle_since_ns);
 		}
+		if (events == 0 && queue->domain != NULL && queue->polled_ns != 0) {
+			mind_silence(queue, now_ns - queue->polled_ns);
+		}
 		if (queue->waiting.first != NULL || queue->failure != 0) {
 			bbio_flush(queue);
 		}
+		queue->polled_ns = queue->outstanding > 0 ? now_ns : 0;
 		began_ns = began_ns ?: now_ns;
 		if (queue->finished_count >= count || queue->outstanding == 0 ||
 		    now_ns - began_ns >= timeout_ns) {

@@ -47,6 +47,7 @@ struct bbio_queue {
 
 	struct outage outage;
 	uint64_t silent_ns; /* spent waiting since the target was last heard */
+	uint64_t polled_ns; /* 0 if nothing was outstanding then */
 	bool pinged;
 	unsigned briskness; /* rises with each brief wait, and falls fast with a long one */
 

@@ -103,12 +103,15 @@ def test_with_no_target_a_command_fails_with_a_line_that_says_so(target):
     assert f"{target.address}: Connection refused" in ours and "Input/output error" in cats
 
 
-def test_a_target_that_hangs_gives_eio_and_one_that_is_only_slow_does_not(make_target):
-    target = make_target()
+def test_a_request_may_wait_its_turn_for_longer_than_the_timeout(target):
     target.rpc("fairshare_set_job", id="capped", cap_bytes_per_sec=32768)
-    capped = {"BBIO_TIMEOUT": 3, "BBIO_JOB_ID": "capped"}
-    target.run("dd if=/dev/zero of=/bb/f bs=128k count=2", env=capped)
-    with target.start_fio({**LOAD, "filename": "/bb/g"}, env={"BBIO_TIMEOUT": 1, "BBIO_JOB_ID": "a"}) as fio:
+    target.run("dd if=/dev/zero of=/bb/f bs=128k count=2", env={"BBIO_TIMEOUT": 3, "BBIO_JOB_ID": "capped"})
+
+
+@pytest.mark.parametrize("waits_for", [1, 0], ids=["waiting", "polling"])
+def test_a_target_that_hangs_gives_eio(target, waits_for):
+    load = {**LOAD, "filename": "/bb/g", "iodepth_batch_complete_min": waits_for}
+    with target.start_fio(load, env={"BBIO_TIMEOUT": 2, "BBIO_JOB_ID": "a"}) as fio:
         await_progress(target, "a")
         target.process.signal(signal.SIGSTOP)
         assert fio.wait(check=False).jobs[0].error == errno.EIO
