@@ -10,8 +10,44 @@
 #define QUEUE_DESCRIPTORS 10 /* with the tcp provider */
 #define COUNTING_BATCH 256
 #define COUNTING_ROUNDS 16
+#define LOAD_WAIT_NS 100000
 
 _Static_assert(sizeof(struct fabric_address) == sizeof(struct bb_fabric_address), "addresses are the same");
+
+/* The one copy of the fabric's library in this process. */
+static struct {
+	_Atomic pid_t holder; /* a lock, which is free in a forked child whatever it says */
+	void *handle;
+	const struct fabric_api *api;
+	pid_t rdma_user; /* the process that has opened RDMA devices through it, or 0 */
+	bool rdma_lost;
+} library;
+
+/*
+ * librdmacm keeps the devices that it has opened for ever, and a forked child cannot use its parent's. So the
+ * child unloads it, which fails only if the program has it loaded too.
+ */
+static void
+drop_inherited_library(void)
+{
+	dlclose(library.handle);
+	library.api = NULL;
+	library.rdma_user = 0;
+	library.rdma_lost = dlopen("librdmacm.so.1", RTLD_LAZY | RTLD_NOLOAD) != NULL;
+}
+
+static void
+lock_library(void)
+{
+	pid_t self = (pid_t)SYS(getpid, 0);
+
+	while (atomic_exchange(&library.holder, self) == self) {
+		sys_poll(NULL, 0, LOAD_WAIT_NS, NULL);
+	}
+	if (library.rdma_user != 0 && library.rdma_user != self) {
+		drop_inherited_library();
+	}
+}
 
 /* From beside whatever the core is linked into, be that in lib/ or in bin/. */
 static void *
@@ -21,37 +57,53 @@ open_library(void)
 
 	bb_psm_note_signals(&before);
 
-	void *library = dlopen("$ORIGIN/" FABRIC_LIBRARY, RTLD_LAZY | RTLD_LOCAL)
-				?: dlopen("$ORIGIN/../lib/" FABRIC_LIBRARY, RTLD_LAZY | RTLD_LOCAL);
+	void *handle = dlopen("$ORIGIN/" FABRIC_LIBRARY, RTLD_LAZY | RTLD_LOCAL)
+			       ?: dlopen("$ORIGIN/../lib/" FABRIC_LIBRARY, RTLD_LAZY | RTLD_LOCAL);
 
-	if (library != NULL) {
+	if (handle != NULL) {
 		bb_psm_restore_signals(&before);
 	}
-	return library;
+	return handle;
+}
+
+static int
+load_library(struct bb_error *error)
+{
+	if (library.rdma_lost) {
+		return bb_fail(
+			error, -EPROTONOSUPPORT,
+			"a forked child cannot use RDMA if its program has loaded librdmacm; exec first");
+	}
+	library.handle = open_library();
+
+	const struct fabric_api *api =
+		library.handle != NULL ? dlsym(library.handle, FABRIC_API_SYMBOL) : NULL;
+
+	if (api == NULL) {
+		return bb_fail(error, -EIO, "cannot load the fabric: %s", dlerror());
+	}
+	if (strcmp(api->version, BB_VERSION) != 0) {
+		return bb_fail(error, -EIO,
+			       FABRIC_LIBRARY " is version %s, not " BB_VERSION "; install them together",
+			       api->version);
+	}
+	library.api = api;
+	return 0;
 }
 
 static int
 load_fabric(struct bbio_queue *queue, struct bb_error *error)
 {
-	static const struct fabric_api *_Atomic loaded;
+	lock_library();
 
-	if (loaded == NULL) {
-		void *library = open_library();
-		const struct fabric_api *api = library != NULL ? dlsym(library, FABRIC_API_SYMBOL) : NULL;
+	int rc = library.api != NULL ? 0 : load_library(error);
 
-		if (api == NULL) {
-			return bb_fail(error, -EIO, "cannot load the fabric: %s", dlerror());
-		}
-		if (strcmp(api->version, BB_VERSION) != 0) {
-			return bb_fail(error, -EIO,
-				       FABRIC_LIBRARY " is version %s, not " BB_VERSION
-						      "; install them together",
-				       api->version);
-		}
-		loaded = api;
+	if (rc == 0 && strncmp(queue->welcome.fabric.provider, "verbs", strlen("verbs")) == 0) {
+		library.rdma_user = library.holder;
 	}
-	queue->fabric = loaded;
-	return 0;
+	queue->fabric = library.api;
+	library.holder = 0;
+	return rc;
 }
 
 /* Counts from the limit down, without taking any: poll marks the numbers that are not open. */
