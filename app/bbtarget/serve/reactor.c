@@ -215,7 +215,10 @@ poll_requests(void *context)
 	work += conns_send_replies(reactor);
 
 	work += owns_store ? control_poll(reactor->now_ns) : 0;
-	work += fabric_poll(reactor->domain);
+	/* Even an empty poll is a system call, which NVMe-oF hosts on this core would pay for. */
+	if (reactor->counters.connections > 0 || reactor->idle == IDLE_SLEEP) {
+		work += fabric_poll(reactor->domain);
+	}
 	work += requests_mind_clients(reactor);
 	work += owns_store ? scrub_poll(reactor->now_ns) : 0;
 	work += requests_start(reactor);

@@ -22,12 +22,24 @@ fairshare_service(void)
 	return instance;
 }
 
-uint64_t
-fairshare_service_now_ns(void)
+static uint64_t
+to_ns(uint64_t ticks)
 {
 	uint64_t scale = ns_per_tick ?: (BB_NS_PER_SEC << 32) / spdk_get_ticks_hz();
 
-	return (uint64_t)(((unsigned __int128)spdk_get_ticks() * scale) >> 32);
+	return (uint64_t)(((unsigned __int128)ticks * scale) >> 32);
+}
+
+uint64_t
+fairshare_service_now_ns(void)
+{
+	return to_ns(spdk_get_ticks());
+}
+
+uint64_t
+fairshare_service_poll_ns(void)
+{
+	return to_ns(spdk_thread_get_last_tsc(spdk_get_thread()));
 }
 
 static int

@@ -13,3 +13,6 @@ struct fairshare *fairshare_service(void);
 
 /* The clock that the instance runs on. Any thread. */
 uint64_t fairshare_service_now_ns(void);
+
+/* The same clock when this SPDK thread's present poll began, which costs nothing to read. */
+uint64_t fairshare_service_poll_ns(void);

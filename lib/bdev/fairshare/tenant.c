@@ -44,7 +44,7 @@ tenant_io_end(struct tenant_io *io, bool success)
 
 	if (io->picked) {
 		fairshare_complete(channel->queue, &io->scheduled, success ? io->scheduled.bytes : 0,
-				   fairshare_service_now_ns());
+				   fairshare_service_poll_ns());
 	}
 	if (--channel->started == 0 && channel->reset != NULL) {
 		spdk_for_each_channel_continue(channel->reset, 0);
@@ -62,7 +62,24 @@ kind_of(enum spdk_bdev_io_type type)
 }
 
 static void
-enqueue(struct spdk_io_channel *channel, struct spdk_bdev_io *bdev_io, bool has_buffer)
+wait_for_turn(const struct tenant *tenant, struct tenant_io *io)
+{
+	struct fairshare_queue *queue = io->channel->queue;
+	uint64_t now_ns = fairshare_service_poll_ns();
+
+	if (fairshare_enqueue(queue, &io->scheduled, now_ns) != 0) {
+		spdk_bdev_io_complete(spdk_bdev_io_from_ctx(io), SPDK_BDEV_IO_STATUS_NOMEM);
+		return;
+	}
+	TAILQ_INSERT_TAIL(&io->channel->waiting, io, link);
+	if (tenant->backend->picks_on_arrival && fairshare_queue_length(queue) == 1 &&
+	    fairshare_pick(queue, now_ns) != NULL) {
+		tenant_io_start(&io->scheduled);
+	}
+}
+
+static void
+admit(struct spdk_io_channel *channel, struct spdk_bdev_io *bdev_io, bool has_buffer)
 {
 	struct tenant_io *io = (struct tenant_io *)bdev_io->driver_ctx;
 	struct tenant *tenant = bdev_io->bdev->ctxt;
@@ -77,10 +94,8 @@ enqueue(struct spdk_io_channel *channel, struct spdk_bdev_io *bdev_io, bool has_
 		spdk_bdev_io_complete(bdev_io, SPDK_BDEV_IO_STATUS_FAILED);
 	} else if (atomic_load_explicit(&tenant->hurried, memory_order_relaxed)) {
 		start(io, false);
-	} else if (fairshare_enqueue(io->channel->queue, &io->scheduled, fairshare_service_now_ns()) != 0) {
-		spdk_bdev_io_complete(bdev_io, SPDK_BDEV_IO_STATUS_NOMEM);
 	} else {
-		TAILQ_INSERT_TAIL(&io->channel->waiting, io, link);
+		wait_for_turn(tenant, io);
 	}
 }
 
@@ -143,7 +158,7 @@ tenant_submit(struct spdk_io_channel *channel, struct spdk_bdev_io *bdev_io)
 	switch (bdev_io->type) {
 	case SPDK_BDEV_IO_TYPE_READ:
 	case SPDK_BDEV_IO_TYPE_WRITE:
-		spdk_bdev_io_get_buf(bdev_io, enqueue, bdev_io->u.bdev.num_blocks * bdev_io->bdev->blocklen);
+		spdk_bdev_io_get_buf(bdev_io, admit, bdev_io->u.bdev.num_blocks * bdev_io->bdev->blocklen);
 		break;
 	case SPDK_BDEV_IO_TYPE_ABORT:
 		abort_one(spdk_io_channel_get_ctx(channel), bdev_io);
@@ -152,7 +167,7 @@ tenant_submit(struct spdk_io_channel *channel, struct spdk_bdev_io *bdev_io)
 		spdk_for_each_channel(bdev_io->bdev->ctxt, reset_channel, bdev_io, end_reset);
 		break;
 	default:
-		enqueue(channel, bdev_io, true);
+		admit(channel, bdev_io, true);
 	}
 }
 

@@ -71,7 +71,7 @@ static int
 fairshare_requests(void *context)
 {
 	struct base_channel *channel = context;
-	uint64_t now_ns = fairshare_service_now_ns();
+	uint64_t now_ns = fairshare_service_poll_ns();
 	struct fairshare_request *picked;
 	int count = 0;
 
@@ -382,6 +382,7 @@ const struct tenant_backend vbdev_fairshare_backend = {
 	.open_channel = open_channel,
 	.close_channel = close_channel,
 	.start = start,
+	.picks_on_arrival = true,
 	.release = release,
 };
 
