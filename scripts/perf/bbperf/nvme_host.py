@@ -138,6 +138,7 @@ class Host(contextlib.ExitStack):
         command = self.start(*arguments)
         if status := self.io.status(command):
             raise Refused(status)
+        del self.io.outgoing[command]
         return self.io.incoming.pop(command)
 
     def read(self, offset: int, size: int) -> bytes:

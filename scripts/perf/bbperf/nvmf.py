@@ -60,13 +60,16 @@ class StockTarget(Application):
         self.rpc("nvmf_subsystem_add_listener", nqn=NQN, listen_address=address)
         return self
 
+    @property
+    def export(self) -> Export:
+        return {"address": "127.0.0.1", "port": self.port, "nqn": NQN, "host": HOST_NQN}
+
     def perf(
         self, pattern: str, size_bytes: int, depth: int, seconds: int, warm_up_seconds: int, cpu: int
     ) -> float:
         """Operations a second."""
-        export = {"address": "127.0.0.1", "port": self.port, "nqn": NQN, "host": HOST_NQN}
         load: Command = ["-w", pattern, "-o", size_bytes, "-q", depth, "-t", seconds, "-a", warm_up_seconds]
-        with Perf(self.build, self, export, load, cpu) as perf:
+        with Perf(self.build, self, self.export, load, cpu) as perf:
             return perf.wait(seconds + warm_up_seconds + 60).ios_per_sec
 
 

@@ -1,5 +1,6 @@
 """The life of any SPDK application: a private folder, an RPC socket, and no traces afterwards."""
 
+import json
 import shutil
 import signal
 import tempfile
@@ -70,6 +71,13 @@ class Application:
 
     def rpc(self, method: str, /, **params: Any) -> Any:
         return self._client.call(method, params)
+
+    def save_config(self, path: Path) -> Path:
+        """As SPDK's rpc.py does."""
+        names = [each["subsystem"] for each in self.rpc("framework_get_subsystems")]
+        parts = [{"subsystem": name, "config": self.rpc("framework_get_config", name=name)} for name in names]
+        path.write_text(json.dumps({"subsystems": parts}))
+        return path
 
     def spawn(self) -> Process:
         """Starts it without waiting for it to be ready."""

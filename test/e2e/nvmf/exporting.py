@@ -43,11 +43,3 @@ def stall(target, job, *hosts, depth=60):
     commands = [[host.start(READ, 0, PIECE) for _ in range(depth)] for host in hosts]
     wait_until(lambda: target.jobs()[job]["queued"] >= depth * len(hosts) - 2, "the reads to be held")
     return commands[-1]
-
-
-def save_config(target, path):
-    """As SPDK's rpc.py does."""
-    names = [each["subsystem"] for each in target.rpc("framework_get_subsystems")]
-    parts = [{"subsystem": name, "config": target.rpc("framework_get_config", name=name)} for name in names]
-    path.write_text(json.dumps({"subsystems": parts}))
-    return path

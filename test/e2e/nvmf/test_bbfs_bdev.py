@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from exporting import MIB, PIECE, export, save_config
+from exporting import MIB, PIECE, export
 
 from bbctl.rpc import RpcError
 from bbperf.nvme_host import BLOCK, CAPACITY_EXCEEDED, Host, Refused
@@ -105,7 +105,7 @@ def test_a_file_is_one_bdev_at_a_time_and_never_shrinks(target):
 def test_a_configuration_that_fails_after_the_mount_stops_the_target(make_target, scratch):
     target = make_target("--size", "64M", devices=[scratch / "device"], reactors=2)
     export(target, "a")
-    config = json.loads(save_config(target, scratch / "config.json").read_text())
+    config = json.loads(target.save_config(scratch / "config.json").read_text())
     target.stop()
     config["subsystems"].append(
         {"subsystem": "bdev", "config": [{"method": "bdev_bbfs_delete", "params": {"name": "z"}}]}

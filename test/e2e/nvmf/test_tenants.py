@@ -4,7 +4,7 @@ import os
 import time
 
 import pytest
-from exporting import KIB, MIB, PIECE, export, save_config, stall
+from exporting import KIB, MIB, PIECE, export, stall
 
 from bbperf.nvme_host import ABORTED, BLOCK, READ, WRITE, Host, Refused
 from bbperf.process import wait_until
@@ -124,7 +124,7 @@ def test_a_saved_configuration_brings_it_back(make_target, scratch, kind):
     with Host(disk) as host:
         host.write(MIB, b"s" * PIECE)
     (before,) = target.rpc("bdev_get_bdevs", name="a")
-    target.options += ["--json", save_config(target, scratch / "config.json")]
+    target.options += ["--json", target.save_config(scratch / "config.json")]
     target.kill()
     target.start()
     (after,) = target.rpc("bdev_get_bdevs", name="a")

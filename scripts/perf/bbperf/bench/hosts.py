@@ -182,6 +182,10 @@ def light_p99_us(setup: Setup, rig: Rig) -> float:
 def lone_host(rig: Rig, served: Served) -> float:
     server, exports = served
     (export,) = exports.values()
+    # Blocks that were never written would all be read from one page of zeroes, which stays in the cache.
+    with Host(export) as host:
+        for offset in range(0, rig.working_set_bytes, PIECE_BYTES):
+            host.write(offset, b"x" * min(PIECE_BYTES, rig.working_set_bytes - offset))
     load: Command = ["-w", "randread", "-o", 4 * KIB, "-q", 32, "-t", rig.seconds, "-a", rig.warm_up_seconds]
     with Perf(rig.build, server, export, load, rig.client_cpu) as perf:
         return perf.wait(rig.seconds + 120).ios_per_sec
@@ -196,13 +200,15 @@ def lone_on_plugin(rig: Rig) -> float:
 
 def lone_on_file(rig: Rig) -> float:
     with bbtarget(rig) as target:
-        add_file(rig, target, "host", rig.working_set_bytes)
+        target.rpc(
+            "bdev_bbfs_create", name="host", path="/host", job="host", size_bytes=rig.working_set_bytes
+        )
         return lone_host(rig, publish(target, "host"))
 
 
 def lone_on_stock(rig: Rig) -> float:
     with stock(rig) as target:
-        return target.perf("randread", 4 * KIB, 32, rig.seconds, rig.warm_up_seconds, rig.client_cpu)
+        return lone_host(rig, (target, {"ram": target.export}))
 
 
 STOCK = "stock SPDK"
