@@ -17,7 +17,7 @@ typedef char fs_name[FAIRSHARE_NAME_MAX + 1];
 static void
 copy_name(fs_name to, const char *from)
 {
-	snprintf(to, sizeof(fs_name), "%s", from ?: "");
+	snprintf(to, sizeof(fs_name), "%s", from);
 }
 
 static int
@@ -319,9 +319,9 @@ take_claim(struct fairshare *fs, struct fs_job *job, const struct fairshare_clai
 	if (job->clients == 0) {
 		fs_name labels[FAIRSHARE_LEVELS];
 
-		copy_name(labels[FAIRSHARE_GROUP], claim->group);
-		copy_name(labels[FAIRSHARE_ACCOUNT], claim->account);
-		copy_name(labels[FAIRSHARE_USER], claim->user);
+		copy_name(labels[FAIRSHARE_GROUP], claim->group ?: "");
+		copy_name(labels[FAIRSHARE_ACCOUNT], claim->account ?: "");
+		copy_name(labels[FAIRSHARE_USER], claim->user ?: "");
 		if (!relabel(fs, job, job->settings.labels, labels)) {
 			return false;
 		}

@@ -30,8 +30,8 @@ class Job:
     @property
     def fio_options(self) -> Options:
         own = {"name": self.id, "bb_job_id": self.id, "filename": f"/bb/{self.id}", "size": FILE_SIZE}
-        load = {"rw": "write", "bs": "1m", "iodepth": 16, "thread": 1, "time_based": 1, "runtime": "1h"}
-        return {**own, **load, "norandommap": 1, **self.fio}
+        load: Options = {"rw": "write", "bs": "1m", "iodepth": 16, "time_based": 1, "runtime": "1h"}
+        return {**own, **load, "thread": 1, "norandommap": 1, **self.fio}
 
 
 @dataclass(frozen=True)
