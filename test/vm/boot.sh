@@ -34,6 +34,8 @@ share checkout "$here/../.." on
 share build "$build" on
 share results "$work/results" off
 
+kernel_options=(console=ttyS0 intel_iommu=on panic=-1 mitigations=off no_timer_check tsc=reliable bbtarget_test_guest=1)
+
 # Without aw-bits=48, DPDK's addresses are beyond the IOMMU. The trace is how tests see what reached the drive.
 cd "$work"
 timeout --foreground "$limit_seconds" qemu-system-x86_64 -nodefaults -display none -no-reboot -nic none \
@@ -42,7 +44,7 @@ timeout --foreground "$limit_seconds" qemu-system-x86_64 -nodefaults -display no
 	-drive file=drive,format=raw,if=none,id=drive,cache=unsafe -device nvme,drive=drive,serial=bb,addr=10.0 \
 	-trace pci_nvme_write -trace pci_nvme_flush_ns -D results/drive.trace "${shares[@]}" \
 	-serial file:kernel.log -serial stdio -kernel "$kernel/vmlinuz" -initrd initramfs \
-	-append 'console=ttyS0 intel_iommu=on panic=-1 mitigations=off no_timer_check tsc=reliable' </dev/null ||
+	-append "${kernel_options[*]}" </dev/null ||
 	echo "QEMU failed, or the guest did not end in $limit_seconds s" >&2
 
 if [[ $(cat results/status 2>/dev/null) != 0 ]]; then

@@ -1,4 +1,4 @@
-"""Fixtures for the tests that run inside the guest of boot.sh. Emulation is slow, so they move little data."""
+"""Fixtures for the tests in the guest of boot.sh. Emulation is slow, so they move little data."""
 
 import contextlib
 from pathlib import Path
@@ -8,6 +8,22 @@ from guest import ADDRESS, DRIVE
 
 from bbperf.build import Build
 from bbperf.target import Target
+
+
+class PatientTarget(Target):
+    """On a busy machine, an emulated start or stop can take a minute."""
+
+    def start(self, timeout=600):
+        return super().start(timeout)
+
+    def stop(self, timeout=600):
+        super().stop(timeout)
+
+
+def pytest_collection_finish():
+    # The tests erase a drive and disconnect every NVMe-oF controller.
+    if "bbtarget_test_guest" not in Path("/proc/cmdline").read_text():
+        pytest.exit("test/vm runs only in its own guest; use make test-vm", 2)
 
 
 @pytest.fixture(scope="session")
@@ -24,7 +40,8 @@ def make_target():
     targets = []
 
     def make(*options, verbs=False, start=True, **how):
-        target = Target(Build(), *options, *(["--auth", "none"] if verbs else []), idle="sleep", **how)
+        options += ("--auth", "none") if verbs else ()
+        target = PatientTarget(Build(), *options, idle="sleep", **how)
         if verbs:
             target.address = f"{ADDRESS}:0"
         targets.append(target)

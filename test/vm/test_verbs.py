@@ -1,5 +1,7 @@
 """libbbio over libfabric's verbs provider, on soft-RoCE."""
 
+from pathlib import Path
+
 from guest import patterned
 
 
@@ -12,3 +14,16 @@ def test_data_comes_back_as_it_was_written(make_target):
     status = target.status()
     assert status["fabric_bytes"] == 2 * sum(job.read.bytes for job in jobs)
     assert status["control_bytes"] == 0
+
+
+def test_parent_and_child_both_go_on_after_a_fork(make_target):
+    target = make_target(verbs=True, devices=["ram:64M"])
+    command = ["python3", Path(__file__).with_name("forker.py")]
+    target.run(command)
+    status = target.status()
+    assert status["fabric"].startswith("verbs:")
+    assert (status["fabric_bytes"], status["control_bytes"]) == (13 << 20, 0)
+
+    # The child of a program that holds librdmacm itself moves its 4 MiB over the control socket.
+    target.run([*command, "librdmacm.so.1"])
+    assert target.status()["control_bytes"] == 4 << 20
