@@ -45,9 +45,6 @@ LIBFABRIC_LIBS = $(if $(LIBFABRIC_ARCHIVE),$(call pkg_config,$(LIBFABRIC_DIR),--
 	$(call pkg_config,$(LIBFABRIC_DIR),--libs libfabric) \
 	-Wl$(comma)-rpath$(comma)$(call pkg_config,$(LIBFABRIC_DIR),--variable=libdir libfabric))
 
-# lib/util's CRC. Static where there is an archive, so that the preload costs no further library.
-ISAL_LIBS = $(or $(filter /%,$(shell $(CC) -print-file-name=libisal.a)),-lisal)
-
 TOOLS := $(addprefix $(BUILD)/tools/,fio nvmf_tgt spdk_nvme_perf)
 PRODUCTS += $(TOOLS)
 $(BUILD)/tools/fio: | $(FIO_READY)

@@ -226,21 +226,6 @@ rpc_bbtarget_set_device_speed(struct spdk_jsonrpc_request *request, const struct
 }
 SPDK_RPC_REGISTER("bbtarget_set_device_speed", rpc_bbtarget_set_device_speed, SPDK_RPC_RUNTIME)
 
-static void
-begin_call(struct spdk_json_write_ctx *json, const char *method)
-{
-	spdk_json_write_object_begin(json);
-	spdk_json_write_named_string(json, "method", method);
-	spdk_json_write_named_object_begin(json, "params");
-}
-
-static void
-end_call(struct spdk_json_write_ctx *json)
-{
-	spdk_json_write_object_end(json);
-	spdk_json_write_object_end(json);
-}
-
 static int
 write_config(struct spdk_json_write_ctx *json)
 {
@@ -248,7 +233,7 @@ write_config(struct spdk_json_write_ctx *json)
 		if (!changed.reactors[i].batch && !changed.reactors[i].idle) {
 			continue;
 		}
-		begin_call(json, "bbtarget_set_reactor");
+		rpc_config_begin(json, "bbtarget_set_reactor");
 		spdk_json_write_named_uint32(json, "core", reactor_at(i)->core);
 		if (changed.reactors[i].batch) {
 			spdk_json_write_named_uint32(json, "batch", reactor_at(i)->batch);
@@ -256,17 +241,17 @@ write_config(struct spdk_json_write_ctx *json)
 		if (changed.reactors[i].idle) {
 			spdk_json_write_named_string(json, "idle", idle_mode_names[reactor_at(i)->idle]);
 		}
-		end_call(json);
+		rpc_config_end(json);
 	}
 	if (changed.budget_us != 0) {
-		begin_call(json, "bbtarget_set_reactor");
+		rpc_config_begin(json, "bbtarget_set_reactor");
 		spdk_json_write_named_uint64(json, "budget_us", changed.budget_us);
-		end_call(json);
+		rpc_config_end(json);
 	}
 	if (changed.speed.speed[0] != '\0') {
-		begin_call(json, "bbtarget_set_device_speed");
+		rpc_config_begin(json, "bbtarget_set_device_speed");
 		spdk_json_write_named_string(json, "speed", changed.speed.speed);
-		end_call(json);
+		rpc_config_end(json);
 	}
 	return 0;
 }

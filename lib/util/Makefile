@@ -1,1 +1,1 @@
-$(call library,util,*.c,$$(ISAL_LIBS))
+$(call library,util,*.c,-lisal)

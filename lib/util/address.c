@@ -53,9 +53,8 @@ look_up(const char *host, union bb_address *address, struct bb_error *error)
 	/* Both ends prefer IPv4, so that they agree on a name that has both. */
 	const struct addrinfo *best = list;
 
-	for (const struct addrinfo *each = list; each != NULL && best->ai_family != AF_INET;
-	     each = each->ai_next) {
-		best = each->ai_family == AF_INET ? each : best;
+	for (const struct addrinfo *each = list->ai_next; each != NULL; each = each->ai_next) {
+		best = best->ai_family != AF_INET && each->ai_family == AF_INET ? each : best;
 	}
 	memcpy(address, best->ai_addr, bb_min(best->ai_addrlen, sizeof(*address)));
 	freeaddrinfo(list);

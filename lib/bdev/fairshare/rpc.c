@@ -18,21 +18,6 @@
 	SPDK_RPC_REGISTER(#name, name##_method, SPDK_RPC_RUNTIME) \
 	static void name##_method(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
 
-static void
-begin_call(struct spdk_json_write_ctx *w, const char *method)
-{
-	spdk_json_write_object_begin(w);
-	spdk_json_write_named_string(w, "method", method);
-	spdk_json_write_named_object_begin(w, "params");
-}
-
-static void
-end_call(struct spdk_json_write_ctx *w)
-{
-	spdk_json_write_object_end(w);
-	spdk_json_write_object_end(w);
-}
-
 /* SPDK writes a double with twenty digits and an exponent, which nobody can read. */
 static void
 write_real(struct spdk_json_write_ctx *w, const char *name, double value)
@@ -212,9 +197,9 @@ static void
 save_job(void *w, const struct fairshare_job_report *report)
 {
 	if (report->registered != NULL) {
-		begin_call(w, "fairshare_set_job");
+		rpc_config_begin(w, "fairshare_set_job");
 		write_job_settings(w, report->registered);
-		end_call(w);
+		rpc_config_end(w);
 	}
 }
 
@@ -296,9 +281,9 @@ write_label_settings(struct spdk_json_write_ctx *w, const struct fairshare_label
 static void
 save_label(void *w, const struct fairshare_label_settings *settings)
 {
-	begin_call(w, "fairshare_set_limit");
+	rpc_config_begin(w, "fairshare_set_limit");
 	write_label_settings(w, settings);
-	end_call(w);
+	rpc_config_end(w);
 }
 
 static void
@@ -340,14 +325,14 @@ METHOD(fairshare_set_tbf_rule)
 static void
 save_rule(void *w, const struct fairshare_rule *rule)
 {
-	begin_call(w, "fairshare_set_tbf_rule");
+	rpc_config_begin(w, "fairshare_set_tbf_rule");
 	if (rule->expression[0] == '\0') {
 		spdk_json_write_named_string_fmt(w, "rule", "change default rate=%u", rule->rate);
 	} else {
 		spdk_json_write_named_string_fmt(w, "rule", "start %s %s rate=%u rank=default realtime=%d",
 						 rule->name, rule->expression, rule->rate, rule->realtime);
 	}
-	end_call(w);
+	rpc_config_end(w);
 }
 
 static void
@@ -510,15 +495,15 @@ fairshare_rpc_write_config(struct spdk_json_write_ctx *w)
 {
 	const struct fairshare *fs = fairshare_service();
 
-	begin_call(w, "fairshare_set_options");
+	rpc_config_begin(w, "fairshare_set_options");
 	write_options(w);
-	end_call(w);
-	begin_call(w, "fairshare_set_policy");
+	rpc_config_end(w);
+	rpc_config_begin(w, "fairshare_set_policy");
 	spdk_json_write_named_string(w, "policy", fairshare_get_policy(fs));
-	end_call(w);
-	begin_call(w, "fairshare_set_costs");
+	rpc_config_end(w);
+	rpc_config_begin(w, "fairshare_set_costs");
 	write_fixed_costs(w);
-	end_call(w);
+	rpc_config_end(w);
 	fairshare_each_rule(fs, save_rule, w);
 	fairshare_each_label(fs, save_label, w);
 	fairshare_each_job(fs, save_job, w);

@@ -245,3 +245,18 @@ rpc_reply(struct spdk_jsonrpc_request *request, int rc, const struct bb_error *e
 	spdk_jsonrpc_send_error_response(request, rc == -EINVAL ? SPDK_JSONRPC_ERROR_INVALID_PARAMS : rc,
 					 mended.text);
 }
+
+void
+rpc_config_begin(struct spdk_json_write_ctx *json, const char *method)
+{
+	spdk_json_write_object_begin(json);
+	spdk_json_write_named_string(json, "method", method);
+	spdk_json_write_named_object_begin(json, "params");
+}
+
+void
+rpc_config_end(struct spdk_json_write_ctx *json)
+{
+	spdk_json_write_object_end(json);
+	spdk_json_write_object_end(json);
+}

@@ -52,3 +52,7 @@ void rpc_reply(struct spdk_jsonrpc_request *request, int rc, const struct bb_err
 
 /* Turns bytes that are not UTF-8 into '?'. SPDK would send a broken reply for them. */
 void rpc_mend_utf8(char *text);
+
+/* For save_config: a call of `method`, whose parameters are written between these two. */
+void rpc_config_begin(struct spdk_json_write_ctx *json, const char *method);
+void rpc_config_end(struct spdk_json_write_ctx *json);
