@@ -14,6 +14,9 @@ ip link set veth1 up
 ip address add 192.0.2.1/24 dev veth0
 rdma link add rxe0 type rxe netdev veth0
 
+# SPDK insists on reading a configuration for OpenSSL, and the usual one is outside /usr.
+export OPENSSL_CONF=/dev/null
+
 cd /checkout
 status=0
 BB_BUILD=/build PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 xargs -d '\n' -a /arguments \
