@@ -114,11 +114,12 @@ with open('$DIR/out', 'w') as out:
     out.write('4')"
         [ "$(xargs <$DIR/out)" = "1 2 3 4" ]
     """,
-    "python: Ctrl-C": """$PY -c "
+    "python: Ctrl-C": """env --default-signal=INT $PY -c "
 import os, signal, time
 open('$DIR/tree/long').read()
 os.kill(os.getpid(), signal.SIGINT)
-time.sleep(60)" 2>errors || grep -q KeyboardInterrupt errors
+time.sleep(60)" 2>errors || true
+grep -q KeyboardInterrupt errors
     """,
     "numpy: save and load": """$PY -c "
 import numpy
