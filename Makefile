@@ -3,6 +3,7 @@
 # make lint    check the sources        make format  lay the sources out
 # make test-vm test NVMe through VFIO, RDMA and Linux's NVMe-oF initiator, in a guest
 # make fuzz    run libFuzzer on the wire decoder, log replay and the parsers
+# make install PREFIX=DIR, make deb
 #
 # Each folder's own Makefile lists what it builds, with the functions of mk/rules.mk.
 
@@ -13,9 +14,9 @@
 include mk/flags.mk mk/fuzz.mk mk/dependencies.mk mk/rules.mk
 
 LEAVES := $(sort $(shell find lib app client test scripts -name Makefile))
-$(foreach leaf,$(LEAVES),$(eval HERE := $(patsubst %/Makefile,%,$(leaf)))$(eval include $(leaf)))
+$(foreach leaf,$(LEAVES),$(eval $(call include_leaf,$(leaf))))
 
-include mk/test.mk mk/lint.mk
+include mk/test.mk mk/lint.mk mk/database.mk mk/install.mk
 
 .PHONY: all clean
 all: $(PRODUCTS)

@@ -45,11 +45,16 @@ LIBFABRIC_LIBS = $(if $(LIBFABRIC_ARCHIVE),$(call pkg_config,$(LIBFABRIC_DIR),--
 	$(call pkg_config,$(LIBFABRIC_DIR),--libs libfabric) \
 	-Wl$(comma)-rpath$(comma)$(call pkg_config,$(LIBFABRIC_DIR),--variable=libdir libfabric))
 
-TOOLS := $(addprefix $(BUILD)/tools/,fio nvmf_tgt spdk_nvme_perf)
+TOOLS := $(addprefix $(BUILD)/tools/,fio nvmf_tgt spdk_nvme_perf spdk_top spdk spdk-rpc)
 PRODUCTS += $(TOOLS)
 $(BUILD)/tools/fio: | $(FIO_READY)
 	@mkdir -p $(@D)
 	$(Q)ln -sf $(abspath $(FIO_DIR))/fio $@
+$(BUILD)/tools/spdk: | $(SPDK_READY)
+	@mkdir -p $(@D)
+	$(Q)ln -sfn $(abspath $(SPDK_DIR))/share/spdk $@
+$(BUILD)/tools/spdk-rpc: scripts/package/spdk-rpc.sh
+	$(Q)install -D $< $@
 $(BUILD)/tools/%: | $(SPDK_READY)
 	@mkdir -p $(@D)
 	$(Q)ln -sf $(abspath $(SPDK_DIR))/bin/$* $@

@@ -12,10 +12,14 @@ $(LINT_VENV)/.built: | $(call packages,lint)
 	$(Q)$(@D)/bin/pip install -q -r scripts/setup/lint-requirements.txt
 	@touch $@
 
+# How far the analyser follows each function. Its own default, 225000, takes several times as long.
+ANALYZER_NODES ?= 30000
+
 $(BUILD)/obj/tidy/%.o: % .clang-tidy | $(call packages,lint) $(call packages,build) $(call packages,test)
 	$(call say,TIDY,$<)
 	@mkdir -p $(@D)
-	$(Q)clang-tidy --quiet $< -- $(BASE_CFLAGS) $(OWN_CFLAGS) -fno-caret-diagnostics
+	$(Q)clang-tidy --quiet $< -- $(BASE_CFLAGS) $(OWN_CFLAGS) -fno-caret-diagnostics \
+		-Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)
 	@$(CC) $(BASE_CFLAGS) $(OWN_CFLAGS) -MM -MP -MT $@ -MF $(@:.o=.d) $<
 	@touch $@
 

@@ -6,6 +6,15 @@ sources = $(sort $(wildcard $(addprefix $(HERE)/,$1)))
 objects = $(patsubst %,$(BUILD)/obj/$1/%.o,$2)
 archives = $(patsubst %,$(BUILD)/obj/$1/lib%.a,$2)
 
+# $(call include_leaf,MAKEFILE): also notes its products in PRODUCTS_OF_ and its top folder's name.
+define include_leaf
+HERE := $(patsubst %/Makefile,%,$1)
+EARLIER_PRODUCTS := $$(PRODUCTS)
+include $1
+PRODUCTS_OF_$(firstword $(subst /, ,$1)) := $$(PRODUCTS_OF_$(firstword $(subst /, ,$1))) \
+	$$(filter-out $$(EARLIER_PRODUCTS),$$(PRODUCTS))
+endef
+
 define compile_rule
 $(BUILD)/obj/$1/%.o: % mk/flags.mk | $(call packages,build)
 	$$(call say,CC,$$<)
@@ -19,7 +28,7 @@ $(BUILD)/obj/%.a:
 	$(Q)$(AR) rcs $@ $^
 
 # $(call compile_with,SOURCES,FLAGS[,PREREQUISITES]): more flags for these, for clang-tidy too.
-compile_with = $(foreach flavour,$(FLAVOURS) tidy, \
+compile_with = $(foreach flavour,$(FLAVOURS) tidy json, \
 	$(eval $(call objects,$(flavour),$(call sources,$1)): private OWN_CFLAGS += $2) \
 	$(eval $(call objects,$(flavour),$(call sources,$1)): $3))
 
@@ -47,9 +56,31 @@ program = $(eval PRODUCTS += $(BUILD)/$1)$(eval $(call link_rule,$1,$2,$3,$4,opt
 SHARED_LDFLAGS := -shared -Wl,--gc-sections -Wl,-z,now
 shared_library = $(call program,$1,$2,$3,$$(SHARED_LDFLAGS) $4)
 
+# $(call data_files,FOLDER UNDER BUILD,FILES): copied as they are.
+data_files = $(foreach file,$(call sources,$2),$(eval PRODUCTS += $(BUILD)/$1/$(notdir $(file))) \
+	$(eval $(BUILD)/$1/$(notdir $(file)): $(file) ; $(Q)install -D -m 644 $$< $$@))
+
 # $(call test_program,PATH UNDER BUILD,SOURCES,LIBRARIES[,LINK FLAGS]): built for the tests, which run it.
 test_program = $(eval TEST_PROGRAMS += $(BUILD)/$1)$(eval $(call link_rule,$1,$2,$3,$4,opt))
 
 # $(call unit_test,NAME,SOURCES,LIBRARIES[,LINK FLAGS[,FLAVOUR]]): a CUnit program, under ASan and UBSan
 # unless FLAVOUR is tsan. `make unit-NAME` runs it alone.
 unit_test = $(eval UNIT_TESTS += $1)$(eval $(call link_rule,test/unit/$1,$2,unit $3,$4,$(or $5,asan)))
+
+# $(call python_program,PATH UNDER BUILD,MODULE,PACKAGE FOLDERS[,MORE FILES]): one file that Python runs as it is, by
+# calling the module's main() with the version. Paths are from the top. The interpreter's -I keeps PYTHONPATH out.
+# Python cannot cache what it compiles from an archive, so that is in it; another version falls back on the sources.
+define zip_rule
+PRODUCTS += $(BUILD)/$1
+$(BUILD)/$1: $(wildcard $(addsuffix /*.py,$3)) $4 $(HERE)/Makefile mk/flags.mk mk/rules.mk | $(call packages,build)
+	$$(call say,ZIP,$$@)
+	@rm -rf $(BUILD)/obj/zip/$1
+	@mkdir -p $$(@D) $(BUILD)/obj/zip/$1
+	$(Q)for file in $$(filter %.py,$$^); do \
+		install -D -m 644 $$$$file $(BUILD)/obj/zip/$1/$$$${file#*/*/} || exit; done
+	$(Q)printf 'from $2 import main\n\nmain("$(VERSION)")\n' >$(BUILD)/obj/zip/$1/__main__.py
+	$(Q)$(PYTHON) -m compileall -q -b --invalidation-mode unchecked-hash -s $(BUILD)/obj/zip/$1 $(BUILD)/obj/zip/$1
+	$(Q)$(PYTHON) -m zipapp $(BUILD)/obj/zip/$1 -o $$@ -p "$$$$(command -v $(PYTHON)) -I"
+	@chmod a+rx $$@
+endef
+python_program = $(eval $(call zip_rule,$1,$2,$3,$4))

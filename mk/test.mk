@@ -1,5 +1,8 @@
-# `make test` runs the unit tests, then the end-to-end tests, one thing at a time.
-# PYTEST_ARGS selects among the latter, as in `make e2e PYTEST_ARGS='-k rename'`.
+# `make test` runs the unit tests, then the end-to-end tests, E2E_WORKERS files at a time.
+# PYTEST_ARGS selects among the latter, which then run one by one, as in `make e2e PYTEST_ARGS='-k rename'`.
+
+# The tests mostly wait, so more workers than cores pay. A file stays on one worker, with its module's fixtures.
+E2E_WORKERS ?= 4
 
 .PHONY: test test-programs unit e2e
 test: test-programs $(UNIT_TESTS:%=$(BUILD)/test/unit/%)
@@ -15,4 +18,4 @@ unit-%: $(BUILD)/test/unit/%
 	$(Q)$<
 
 e2e: test-programs
-	$(Q)BB_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest $(PYTEST_ARGS)
+	$(Q)BB_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest $(or $(PYTEST_ARGS),-n $(E2E_WORKERS) --dist loadfile)

@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-layers='util|proto|fabric|bbfs|fairshare|bdev|spdk|rdma'
+layers='util|backing|proto|cluster|fabric|bbfs|fairshare|bdev|spdk|rdma'
 status=0
 
 # may_include FOLDER LAYERS
@@ -17,12 +17,15 @@ may_include() {
 
 may_include lib/util 'util'
 may_include lib/proto 'util|proto'
+may_include lib/cluster 'util|proto|cluster'
 may_include lib/fabric 'util|fabric|rdma'
+may_include lib/backing 'util|backing'
 may_include lib/bbfs 'util|bbfs'
 may_include lib/fairshare 'util|fairshare'
 may_include lib/bdev 'util|bbfs|fairshare|bdev|spdk'
 may_include lib/bdev/fairshare 'util|fairshare|bdev/fairshare|spdk'
-may_include client 'util|proto|fabric'
+may_include client 'util|proto|cluster|fabric'
+may_include client/libbbio 'util|proto|fabric'
 may_include app/bbfsck 'util|bbfs'
-may_include app 'util|proto|fabric|bbfs|fairshare|bdev|spdk'
+may_include app 'util|backing|proto|cluster|fabric|bbfs|fairshare|bdev|spdk'
 exit $status

@@ -25,5 +25,5 @@ int store_read_file(struct bbfs *fs, uint64_t ino, const char *path, int fd);
 
 /* ---- copy.c ---- */
 
-/* Copies every file into the empty directory `fd`, under files/ or else lost+found/. */
+/* Copies every file into the empty directory `fd`, under files/, stripes/ or else lost+found/. */
 void copy_all(struct bbfs *fs, int fd);

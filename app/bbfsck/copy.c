@@ -10,9 +10,10 @@
 #include <unistd.h>
 #include <uthash.h>
 
+#include "bbfs/mirror.h"
+#include "bbfs/shard.h"
 #include "bbfsck.h"
 
-#define AFTER_DOTS 2 /* the cookie that resumes a listing after "." and ".." */
 #define XATTR_NAMES_MAX 65536
 
 struct copied {
@@ -29,12 +30,6 @@ static struct {
 } copy;
 
 static void copy_inode(uint64_t ino);
-
-static int
-checked(int result)
-{
-	return result < 0 ? -errno : 0;
-}
 
 static const struct copied *
 find_copy(uint64_t ino)
@@ -70,7 +65,7 @@ copy_xattrs(uint64_t ino, int fd)
 	for (int at = 0; at < length; at += (int)strlen(names + at) + 1) {
 		int size = bbfs_getxattr(copy.fs, &root, ino, names + at, value, sizeof(value));
 
-		rc = (size < 0 ? size : checked(fsetxattr(fd, names + at, value, (size_t)size, 0))) ?: rc;
+		rc = (size < 0 ? size : bb_status(fsetxattr(fd, names + at, value, (size_t)size, 0))) ?: rc;
 	}
 	return rc;
 }
@@ -83,9 +78,13 @@ copy_file(const struct bbfs_attr *attr)
 	if (fd < 0) {
 		return -errno;
 	}
-	int rc = store_read_file(copy.fs, attr->ino, copy.path, fd) ?: checked(ftruncate(fd, (off_t)attr->size)) ?: copy_xattrs(attr->ino, fd);
+	if (bbfs_blocks_elsewhere(copy.fs, attr->ino) > 0) {
+		say("%s is striped: its copy has holes for what is in stripes/%" PRIx64 "-* of each target",
+		    copy.path, attr->ino);
+	}
+	int rc = store_read_file(copy.fs, attr->ino, copy.path, fd) ?: bb_status(ftruncate(fd, (off_t)attr->size)) ?: copy_xattrs(attr->ino, fd);
 
-	return checked(close(fd)) ?: rc;
+	return bb_status(close(fd)) ?: rc;
 }
 
 static int
@@ -98,7 +97,7 @@ copy_link(const struct bbfs_attr *attr)
 		return length;
 	}
 	target[length] = '\0';
-	return checked(symlinkat(target, copy.root_fd, copy.path));
+	return bb_status(symlinkat(target, copy.root_fd, copy.path));
 }
 
 /* What lies too deep for a path is left for lost+found. */
@@ -121,8 +120,13 @@ copy_entry(void *unused, const char *name, uint64_t ino, uint32_t mode, uint64_t
 static int
 copy_directory(const struct bbfs_attr *attr)
 {
-	int rc = checked(mkdirat(copy.root_fd, copy.path, S_IRWXU))
-			 ?: bbfs_readdir(copy.fs, attr->ino, AFTER_DOTS, copy_entry, NULL);
+	if (bbfs_get_private(copy.fs, attr->ino, BBFS_MIRROR_ATTRIBUTE, NULL, 0) >= 0) {
+		say("%s is a cache: its copies have holes for what is only on the backing file system, so do "
+		    "not copy them over that",
+		    copy.path);
+	}
+	int rc = bb_status(mkdirat(copy.root_fd, copy.path, S_IRWXU))
+			 ?: bbfs_readdir(copy.fs, attr->ino, BBFS_AFTER_DOTS, copy_entry, NULL);
 	int fd = rc == 0 ? openat(copy.root_fd, copy.path, O_RDONLY | O_DIRECTORY) : -1;
 
 	if (fd < 0) {
@@ -141,17 +145,21 @@ copy_attributes(const struct bbfs_attr *attr)
 					 {attr->mtime.sec, attr->mtime.nsec}};
 	mode_t mode = attr->mode & (S_ISDIR(attr->mode) ? ALLPERMS : ACCESSPERMS);
 	int rc = geteuid() != 0 ? 0
-				: checked(fchownat(copy.root_fd, copy.path, attr->uid, attr->gid,
-						   AT_SYMLINK_NOFOLLOW));
+				: bb_status(fchownat(copy.root_fd, copy.path, attr->uid, attr->gid,
+						     AT_SYMLINK_NOFOLLOW));
 
-	rc = rc ?: S_ISLNK(attr->mode) ? 0 : checked(fchmodat(copy.root_fd, copy.path, mode, 0));
-	return rc ?: checked(utimensat(copy.root_fd, copy.path, times, AT_SYMLINK_NOFOLLOW));
+	rc = rc ?: S_ISLNK(attr->mode) ? 0 : bb_status(fchmodat(copy.root_fd, copy.path, mode, 0));
+	return rc ?: bb_status(utimensat(copy.root_fd, copy.path, times, AT_SYMLINK_NOFOLLOW));
 }
 
+/* A copy that lacks something still gets its owner, mode and times. */
 static int
-copy_contents(const struct bbfs_attr *attr)
+copy_object(const struct bbfs_attr *attr)
 {
-	return (S_ISDIR(attr->mode) ? copy_directory : S_ISLNK(attr->mode) ? copy_link : copy_file)(attr);
+	int rc = (S_ISDIR(attr->mode) ? copy_directory : S_ISLNK(attr->mode) ? copy_link : copy_file)(attr);
+	int attributes_rc = rc != -EEXIST ? copy_attributes(attr) : 0;
+
+	return rc ?: attributes_rc;
 }
 
 static void
@@ -162,9 +170,9 @@ copy_inode(uint64_t ino)
 	int rc = bbfs_getattr(copy.fs, ino, &attr);
 
 	if (rc == 0 && earlier == NULL) {
-		rc = remember(ino) ?: copy_contents(&attr) ?: copy_attributes(&attr);
+		rc = remember(ino) ?: copy_object(&attr);
 	} else if (rc == 0 && !S_ISDIR(attr.mode)) {
-		rc = checked(linkat(copy.root_fd, earlier->path, copy.root_fd, copy.path, 0));
+		rc = bb_status(linkat(copy.root_fd, earlier->path, copy.root_fd, copy.path, 0));
 	}
 	if (rc != 0) {
 		report_fault("%s: the copy is incomplete: %s", copy.path, strerror(-rc));
@@ -190,10 +198,16 @@ copy_lost(bool directories)
 void
 copy_all(struct bbfs *fs, int fd)
 {
+	struct bbfs_attr attr;
+
 	copy.fs = fs;
 	copy.root_fd = fd;
 	snprintf(copy.path, sizeof(copy.path), "files");
 	copy_inode(BBFS_ROOT);
+	if (bbfs_getattr(fs, BBFS_OBJECTS, &attr) == 0) {
+		snprintf(copy.path, sizeof(copy.path), "stripes");
+		copy_inode(BBFS_OBJECTS);
+	}
 	/* Directories first, so that their files keep their names. */
 	copy_lost(true);
 	copy_lost(false);

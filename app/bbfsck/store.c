@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -95,40 +94,10 @@ store_add_device(const char *path, struct bb_error *error)
 	posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
 	store.fds[store.count] = fd;
 	store.devices[store.count] =
-		(struct bbfs_device){path, (uint64_t)lseek(fd, 0, SEEK_END), false, submit};
+		(struct bbfs_device){path, (uint64_t)lseek(fd, 0, SEEK_END), false, submit, NULL};
 	store.list[store.count] = &store.devices[store.count];
 	store.count++;
 	return 0;
-}
-
-static uint64_t
-no_time(void *context)
-{
-	(void)context;
-	return 0;
-}
-
-static void *
-alloc_buffer(void *context, size_t size)
-{
-	(void)context;
-	return aligned_alloc(BLOCK, size);
-}
-
-static void
-free_buffer(void *context, void *buffer)
-{
-	(void)context;
-	free(buffer);
-}
-
-static void
-draw_random(void *context, void *bytes, size_t size)
-{
-	(void)context;
-	if (getrandom(bytes, size, 0) != (ssize_t)size) {
-		abort();
-	}
 }
 
 static void
@@ -152,7 +121,7 @@ int
 store_mount(enum bbfs_mount_mode mode, struct bbfs **fs, struct bb_error *error)
 {
 	const struct bbfs_mount_options options = {
-		.env = {NULL, no_time, alloc_buffer, free_buffer, draw_random, log_for_store},
+		.env.log = log_for_store,
 		.devices = store.list,
 		.device_count = store.count,
 		.mode = mode,

@@ -4,13 +4,23 @@
 #include "spdk/thread.h"
 
 #include "bdev/fairshare/service.h"
+#include "cache/cache.h"
+#include "cluster/join.h"
 #include "export/bdev_bbfs.h"
+#include "forward/forward.h"
 #include "log.h"
+#include "memory.h"
+#include "operate/accounting.h"
+#include "operate/chores/chore.h"
+#include "operate/systemd.h"
+#include "ops/roster.h"
 #include "options.h"
-#include "serve/control.h"
-#include "serve/gate.h"
+#include "serve/entry/control.h"
+#include "serve/entry/gate.h"
+#include "serve/entry/session.h"
 #include "serve/reactor.h"
-#include "serve/session.h"
+#include "spread/spread.h"
+#include "staging/staging.h"
 #include "storage/devices.h"
 #include "storage/scrub.h"
 #include "storage/speed.h"
@@ -41,18 +51,49 @@ offer_store(step_done_fn done)
 
 /*
  * A step that has begun is undone, even if it failed. Mounting, which may erase, comes after every step that
- * a mistake on the command line can fail.
+ * can do without the store.
  */
-static const struct {
+static const struct step {
 	void (*run)(step_done_fn done);
 	void (*undo)(step_done_fn done);
 } steps[] = {
-	{apply_policy, NULL},	      {devices_start, devices_stop},
-	{speed_probe, NULL},	      {reactors_start, reactors_stop},
-	{speed_tell_scheduler, NULL}, {control_start, control_stop},
-	{store_mount, store_unmount}, {offer_store, bdev_bbfs_stop},
-	{neighbours_find, NULL},      {NULL, sessions_end_all},
-	{scrub_start, scrub_stop},    {gate_open, gate_close},
+	{apply_policy, NULL},
+	{accounting_start, accounting_stop},
+	{devices_start, devices_stop},
+	{speed_probe, NULL},
+	{reactors_start, reactors_stop},
+	{NULL, memory_stop_freeing},
+	{speed_tell_scheduler, NULL},
+	{control_start, control_stop},
+	{store_mount, store_unmount},
+	{cluster_start, cluster_stop},
+	{spread_load, NULL},
+	{caches_start, caches_stop},
+	{offer_store, bdev_bbfs_stop},
+	{neighbours_find, NULL},
+	{NULL, sessions_end_all},
+	{NULL, store_keep_orphans},
+	{roster_start, roster_stop},
+	{scrub_start, scrub_stop},
+	{gate_open, gate_close},
+	{cluster_join, NULL},
+	{spread_start, spread_stop},
+	{NULL, staging_stop},
+	{NULL, chores_stop},
+};
+
+/* In place of those, on an I/O node, which has no store. */
+static const struct step forwarding_steps[] = {
+	{apply_policy, NULL},
+	{accounting_start, accounting_stop},
+	{reactors_start, reactors_stop},
+	{NULL, memory_stop_freeing},
+	{control_start, control_stop},
+	{forward_start, forward_stop},
+	{neighbours_find, NULL},
+	{NULL, sessions_end_all},
+	{NULL, forward_limit_stop},
+	{gate_open, gate_close},
 };
 
 static size_t begun;
@@ -81,12 +122,17 @@ announce(void)
 {
 	struct bbfs_info info;
 
-	bbfs_get_info(store_fs(), &info);
 	if (g_lifecycle.without_hugepages) {
 		log_line("running without hugepages%s", geteuid() != 0 ? " or root" : "");
 	}
-	log_line("ready on %s, fabric %s (msg), %u reactor%s, %s store with %s free of %s", gate_address(),
-		 gate_fabric_name(), reactor_count(), reactor_count() == 1 ? "" : "s",
+	if (forwarding()) {
+		log_line("ready on %s, fabric %s (%s), forwarding to %s", gate_address(), gate_fabric_name(),
+			 gate_endpoint_name(), backing_path(g_options.backing));
+		return;
+	}
+	bbfs_get_info(store_fs(), &info);
+	log_line("ready on %s, fabric %s (%s), %u reactor%s, %s store with %s free of %s", gate_address(),
+		 gate_fabric_name(), gate_endpoint_name(), reactor_count(), reactor_count() == 1 ? "" : "s",
 		 info.formatted ? "a new" : "its", bb_format_size(info.free_bytes).text,
 		 bb_format_size(info.total_bytes).text);
 }
@@ -114,6 +160,9 @@ run_step(void (*step)(step_done_fn done))
 static void
 advance(void *unused)
 {
+	const struct step *table = forwarding() ? forwarding_steps : steps;
+	size_t count = forwarding() ? BB_COUNT_OF(forwarding_steps) : BB_COUNT_OF(steps);
+
 	(void)unused;
 	in_step = false;
 	if (store_offered) {
@@ -122,12 +171,13 @@ advance(void *unused)
 	if (phase == UNDOING && begun == 0) {
 		spdk_bdev_module_fini_start_done();
 	} else if (phase == UNDOING) {
-		run_step(steps[--begun].undo);
-	} else if (phase == STARTING && begun == BB_COUNT_OF(steps)) {
+		run_step(table[--begun].undo);
+	} else if (phase == STARTING && begun == count) {
 		g_lifecycle.ready = g_lifecycle.has_served = true;
 		announce();
+		systemd_notify_ready();
 	} else if (phase == STARTING || (phase == CONFIGURING && !STAILQ_EMPTY(&waiters))) {
-		run_step(steps[begun++].run);
+		run_step(table[begun++].run);
 	}
 }
 
@@ -151,11 +201,22 @@ lifecycle_start(void *unused)
 	}
 }
 
+int
+lifecycle_check_store(struct bb_error *error)
+{
+	if (forwarding()) {
+		return bb_fail(error, -EINVAL, "this is an I/O node, which has no store");
+	}
+	return g_lifecycle.ready ? 0
+				 : bb_fail(error, -EBUSY,
+					   "the store is not mounted; try again when the target is ready");
+}
+
 void
 lifecycle_await_store(struct store_waiter *waiter)
 {
-	if (phase >= STOPPING || store_offered) {
-		waiter->done(waiter, phase < STOPPING);
+	if (phase >= STOPPING || store_offered || forwarding()) {
+		waiter->done(waiter, phase < STOPPING && store_offered);
 	} else {
 		STAILQ_INSERT_TAIL(&waiters, waiter, link);
 		nudge();
@@ -198,6 +259,7 @@ lifecycle_stop(void)
 
 	phase = STOPPING;
 	g_lifecycle.ready = false;
+	cluster_give_up();
 	tenants_hurry();
 	answer_waiters();
 	/* A configuration that has been refused stops SPDK, which cannot stop in the middle of one. */

@@ -22,6 +22,9 @@ typedef void (*step_done_fn)(int status, const struct bb_error *error);
 void lifecycle_start(void *unused);
 void lifecycle_stop(void);
 
+/* For a call that needs the store: returns 0, or why there is none. */
+int lifecycle_check_store(struct bb_error *error);
+
 struct store_waiter {
 	void (*done)(struct store_waiter *waiter, bool mounted);
 	STAILQ_ENTRY(store_waiter) link;

@@ -7,12 +7,13 @@
 #include "spdk/json.h"
 #include "spdk/log.h"
 
+#include "backend.h"
 #include "lifecycle.h"
 #include "log.h"
 #include "memory.h"
 #include "options.h"
-#include "serve/auth.h"
-#include "serve/gate.h"
+#include "serve/entry/auth.h"
+#include "serve/entry/gate.h"
 #include "storage/devices.h"
 #include "util/psm.h"
 
@@ -143,6 +144,7 @@ main(int argc, char **argv)
 	spdk.print_level = SPDK_LOG_WARN;
 	spdk.shutdown_cb = lifecycle_stop;
 	options_parse(argc, argv, &spdk);
+	backend_choose();
 
 	/* A trace file that nothing writes to would only be left in /dev/shm by a crash. */
 	if (spdk.tpoint_group_mask == NULL) {

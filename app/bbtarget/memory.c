@@ -1,6 +1,7 @@
 #include "memory.h"
 
 #include <mntent.h>
+#include <stdatomic.h>
 
 #include "spdk/cpuset.h"
 #include "spdk/file.h"
@@ -209,3 +210,30 @@ memory_plan(struct spdk_app_opts *spdk, uint64_t ram_bytes, bool needs_pci, stru
 	}
 	return 0;
 }
+
+/*
+ * DPDK fills what is freed with zeros. Without hugepages, a target would so take 430 MiB as it stops, for
+ * pools that it has never touched. The linker's --wrap leads SPDK's calls, and ours, here.
+ */
+static atomic_bool freeing = true;
+
+void
+memory_stop_freeing(step_done_fn done)
+{
+	freeing = !g_lifecycle.without_hugepages;
+	done(0, NULL);
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
+void __real_spdk_free(void *buffer);
+void __wrap_spdk_free(void *buffer);
+void __wrap_spdk_dma_free(void *buffer) __attribute__((alias("__wrap_spdk_free")));
+
+void
+__wrap_spdk_free(void *buffer)
+{
+	if (freeing) {
+		__real_spdk_free(buffer);
+	}
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */

@@ -1,6 +1,11 @@
 #include "options.h"
 
+#include <pwd.h>
+
+#include "cluster/file.h"
+#include "cluster/join.h"
 #include "fairshare/fairshare.h"
+#include "forward/transfers.h"
 #include "log.h"
 #include "util/units.h"
 #include "util/util.h"
@@ -48,8 +53,55 @@ set_listen(const char *value, struct bb_error *error)
 {
 	struct bb_host_port parts;
 
+	g_options.listen_given = true;
 	return bb_host_port_parse(value, strlen(value), &parts, error)
 		       ?: bb_address_resolve(&parts, &g_options.listen, error);
+}
+
+static int
+set_cluster(const char *value, struct bb_error *error)
+{
+	g_options.cluster = value;
+	return value[0] != '\0' ? 0 : bb_fail(error, -EINVAL, "\"\" names no cluster");
+}
+
+static int
+set_name(const char *value, struct bb_error *error)
+{
+	g_options.name = value;
+	return cluster_check_name(value, strlen(value), error);
+}
+
+static int
+set_cluster_key(const char *value, struct bb_error *error)
+{
+	(void)error;
+	g_options.cluster_key = value;
+	return 0;
+}
+
+static int
+set_etcd_ca(const char *value, struct bb_error *error)
+{
+	(void)error;
+	g_options.etcd_tls.ca = value;
+	return 0;
+}
+
+static int
+set_etcd_cert(const char *value, struct bb_error *error)
+{
+	(void)error;
+	g_options.etcd_tls.cert = value;
+	return 0;
+}
+
+static int
+set_etcd_key(const char *value, struct bb_error *error)
+{
+	(void)error;
+	g_options.etcd_tls.key = value;
+	return 0;
 }
 
 static int
@@ -64,9 +116,13 @@ set_fabric(const char *value, struct bb_error *error)
 static int
 set_endpoint(const char *value, struct bb_error *error)
 {
-	return strcmp(value, "msg") == 0
-		       ? 0
-		       : bb_fail(error, -EINVAL, "this version has only msg, not \"%s\"", value);
+	for (int type = 0; fabric_endpoint_names[type] != NULL; type++) {
+		if (strcmp(value, fabric_endpoint_names[type]) == 0) {
+			g_options.endpoint = type;
+			return 0;
+		}
+	}
+	return bb_fail(error, -EINVAL, "\"%s\" is neither msg nor rdm", value);
 }
 
 static int
@@ -121,6 +177,35 @@ set_scrub_interval(const char *value, struct bb_error *error)
 	return bb_parse_time(value, BB_NS_PER_SEC, &g_options.scrub_interval_ns, error);
 }
 
+static int
+set_backing(const char *value, struct bb_error *error)
+{
+	return g_options.backing == NULL
+		       ? backing_create(value, &g_options.backing, error)
+		       : bb_fail(error, -EINVAL, "a target has one; pass a directory that holds both");
+}
+
+static int
+set_stager(const char *value, struct bb_error *error)
+{
+	const struct passwd *user = getpwnam(value);
+	uint64_t uid = user != NULL ? user->pw_uid : 0;
+
+	if (user == NULL && bb_parse_count(value, 0, UINT32_MAX - 1, &uid, NULL) != 0) {
+		return bb_fail(error, -EINVAL, "there is no user \"%s\"", value);
+	}
+	g_options.stager_uid = (uint32_t)uid;
+	return 0;
+}
+
+static int
+set_accounting(const char *value, struct bb_error *error)
+{
+	(void)error;
+	g_options.accounting = value;
+	return 0;
+}
+
 static const struct {
 	const char *name;
 	const char *argument;
@@ -134,14 +219,32 @@ static const struct {
 	{"device-speed", "SPEED", "imitate slower devices: RATE[,write=RATE][,op=TIME][,flush=TIME]",
 	 set_speed},
 	{"listen", "HOST:PORT", "the control port; 0 picks a free one (default: 127.0.0.1:7420)", set_listen},
+	{"cluster", "FILE|URL", "a file of lines NAME HOST:PORT, or etcd://HOST:PORT/NAME (default: alone)",
+	 set_cluster},
+	{"name", "NAME", "this target's name in the cluster (default: the host's, up to a dot)", set_name},
+	{"cluster-key", "FILE", "the secret that the targets share; needed with --auth munge",
+	 set_cluster_key},
+	{"etcd-ca", "FILE", "reach etcd by TLS, and trust this authority's certificate", set_etcd_ca},
+	{"etcd-cert", "FILE", "the certificate to show to etcd", set_etcd_cert},
+	{"etcd-key", "FILE", "its private key, if that is not in the same file", set_etcd_key},
 	{"fabric", "PROVIDER[:DOMAIN]", "the libfabric provider (default: the best for that address)",
 	 set_fabric},
-	{"endpoint", "msg", "the libfabric endpoint type", set_endpoint},
+	{"endpoint", "msg|rdm", "the libfabric endpoint type (default: msg, if the provider has it)",
+	 set_endpoint},
 	{"policy", "NAME", "how jobs share, as in fifo or user-then-size-fair (default: size-fair)",
 	 set_policy},
 	{"idle", "spin|sleep", "what a reactor does when it has no work (default: spin)", set_idle},
 	{"scrub-interval", "SECONDS", "the rest between checks of all data; 0 for none (default: 86400)",
 	 set_scrub_interval},
+	{"backing", "DIR", "the parallel file system that staging and forwarding may touch", set_backing},
+	{"forward-order", "ORDER", "with no device: arrival, aggregate or shortest (default: aggregate)",
+	 forward_set_order},
+	{"forward-dispatchers", "N", "with no device: reads and writes under way at once (default: 16)",
+	 forward_set_dispatchers},
+	{"forward-direct", NULL, "with no device: move whole blocks with O_DIRECT", forward_set_direct},
+	{"stager", "USER", "under MUNGE, a user who may stage for others, such as SlurmUser", set_stager},
+	{"accounting", "FILE", "append a line of JSON for each job that ends (default: a line in the log)",
+	 set_accounting},
 	{"auth", "none|munge", "believe clients, or ask MUNGE who they are; needed beyond loopback",
 	 set_auth},
 	{"munge-socket", "PATH", "munged's socket (default: libmunge's)", set_munge_socket},
@@ -203,18 +306,44 @@ parse_quietly(int argc, char **argv, struct spdk_app_opts *spdk)
 }
 
 static int
+check_cluster(struct bb_error *error)
+{
+	static char host[256];
+
+	if (g_options.cluster == NULL) {
+		return g_options.name == NULL && g_options.cluster_key == NULL
+			       ? 0
+			       : bb_fail(error, -EINVAL, "--name and --cluster-key need --cluster");
+	}
+	if (g_options.munge && g_options.cluster_key == NULL) {
+		return bb_fail(error, -EINVAL,
+			       "under --auth munge the targets must know each other; give them all one "
+			       "--cluster-key");
+	}
+	gethostname(host, sizeof(host) - 1);
+	host[strcspn(host, ".")] = '\0';
+	return g_options.name != NULL ? 0 : set_name(host, error);
+}
+
+static int
 check_whole(int argc, char **argv, struct bb_error *error)
 {
 	if (optind < argc) {
 		return bb_fail(error, -EINVAL, "unexpected argument \"%s\"; a device is given with --device",
 			       argv[optind]);
 	}
-	if (g_options.device_count == 0) {
-		return bb_fail(error, -EINVAL, "no device; pass --device, as in --device ram:4G");
+	if (forward_check_options(error) != 0) {
+		return -EINVAL;
 	}
 	if (!g_options.munge && (g_options.munge_socket != NULL || g_options.trust_root)) {
 		return bb_fail(error, -EINVAL, "--munge-socket and --no-root-squash need --auth munge");
 	}
+	return check_cluster(error);
+}
+
+int
+options_check_listen(struct bb_error *error)
+{
 	if (!g_options.auth_given && !bb_address_is_loopback(&g_options.listen)) {
 		return bb_fail(error, -EINVAL,
 			       "%s is beyond loopback; pass --auth munge, or --auth none to trust every "
@@ -230,7 +359,9 @@ options_parse(int argc, char **argv, struct spdk_app_opts *spdk)
 	struct bb_error error;
 
 	set_listen("127.0.0.1:7420", NULL);
+	g_options.listen_given = false;
 	set_scrub_interval("86400", NULL);
+	g_options.endpoint = FABRIC_ANY;
 	argv[0] = "bbtarget"; /* getopt starts its messages with it */
 
 	enum spdk_app_parse_args_rvals result = parse_quietly(argc, argv, spdk);
@@ -238,7 +369,7 @@ options_parse(int argc, char **argv, struct spdk_app_opts *spdk)
 	if (result != SPDK_APP_PARSE_ARGS_SUCCESS) {
 		exit(result == SPDK_APP_PARSE_ARGS_HELP ? EXIT_SUCCESS : EXIT_USAGE);
 	}
-	if (check_whole(argc, argv, &error) != 0) {
+	if (check_whole(argc, argv, &error) != 0 || cluster_prepare(spdk->rpc_addr, &error) != 0) {
 		log_line("%s", error.text);
 		exit(EXIT_USAGE);
 	}

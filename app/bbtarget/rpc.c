@@ -3,9 +3,12 @@
 #include "spdk/bdev_module.h"
 
 #include "bdev/fairshare/rpc_params.h"
+#include "forward/forward.h"
 #include "ops/files.h"
-#include "serve/gate.h"
-#include "serve/session.h"
+#include "serve/cores.h"
+#include "serve/entry/gate.h"
+#include "serve/entry/lanes.h"
+#include "serve/entry/session.h"
 #include "storage/devices.h"
 #include "storage/store.h"
 #include "util/util.h"
@@ -18,6 +21,7 @@ struct reactor_settings {
 	uint64_t batch;
 	uint64_t budget_us;
 	int idle;
+	bool takes_connections;
 };
 
 struct speed_setting {
@@ -26,9 +30,8 @@ struct speed_setting {
 
 /* What RPC has set, as against what the command line or the defaults gave. Only that is saved. */
 static struct {
-	struct {
-		bool batch, idle;
-	} reactors[SPDK_CPUSET_SIZE];
+	bool batch[SPDK_CPUSET_SIZE]; /* by a reactor's index */
+	bool idle[SPDK_CPUSET_SIZE];  /* by core */
 	uint64_t budget_us;
 	struct speed_setting speed;
 } changed;
@@ -46,7 +49,8 @@ write_store(struct spdk_json_write_ctx *json)
 		spdk_json_write_object_end(json);
 	}
 	spdk_json_write_array_end(json);
-	if (g_lifecycle.ready) {
+	spdk_json_write_named_bool(json, "forwarding", forwarding());
+	if (g_lifecycle.ready && store_fs() != NULL) {
 		bbfs_get_info(store_fs(), &info);
 	}
 	spdk_json_write_named_uint64(json, "total_bytes", info.total_bytes);
@@ -73,6 +77,7 @@ rpc_bbtarget_get_status(struct spdk_jsonrpc_request *request, const struct spdk_
 	spdk_json_write_named_string(json, "listen", gate_address());
 	spdk_json_write_named_string(json, "version", BB_VERSION);
 	spdk_json_write_named_string(json, "fabric", gate_fabric_name());
+	spdk_json_write_named_string(json, "endpoint", gate_endpoint_name());
 	spdk_json_write_named_uint64(json, "fabric_bytes", all_bytes - control_bytes);
 	spdk_json_write_named_uint64(json, "control_bytes", control_bytes);
 	write_store(json);
@@ -88,7 +93,9 @@ static const struct rpc_param reactor_params[] = {
 	{RPC_COUNT(struct reactor_settings, batch, 1, BATCH_MAX)},
 	{RPC_COUNT(struct reactor_settings, budget_us, 0, BUDGET_US_MAX)},
 	{RPC_CHOICE(struct reactor_settings, idle, idle_mode_names)},
+	{RPC_BOOL(struct reactor_settings, takes_connections)},
 };
+#define GIVEN_TAKES_CONNECTIONS (1U << 4)
 
 static bool
 is_chosen(const struct reactor *reactor, const struct reactor_settings *settings)
@@ -96,32 +103,40 @@ is_chosen(const struct reactor *reactor, const struct reactor_settings *settings
 	return settings->core == ALL_CORES || settings->core == reactor->core;
 }
 
+/* Answers the request and returns NULL if there is none. */
+static struct reactor *
+find_reactor(struct spdk_jsonrpc_request *request, uint64_t core)
+{
+	struct bb_error error;
+
+	for (unsigned i = 0; i < reactor_count(); i++) {
+		if (reactor_at(i)->core == core) {
+			return reactor_at(i);
+		}
+	}
+	rpc_reply(
+		request,
+		bb_fail(&error, -EINVAL, "core %" PRIu64 " has no reactor; bbctl reactors lists them", core),
+		&error);
+	return NULL;
+}
+
 /* Reads the first `count` of reactor_params. Answers the request and returns false if they are bad. */
 static bool
 read_reactor_settings(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params, size_t count,
-		      struct reactor_settings *settings)
+		      struct reactor_settings *settings, uint32_t *given)
 {
 	struct bb_error error;
 
 	*settings = (struct reactor_settings){.core = ALL_CORES, .budget_us = UINT64_MAX, .idle = -1};
-	if (!rpc_params_read(request, params, reactor_params, count, settings, NULL)) {
+	if (!rpc_params_read(request, params, reactor_params, count, settings, given)) {
 		return false;
 	}
 	if (reactors_device() == NULL) {
 		rpc_reply(request, bb_fail(&error, -ENOMEM, "the target is short of memory"), &error);
 		return false;
 	}
-	for (unsigned i = 0; i < reactor_count(); i++) {
-		if (is_chosen(reactor_at(i), settings)) {
-			return true;
-		}
-	}
-	rpc_reply(request,
-		  bb_fail(&error, -EINVAL,
-			  "core %" PRIu64 " has no reactor; bbtarget_get_reactors lists them",
-			  settings->core),
-		  &error);
-	return false;
+	return settings->core == ALL_CORES || find_reactor(request, settings->core) != NULL;
 }
 
 static void
@@ -132,6 +147,7 @@ write_reactor(struct spdk_json_write_ctx *json, const struct reactor *reactor)
 		uint64_t value;
 	} numbers[] = {
 		{"core", reactor->core},
+		{"lcore", reactor->lcore},
 		{"batch", reactor->batch},
 		{"budget_us", fairshare_device_get_budget(reactors_device())},
 		{"connections", reactor->counters.connections},
@@ -149,6 +165,8 @@ write_reactor(struct spdk_json_write_ctx *json, const struct reactor *reactor)
 		spdk_json_write_named_uint64(json, numbers[i].name, numbers[i].value);
 	}
 	spdk_json_write_named_string(json, "idle", idle_mode_names[reactor->idle]);
+	spdk_json_write_named_bool(json, "owns_store", reactor == reactor_of_store());
+	spdk_json_write_named_bool(json, "takes_connections", lanes_is_open(reactor));
 	spdk_json_write_object_end(json);
 }
 
@@ -157,7 +175,7 @@ rpc_bbtarget_get_reactors(struct spdk_jsonrpc_request *request, const struct spd
 {
 	struct reactor_settings settings;
 
-	if (!read_reactor_settings(request, params, 1, &settings)) {
+	if (!read_reactor_settings(request, params, 1, &settings, NULL)) {
 		return;
 	}
 	struct spdk_json_write_ctx *json = spdk_jsonrpc_begin_result(request);
@@ -173,12 +191,30 @@ rpc_bbtarget_get_reactors(struct spdk_jsonrpc_request *request, const struct spd
 }
 SPDK_RPC_REGISTER("bbtarget_get_reactors", rpc_bbtarget_get_reactors, SPDK_RPC_RUNTIME)
 
+static bool
+leaves_one_open(const struct reactor_settings *settings)
+{
+	for (unsigned i = 0; i < reactor_count(); i++) {
+		if (is_chosen(reactor_at(i), settings) ? settings->takes_connections
+						       : lanes_is_open(reactor_at(i))) {
+			return true;
+		}
+	}
+	return false;
+}
+
 static void
 rpc_bbtarget_set_reactor(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
 {
 	struct reactor_settings settings;
+	uint32_t given;
 
-	if (!read_reactor_settings(request, params, BB_COUNT_OF(reactor_params), &settings)) {
+	if (!read_reactor_settings(request, params, BB_COUNT_OF(reactor_params), &settings, &given)) {
+		return;
+	}
+	if ((given & GIVEN_TAKES_CONNECTIONS) && !leaves_one_open(&settings)) {
+		rpc_reply(request, -EINVAL,
+			  &(struct bb_error){"no reactor would take connections; turn another on first"});
 		return;
 	}
 	for (unsigned i = 0; i < reactor_count(); i++) {
@@ -186,11 +222,14 @@ rpc_bbtarget_set_reactor(struct spdk_jsonrpc_request *request, const struct spdk
 
 		if (is_chosen(reactor, &settings) && settings.batch != 0) {
 			reactor->batch = (uint32_t)settings.batch;
-			changed.reactors[i].batch = true;
+			changed.batch[i] = true;
 		}
 		if (is_chosen(reactor, &settings) && settings.idle >= 0) {
 			reactor->idle = settings.idle;
-			changed.reactors[i].idle = true;
+			changed.idle[reactor->core] = true;
+		}
+		if (is_chosen(reactor, &settings) && (given & GIVEN_TAKES_CONNECTIONS)) {
+			lanes_set_open(reactor, settings.takes_connections);
 		}
 	}
 	/* The budget is the devices', so all reactors have the same. */
@@ -201,6 +240,29 @@ rpc_bbtarget_set_reactor(struct spdk_jsonrpc_request *request, const struct spdk
 	rpc_reply(request, 0, NULL);
 }
 SPDK_RPC_REGISTER("bbtarget_set_reactor", rpc_bbtarget_set_reactor, SPDK_RPC_RUNTIME)
+
+/* How to idle depends on who else uses a core, so that setting stays with the core. */
+static void
+rpc_bbtarget_move_store(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	static const struct rpc_param table[] = {
+		{RPC_COUNT(struct reactor_settings, core, 0, SPDK_CPUSET_SIZE), .required = true}};
+	struct reactor_settings settings;
+	struct reactor *owner = reactor_at(0), *other;
+	struct bb_error error;
+
+	if (!rpc_params_read(request, params, table, BB_COUNT_OF(table), &settings, NULL) ||
+	    (other = find_reactor(request, settings.core)) == NULL) {
+		return;
+	}
+	int rc = other != owner ? cores_trade(owner, other, &error) : 0;
+
+	if (rc == 0) {
+		owner->idle = atomic_exchange(&other->idle, owner->idle);
+	}
+	rpc_reply(request, rc, &error);
+}
+SPDK_RPC_REGISTER("bbtarget_move_store", rpc_bbtarget_move_store, SPDK_RPC_RUNTIME)
 
 static void
 rpc_bbtarget_set_device_speed(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
@@ -226,22 +288,40 @@ rpc_bbtarget_set_device_speed(struct spdk_jsonrpc_request *request, const struct
 }
 SPDK_RPC_REGISTER("bbtarget_set_device_speed", rpc_bbtarget_set_device_speed, SPDK_RPC_RUNTIME)
 
+static void
+write_reactor_config(struct spdk_json_write_ctx *json, unsigned index)
+{
+	const struct reactor *reactor = reactor_at(index);
+
+	if (!changed.batch[index] && !changed.idle[reactor->core] && lanes_is_open(reactor)) {
+		return;
+	}
+	rpc_config_begin(json, "bbtarget_set_reactor");
+	spdk_json_write_named_uint32(json, "core", reactor->core);
+	if (changed.batch[index]) {
+		spdk_json_write_named_uint32(json, "batch", reactor->batch);
+	}
+	if (changed.idle[reactor->core]) {
+		spdk_json_write_named_string(json, "idle", idle_mode_names[reactor->idle]);
+	}
+	if (!lanes_is_open(reactor)) {
+		spdk_json_write_named_bool(json, "takes_connections", false);
+	}
+	rpc_config_end(json);
+}
+
 static int
 write_config(struct spdk_json_write_ctx *json)
 {
-	for (unsigned i = 0; i < reactor_count(); i++) {
-		if (!changed.reactors[i].batch && !changed.reactors[i].idle) {
-			continue;
-		}
-		rpc_config_begin(json, "bbtarget_set_reactor");
-		spdk_json_write_named_uint32(json, "core", reactor_at(i)->core);
-		if (changed.reactors[i].batch) {
-			spdk_json_write_named_uint32(json, "batch", reactor_at(i)->batch);
-		}
-		if (changed.reactors[i].idle) {
-			spdk_json_write_named_string(json, "idle", idle_mode_names[reactor_at(i)->idle]);
-		}
+	forward_write_config(json);
+	/* First, since the other settings name reactors by their cores. */
+	if (reactor_at(0)->core != reactor_at(0)->lcore) {
+		rpc_config_begin(json, "bbtarget_move_store");
+		spdk_json_write_named_uint32(json, "core", reactor_at(0)->core);
 		rpc_config_end(json);
+	}
+	for (unsigned i = 0; i < reactor_count(); i++) {
+		write_reactor_config(json, i);
 	}
 	if (changed.budget_us != 0) {
 		rpc_config_begin(json, "bbtarget_set_reactor");

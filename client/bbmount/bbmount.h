@@ -49,8 +49,8 @@ reply_status(fuse_req_t request, ssize_t result)
 /* ---- nodes.c ---- */
 
 struct node {
-	struct bbio_file file;	      /* opened with O_PATH, so the target keeps nothing for it */
-	_Atomic unsigned lock_owners; /* in the lists of all its handles */
+	struct bbio_file file;		/* opened with O_PATH, so the target keeps nothing for it */
+	struct lock_owner *lock_owners; /* who has taken a record lock on it; locks.c guards the list */
 };
 
 struct node *node_of(fuse_ino_t id);
@@ -74,7 +74,6 @@ void names_add_operations(struct fuse_lowlevel_ops *operations);
 struct handle {
 	struct bbio_file file;
 	struct node *node;
-	struct lock_owner *lock_owners; /* who has taken a record lock through it; locks.c guards the list */
 };
 
 static inline struct handle *

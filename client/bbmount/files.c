@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "bbmount.h"
+#include "core/process.h"
 
 #define OPENED_TO_RUN 040 /* the kernel's __FMODE_EXEC */
 #define LISTING_BYTES_MAX (32 * BB_KIB)
@@ -31,7 +32,8 @@ static void
 close_handle(struct bbio *client, struct handle *handle)
 {
 	locks_release(client, handle);
-	bbio_close(client, &handle->file);
+	/* The session is the whole mount's, and other processes may have locks on the file. */
+	bbio_close_keeping_locks(client, &handle->file);
 	free(handle);
 }
 
@@ -94,12 +96,42 @@ on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 	reply_status(request, 0);
 }
 
+/* The kernel takes a short read for the end of the file, so one that an error has cut short must fail. */
+static ssize_t
+read_whole(struct bbio *client, const struct bbio_file *file, size_t size, off_t offset)
+{
+	size_t done = 0;
+
+	for (ssize_t got = 1; done < size && got > 0; done += (size_t)got) {
+		got = bbio_pread(client, file, read_buffer + done, size - done, offset + (off_t)done);
+		if (got < 0) {
+			return got;
+		}
+	}
+	return (ssize_t)done;
+}
+
+/* Nor does it heed the count when it writes pages back. */
+static ssize_t
+write_whole(struct bbio *client, const struct bbio_file *file, const char *data, size_t size, off_t offset)
+{
+	for (size_t done = 0; done < size;) {
+		ssize_t put = bbio_pwrite(client, file, data + done, size - done, offset + (off_t)done);
+
+		if (put <= 0) {
+			return put ?: -EIO;
+		}
+		done += (size_t)put;
+	}
+	return (ssize_t)size;
+}
+
 static void
 on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset, struct fuse_file_info *info)
 {
-	ssize_t result = size <= sizeof(read_buffer) ? bbio_pread(client_of(request), &handle_of(info)->file,
-								  read_buffer, size, offset)
-						     : -EINVAL;
+	ssize_t result = size <= sizeof(read_buffer)
+				 ? read_whole(client_of(request), &handle_of(info)->file, size, offset)
+				 : -EINVAL;
 
 	(void)id;
 	if (result < 0) {
@@ -115,9 +147,9 @@ on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t size, off_t
 {
 	const struct bbio_file *file = &handle_of(info)->file;
 	/* The kernel's offset for an append is only where the file ended when it last looked. */
-	ssize_t result = (info->flags & O_APPEND) && !info->writepage
-				 ? bbio_append(client_of(request), file, data, size, &offset)
-				 : bbio_pwrite(client_of(request), file, data, size, offset);
+	ssize_t result = info->writepage	  ? write_whole(client_of(request), file, data, size, offset)
+			 : info->flags & O_APPEND ? bbio_append(client_of(request), file, data, size, &offset)
+						  : bbio_pwrite(client_of(request), file, data, size, offset);
 
 	(void)id;
 	if (result < 0) {

@@ -18,6 +18,7 @@
 /* A process or an open file. The kernel does not say which. */
 struct lock_owner {
 	uint64_t id;
+	const struct handle *handle; /* through which it first locked */
 	struct lock_owner *next;
 };
 
@@ -47,27 +48,27 @@ static struct {
 
 /* ---- Owners ---- */
 
+/* Needs the lock. With a `handle`, the first that came through it, and otherwise the one with that `id`. */
 static struct lock_owner **
-find_owner(struct handle *handle, uint64_t id)
+find_owner(struct node *node, const struct handle *handle, uint64_t id)
 {
-	struct lock_owner **place = &handle->lock_owners;
+	struct lock_owner **place = &node->lock_owners;
 
-	while (*place != NULL && (*place)->id != id) {
+	while (*place != NULL && (handle != NULL ? (*place)->handle != handle : (*place)->id != id)) {
 		place = &(*place)->next;
 	}
 	return place;
 }
 
 static int
-remember_owner(struct handle *handle, uint64_t id)
+remember_owner(const struct handle *handle, uint64_t id)
 {
 	pthread_mutex_lock(&owners_lock);
 
-	struct lock_owner **place = find_owner(handle, id);
+	struct lock_owner **place = find_owner(handle->node, NULL, id);
 
 	if (*place == NULL && (*place = calloc(1, sizeof(**place))) != NULL) {
-		(*place)->id = id;
-		handle->node->lock_owners++;
+		**place = (struct lock_owner){.id = id, .handle = handle};
 	}
 	int rc = *place != NULL ? 0 : -ENOLCK;
 
@@ -75,20 +76,23 @@ remember_owner(struct handle *handle, uint64_t id)
 	return rc;
 }
 
-static void
-forget_owner(struct handle *handle, uint64_t id)
+/* Returns false if there is none, as find_owner() sees it. Otherwise it sets `id`. */
+static bool
+forget_owner(struct node *node, const struct handle *handle, uint64_t *id)
 {
 	pthread_mutex_lock(&owners_lock);
 
-	struct lock_owner **place = find_owner(handle, id);
+	struct lock_owner **place = find_owner(node, handle, *id);
 	struct lock_owner *owner = *place;
+	bool found = owner != NULL;
 
-	if (owner != NULL) {
+	if (found) {
+		*id = owner->id;
 		*place = owner->next;
-		handle->node->lock_owners--;
 		free(owner);
 	}
 	pthread_mutex_unlock(&owners_lock);
+	return found;
 }
 
 /* ---- Taking and giving up ---- */
@@ -100,6 +104,8 @@ try_lock(struct bbio *client, struct handle *handle, const struct bbio_lock *loc
 	int rc = takes_record ? remember_owner(handle, lock->owner) : 0;
 
 	rc = rc ?: bbio_setlk(client, &handle->file, lock);
+	/* Another of its threads may have closed the file meanwhile, and had it forgotten. */
+	rc = rc ?: takes_record ? remember_owner(handle, lock->owner) : 0;
 	if (rc == 0 && lock->type == F_UNLCK) {
 		pthread_mutex_lock(&waiting.lock);
 		waiting.unlocked = true;
@@ -109,25 +115,25 @@ try_lock(struct bbio *client, struct handle *handle, const struct bbio_lock *loc
 	return rc;
 }
 
+static int
+unlock_all(struct bbio *client, struct handle *handle, uint64_t owner)
+{
+	return try_lock(client, handle,
+			&(struct bbio_lock){.type = F_UNLCK, .end = INT64_MAX, .owner = owner});
+}
+
+/* An unlock for a bystander would clear the target's note that a holder has lost its lock. */
 int
 locks_flush(struct bbio *client, struct handle *handle, uint64_t owner)
 {
-	const struct bbio_lock none = {.type = F_UNLCK, .end = INT64_MAX, .owner = owner};
-
-	if (handle->node->lock_owners == 0) {
-		return 0;
-	}
-	int rc = try_lock(client, handle, &none);
-
-	forget_owner(handle, owner);
-	return rc;
+	return forget_owner(handle->node, NULL, &owner) ? unlock_all(client, handle, owner) : 0;
 }
 
 void
 locks_release(struct bbio *client, struct handle *handle)
 {
-	while (handle->lock_owners != NULL) {
-		locks_flush(client, handle, handle->lock_owners->id);
+	for (uint64_t owner = 0; forget_owner(handle->node, handle, &owner);) {
+		unlock_all(client, handle, owner);
 	}
 }
 

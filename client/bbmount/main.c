@@ -1,4 +1,5 @@
 /* bbmount's command line, and the mount's life from the first word with the target to the unmount. */
+#include <err.h>
 #include <getopt.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -21,19 +22,6 @@ static struct mount mount;
 static bool foreground;
 static bool detached;
 static struct bb_error fuse_complaint; /* the last, while mounting */
-
-__attribute__((noreturn, format(printf, 2, 3))) static void
-die(int status, const char *format, ...)
-{
-	va_list arguments;
-
-	va_start(arguments, format);
-	fputs("bbmount: ", stderr);
-	vfprintf(stderr, format, arguments);
-	fputc('\n', stderr);
-	va_end(arguments);
-	exit(status);
-}
 
 static void
 tell(const char *line)
@@ -72,10 +60,10 @@ read_flags(int argc, char **argv)
 		{"version", no_argument, NULL, 'V'},
 		{0},
 	};
-	const struct option *flags = flags_with_settings(own);
+	static const struct flags flags = {":fhV", own, EXIT_USAGE, NULL};
 	struct bbio_message why;
 
-	for (int flag; (flag = getopt_long(argc, argv, ":fhV", flags, NULL)) != -1;) {
+	for (int flag; (flag = flags_next(&flags, argc, argv)) != -1;) {
 		switch (flag) {
 		case 'f':
 			foreground = true;
@@ -86,24 +74,16 @@ read_flags(int argc, char **argv)
 		case 'h':
 			show_help();
 			exit(0);
-		case 'V':
+		default:
 			puts("bbmount " BB_VERSION);
 			exit(0);
-		case ':':
-			die(EXIT_USAGE, "%s needs a value; see bbmount --help", argv[optind - 1]);
-		case '?':
-			die(EXIT_USAGE, "%s is not an option; see bbmount --help", argv[optind - 1]);
-		default:
-			if (flags_export_setting(flag, optarg, &why) != 0) {
-				die(EXIT_USAGE, "%s", why.text);
-			}
 		}
 	}
 	if (argc - optind > 1) {
-		die(EXIT_USAGE, "\"%s\" is one directory too many; see bbmount --help", argv[optind + 1]);
+		errx(EXIT_USAGE, "\"%s\" is one directory too many; see bbmount --help", argv[optind + 1]);
 	}
 	if (bbio_options_init(&options, &why) != 0) {
-		die(EXIT_USAGE, "%s", why.text);
+		errx(EXIT_USAGE, "%s", why.text);
 	}
 }
 
@@ -116,11 +96,11 @@ choose_directory(const char *given)
 	int error = stat(given, &st) != 0 ? errno : S_ISDIR(st.st_mode) ? 0 : ENOTDIR;
 
 	if (error == ENOTCONN) {
-		die(EXIT_FAILURE, "%s is left from a mount that has died; run fusermount3 -u on it", given);
+		errx(EXIT_FAILURE, "%s is left from a mount that has died; run fusermount3 -u on it", given);
 	}
 	if (error != 0 || realpath(given, real) == NULL) {
-		die(EXIT_FAILURE, "cannot mount on %s: %s; name a directory that you own", given,
-		    strerror(error ?: errno));
+		errx(EXIT_FAILURE, "cannot mount on %s: %s; name a directory that you own", given,
+		     strerror(error ?: errno));
 	}
 	memcpy(options.mount, real, sizeof(real));
 }
@@ -134,7 +114,7 @@ connect_to_target(void)
 
 	mount.client = bbio_create(&options);
 	if (mount.client == NULL) {
-		die(EXIT_FAILURE, "out of memory");
+		errx(EXIT_FAILURE, "out of memory");
 	}
 	/* From here on the core says why it waits or fails. */
 	bbio_set_hooks(&hooks);
@@ -177,8 +157,8 @@ start_session(void)
 
 	if (session == NULL || fuse_set_signal_handlers(session) != 0 ||
 	    fuse_session_mount(session, options.mount) != 0) {
-		die(EXIT_FAILURE, "cannot mount on %s: %s; it takes root or fusermount3", options.mount,
-		    fuse_complaint.text[0] != '\0' ? fuse_complaint.text : "FUSE refused");
+		errx(EXIT_FAILURE, "cannot mount on %s: %s; it takes root or fusermount3", options.mount,
+		     fuse_complaint.text[0] != '\0' ? fuse_complaint.text : "FUSE refused");
 	}
 	fuse_set_log_func(NULL);
 	fuse_opt_free_args(&arguments);
@@ -209,8 +189,8 @@ main(int argc, char **argv)
 	read_flags(argc, argv);
 	choose_directory(argv[optind] ?: options.mount);
 	if (access(FUSE_DEVICE, R_OK | W_OK) != 0) {
-		die(EXIT_FAILURE, "cannot use " FUSE_DEVICE ": %s; ask for FUSE on this node, or use bbrun",
-		    strerror(errno));
+		errx(EXIT_FAILURE, "cannot use " FUSE_DEVICE ": %s; ask for FUSE on this node, or use bbrun",
+		     strerror(errno));
 	}
 	connect_to_target();
 

@@ -5,10 +5,17 @@
  */
 #include "engine.h"
 
+#include <sys/mman.h>
+
 #include "util/util.h"
 
 /* With this much to send, sharing a message saves less than the wait costs. */
 #define GATHER_BYTES (128 * BB_KIB)
+
+#define HUGE_PAGE_BYTES (2 * BB_MIB)
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 /* Linux 6.1 */
+#endif
 
 static int
 job_init(struct thread_data *td)
@@ -35,6 +42,20 @@ job_init(struct thread_data *td)
 		log_err("bbio: %s\n", told.text);
 	}
 	return -bbio_queue_create(job->client.bbio, &job->queue);
+}
+
+/* As SPDK's own tools have. The checksum and the fabric each go through the buffers, which fio has filled. */
+static int
+ask_for_huge_pages(struct thread_data *td)
+{
+	uintptr_t start = bb_round_up((uintptr_t)td->orig_buffer, HUGE_PAGE_BYTES);
+	uintptr_t end = bb_round_down((uintptr_t)td->orig_buffer + td->orig_buffer_size, HUGE_PAGE_BYTES);
+	char *first = td->orig_buffer + (start - (uintptr_t)td->orig_buffer);
+
+	if (start < end && madvise(first, end - start, MADV_HUGEPAGE) == 0) {
+		madvise(first, end - start, MADV_COLLAPSE);
+	}
+	return 0;
 }
 
 static void
@@ -212,6 +233,7 @@ __attribute__((visibility("default"))) struct ioengine_ops ioengine = {
 	.prepopulate_file = engine_lay_out,
 	.init = job_init,
 	.io_u_init = io_init,
+	.post_init = ask_for_huge_pages,
 	.open_file = engine_open_file,
 	.invalidate = invalidate,
 	.queue = queue,

@@ -25,6 +25,7 @@ extern "C" {
 
 #define BBIO_PATH_MAX 4096
 #define BBIO_NAME_MAX 127 /* of a job or an account */
+#define BBIO_RUNS_MAX 4
 
 /* ---- Settings ---- */
 
@@ -34,16 +35,21 @@ struct bbio_message {
 
 struct bbio_options {
 	char servers[BBIO_PATH_MAX];
-	char mount[BBIO_PATH_MAX]; /* absolute, with no trailing or repeated slash */
+	char mount[BBIO_PATH_MAX];   /* absolute, with no trailing or repeated slash */
+	char targets[BBIO_PATH_MAX]; /* that may hold new files' data, with commas; empty for all */
 	char fabric[128];
 	char munge_socket[108];
 	char job_id[BBIO_NAME_MAX + 1]; /* empty: one job for each user */
 	char account[BBIO_NAME_MAX + 1];
-	uint32_t job_size;
+	uint32_t job_size;     /* 0: what the job's other clients have stated, or else 1 */
+	uint32_t stripe_count; /* of new files; 0, here and below, leaves the choice to the cluster */
+	uint32_t stripe_bytes;
 	uint32_t reactors; /* the most of a target's reactors that one queue spreads its data over */
 	uint64_t bandwidth_bytes_per_sec;
 	uint64_t timeout_ns;
-	uint64_t spin_ns; /* how long a wait polls before it sleeps */
+	uint64_t spin_ns;	      /* how long a wait polls before it sleeps */
+	uint64_t runs[BBIO_RUNS_MAX]; /* of `bbrun --summary`, innermost first, up to the first 0 */
+	const struct bbio_peer *peer; /* NULL, but for a target's own clients */
 };
 
 /* One setting, for front ends that offer them all: "job_id" is BBIO_JOB_ID, --job-id and bb_job_id. */
@@ -57,22 +63,28 @@ struct bbio_setting {
 /* The setting with this index, or NULL after the last. */
 const struct bbio_setting *bbio_setting(size_t index);
 
-/* The defaults, then the batch system's variables, then BBIO_*. A bad value is reported and left at its
- * default. */
+/*
+ * The defaults, then the batch system's variables, then BBIO_*. A bad value is reported and left at its
+ * default, except that bad servers or I/O nodes leave none, so that every call fails.
+ */
 int bbio_options_init(struct bbio_options *options, struct bbio_message *why);
 int bbio_options_set(struct bbio_options *options, const char *name, const char *value,
 		     struct bbio_message *why);
 
-/* The part of an absolute path that lies below the mount, with its leading slash, or NULL. It goes by the
- * text. */
+/*
+ * The part of an absolute path that lies below the mount, with its leading slash, or NULL. It goes by the
+ * text.
+ */
 const char *bbio_below_mount(const struct bbio_options *options, const char *path);
 
 /* ---- The client ---- */
 
 struct bbio;
 
-/* Makes a client, which connects when it is first used. A forked child makes its own. NULL if memory is
- * short. */
+/*
+ * Makes a client, which connects when it is first used. A forked child makes its own. NULL if memory is
+ * short.
+ */
 struct bbio *bbio_create(const struct bbio_options *options);
 
 /* Connects now, waiting up to the timeout. */
@@ -89,12 +101,15 @@ int bbio_heartbeat(struct bbio *client);
 
 /* ---- Files and paths ---- */
 
-/* An open file: a plain value, which may be copied. One opened with O_PATH holds nothing, and needs no close.
+/*
+ * An open file: a plain value, which may be copied. One opened with O_PATH holds nothing, and needs no close.
  */
 struct bbio_file {
 	uint64_t ino;
 	uint64_t handle;
 	uint64_t ticket;
+	uint32_t shard; /* of its home in a cluster, or 0 */
+	uint32_t reserved;
 };
 
 /*
@@ -103,7 +118,8 @@ struct bbio_file {
  */
 #define BBIO_EESCAPED 1000
 
-/* `path` is relative to `base`, or to the namespace's root if `base` is NULL. NULL or "" means `base` itself.
+/*
+ * `path` is relative to `base`, or to the namespace's root if `base` is NULL. NULL or "" means `base` itself.
  */
 struct bbio_at {
 	const struct bbio_file *base;
@@ -148,12 +164,15 @@ int bbio_utimens(struct bbio *client, const struct bbio_at *at, const struct tim
 /* With a path it needs write permission; with none, a file that is open for writing. */
 int bbio_truncate(struct bbio *client, const struct bbio_at *at, off_t size);
 
-/* Extends the file to `size` if it is shorter, and fails if the space is not free now. It reserves nothing.
+/*
+ * Extends the file to `size` if it is shorter, and fails if the space is not free now. It reserves nothing.
  */
 int bbio_allocate(struct bbio *client, const struct bbio_file *file, off_t size);
 
-/* Fills `buffer` with struct dirent64 records from `*cookie` (0 for the start), and advances it. 0 at the
- * end. */
+/*
+ * Fills `buffer` with struct dirent64 records from `*cookie` (0 for the start), and advances it. 0 at the
+ * end.
+ */
 ssize_t bbio_readdir(struct bbio *client, const struct bbio_file *directory, uint64_t *cookie, void *buffer,
 		     size_t size);
 

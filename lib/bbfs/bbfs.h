@@ -14,11 +14,13 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/queue.h>
 
 #include "util/error.h"
 
 #define BBFS_BLOCK_SIZE 4096
 #define BBFS_IO_MAX (1024 * 1024)
+#define BBFS_FILE_SIZE_MAX (UINT64_C(1) << 60)
 #define BBFS_NAME_MAX 255
 #define BBFS_PATH_MAX 4096 /* with its NUL */
 #define BBFS_XATTR_MAX 16384
@@ -50,8 +52,10 @@ struct bbfs_device {
 	bool needs_flush; /* false if a completed write is as durable as it will ever be */
 	/* Always accepts. Calls io->done later, on the store's thread, never from inside this call. */
 	void (*submit)(struct bbfs_device *device, struct bbfs_device_io *io);
+	const char *memory; /* its bytes, if they can be read where they are; else NULL */
 };
 
+/* All but `log` may be NULL, for the wall clock, the heap and the kernel's randomness. */
 struct bbfs_env {
 	void *context;
 	uint64_t (*now_ns)(void *context); /* since the epoch */
@@ -142,9 +146,15 @@ struct bbfs_caller {
 
 /*
  * Whether a recent change, before or after a crash, carried this token. `result` is the inode that it
- * created or the offset that it appended at or set aside, else 0.
+ * created or truncated, or the offset that it appended at or set aside, else 0.
  */
 bool bbfs_recall(const struct bbfs *fs, uint64_t token, uint64_t *result);
+
+/*
+ * The same for a write, which must have had this witness too. Writes are so many that 64 bits alone would
+ * one day take a new one for an old one.
+ */
+bool bbfs_recall_write(const struct bbfs *fs, uint64_t token, uint32_t witness, uint64_t *blocks_gained);
 
 struct bbfs_time {
 	int64_t sec;
@@ -192,7 +202,7 @@ int bbfs_resolve(struct bbfs *fs, const struct bbfs_caller *caller, uint64_t bas
 /* The path from the root, with a leading slash, of a directory or of one of a file's names. */
 int bbfs_path_of(struct bbfs *fs, uint64_t ino, char path[BBFS_PATH_MAX]);
 
-/* The lowest inode number above `ino`, or 0. It finds files that have no name too. */
+/* The inode after `ino` in a fixed order, from 0 and back to it. It finds files that have no name too. */
 uint64_t bbfs_next_inode(const struct bbfs *fs, uint64_t ino);
 
 /* Calls that take an inode number return -ESTALE if it does not exist. */
@@ -240,6 +250,8 @@ int bbfs_setattr(struct bbfs *fs, const struct bbfs_caller *caller, uint64_t ino
 /* Returns false to stop before this entry. `cookie` resumes after it. */
 typedef bool (*bbfs_entry_fn)(void *argument, const char *name, uint64_t ino, uint32_t mode, uint64_t cookie);
 
+#define BBFS_AFTER_DOTS 2 /* the cookie that resumes a listing after "." and ".." */
+
 /* Lists from `cookie` (0 for the start), "." and ".." first. Cookies only grow, and survive a restart. */
 int bbfs_readdir(struct bbfs *fs, uint64_t directory, uint64_t cookie, bbfs_entry_fn each, void *argument);
 
@@ -250,6 +262,14 @@ int bbfs_listxattr(struct bbfs *fs, uint64_t ino, char *names, size_t size);
 int bbfs_setxattr(struct bbfs *fs, const struct bbfs_caller *caller, uint64_t ino, const char *name,
 		  const void *value, size_t size, int flags);
 int bbfs_removexattr(struct bbfs *fs, const struct bbfs_caller *caller, uint64_t ino, const char *name);
+
+/*
+ * Private attributes, which any inode may have and no caller can name or list. They go with the inode, and
+ * changing one leaves its times alone. A name has at most 200 bytes, and a value BBFS_XATTR_MAX. Get returns
+ * the length or -ENODATA, and copies only if `size` is not 0. A NULL `value` removes the attribute, if any.
+ */
+int bbfs_get_private(struct bbfs *fs, uint64_t ino, const char *name, void *value, size_t size);
+int bbfs_set_private(struct bbfs *fs, uint64_t ino, const char *name, const void *value, size_t size);
 
 /* An inode outlives its last name while it is held. */
 int bbfs_hold(struct bbfs *fs, uint64_t ino);
@@ -305,8 +325,10 @@ struct bbfs_io {
 	uint64_t length;
 	void *buffer;
 	uint32_t *crcs;
-	uint32_t uid;	/* a change by anyone but root clears the set-id bits */
-	uint64_t token; /* as in bbfs_caller */
+	uint32_t uid;	      /* a change by anyone but root clears the set-id bits */
+	uint32_t witness;     /* for a write: see bbfs_recall_write() */
+	uint64_t token;	      /* as in bbfs_caller */
+	uint64_t spent_token; /* for a write: that of an earlier one which may now be forgotten, or 0 */
 	void *origin;
 	void (*done)(struct bbfs_io *io, int status);
 	uint64_t private_[56];
@@ -314,6 +336,25 @@ struct bbfs_io {
 
 /* Cuts `length` at the end of the file, fills the blocks, and sets `crcs` to what they must check against. */
 void bbfs_read(struct bbfs *fs, struct bbfs_io *io);
+
+/* Blocks that are read where they lie. No change to their file touches them until they are given back. */
+struct bbfs_loan {
+	const char *blocks;
+	const struct bbfs_device *device;
+	/* The rest is the store's own. */
+	uint64_t sequence;
+	TAILQ_ENTRY(bbfs_loan) link;
+};
+
+/*
+ * As bbfs_read(), but at once and into no buffer, if the blocks lie in a row in a device's memory. Otherwise
+ * it returns false.
+ */
+bool bbfs_borrow(struct bbfs *fs, struct bbfs_io *io, struct bbfs_loan *loan);
+void bbfs_give_back(struct bbfs *fs, struct bbfs_loan *loan);
+
+/* No block that was freed since the oldest loan can be used again. Returns whether writes wait for that. */
+bool bbfs_wants_loans_back(const struct bbfs *fs);
 
 /* All or nothing. `crcs` is given for the blocks that the range covers whole; the rest are completed here. */
 void bbfs_write(struct bbfs *fs, struct bbfs_io *io);

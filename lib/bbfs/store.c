@@ -46,7 +46,7 @@ bbfs_new(const struct bbfs_env *env)
 	static const char zeros[BLOCK];
 	struct bbfs *fs = bbfs_must(calloc(1, sizeof(*fs)));
 
-	fs->env = *env;
+	fs->env = bbfs_env_complete(*env);
 	fs->zero_crc = bb_crc32c(0, zeros, BLOCK);
 	fs->log.open_bytes = sizeof(struct batch);
 	TAILQ_INIT(&fs->log.items);
@@ -54,6 +54,7 @@ bbfs_new(const struct bbfs_env *env)
 	STAILQ_INIT(&fs->space.retired);
 	STAILQ_INIT(&fs->deferred);
 	TAILQ_INIT(&fs->readers);
+	TAILQ_INIT(&fs->loans);
 	TAILQ_INIT(&fs->let_through);
 	TAILQ_INIT(&fs->short_of_space);
 	TAILQ_INIT(&fs->short_of_log);
@@ -138,6 +139,12 @@ bbfs_get_info(const struct bbfs *fs, struct bbfs_info *info)
 	};
 	memcpy(info->uuid, fs->identity.uuid, sizeof(info->uuid));
 	memcpy(info->secret, fs->identity.secret, sizeof(info->secret));
+}
+
+void
+bbfs_watch(struct bbfs *fs, void (*gone)(struct bbfs *fs, uint64_t ino))
+{
+	fs->gone = gone;
 }
 
 /* ---- Holds ---- */

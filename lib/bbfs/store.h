@@ -14,10 +14,10 @@
 #include <sys/queue.h>
 #include <sys/stat.h>
 
-#include "bbfs/bbfs.h"
 #include "bbfs/disk/format.h"
 #include "bbfs/memory/bitset.h"
 #include "bbfs/memory/radix.h"
+#include "bbfs/shard.h"
 #include "util/crc32c.h"
 #include "util/pool.h"
 #include "util/util.h"
@@ -43,7 +43,9 @@ struct inode {
 	uint64_t blocks;
 	uint32_t holds;
 	uint16_t tree; /* the account of its top-level directory, or 0 if that has no quota */
-	bool pinned;
+	bool pinned : 1;
+	bool barred : 1;
+	bool anchored : 1;
 	uint8_t contents_type; /* replay may meet the contents before the mode */
 };
 
@@ -92,6 +94,7 @@ struct account {
 	uint64_t limit_bytes;
 	uint64_t used_blocks;
 	uint64_t promised_blocks; /* to writes in flight */
+	uint64_t abroad_blocks;	  /* a user's, in other stores */
 };
 
 /* Consecutive blocks of one device. */
@@ -118,7 +121,9 @@ struct member {
 	uint64_t blocks;
 	uint64_t ring_start; /* the position of its part of the ring */
 	uint64_t ring_blocks;
-	uint64_t busy_blocks; /* in flight */
+	uint64_t busy_blocks;	/* in flight */
+	struct transfer *flush; /* in flight; those that wait for it follow */
+	int flush_status;	/* of the first that failed */
 	uint64_t free_blocks;
 	uint64_t cursor;
 	struct bitset used;
@@ -149,6 +154,7 @@ struct log {
 	uint64_t head; /* its position */
 	uint64_t sequence;
 	bool open_has_unflushed;
+	unsigned begun; /* how many bbfs_begin() have yet to end */
 
 	char *sealed; /* the batch in flight; there is never a second */
 	bool committing;
@@ -195,7 +201,7 @@ struct names {
 struct tokens {
 	struct token *slots;
 	LIST_HEAD(token_list, token) *buckets;
-	uint64_t serial;
+	uint64_t serials[TOKEN_RINGS];
 };
 
 /* Holds that the store has taken on inodes with no name, and will give up when it can. */
@@ -223,6 +229,10 @@ struct bbfs {
 	uint64_t change_count;
 	uint64_t io_count;
 	uint64_t lost_commits;
+	uint64_t complaints_second; /* in which `complaints` lines about files have been logged */
+	unsigned complaints;
+	uint64_t resized_sequence; /* of the latest batch that changes a size */
+	void (*gone)(struct bbfs *fs, uint64_t ino);
 
 	struct member members[MEMBERS_MAX];
 	uint32_t member_count;
@@ -243,11 +253,13 @@ struct bbfs {
 	struct bb_pool account_pool;
 	struct holds doomed;
 	struct holds orphans;
+	uint64_t orphan_grace_ns;
 	uint64_t orphans_expire_ns;
 
 	uint64_t op_count;
-	struct op_list readers;	    /* oldest first */
-	struct op_list let_through; /* what held them up has ended */
+	TAILQ_HEAD(, bbfs_loan) loans; /* oldest first */
+	struct op_list readers;	       /* oldest first */
+	struct op_list let_through;    /* what held them up has ended */
 	struct op_list short_of_space;
 	struct op_list short_of_log;
 	struct lane lanes[LANES];
@@ -306,11 +318,27 @@ is_directory(const struct inode *inode)
 }
 
 static inline bool
+has_prefix(const struct xattr *xattr, const char *prefix)
+{
+	return xattr->record.name_size >= strlen(prefix) &&
+	       memcmp(xattr->record.name_and_value, prefix, strlen(prefix)) == 0;
+}
+
+static inline bool
 is_quota(const struct xattr *xattr)
 {
-	return xattr->record.name_size >= strlen(QUOTA_PREFIX) &&
-	       memcmp(xattr->record.name_and_value, QUOTA_PREFIX, strlen(QUOTA_PREFIX)) == 0;
+	return has_prefix(xattr, QUOTA_PREFIX);
 }
+
+static inline bool
+is_users(const struct xattr *xattr)
+{
+	return has_prefix(xattr, USER_PREFIX);
+}
+
+/* ---- env.c ---- */
+
+struct bbfs_env bbfs_env_complete(struct bbfs_env env);
 
 /* ---- store.c ---- */
 
@@ -377,6 +405,7 @@ void bbfs_emit_entry(struct bbfs *fs, uint64_t parent, uint64_t cookie, uint64_t
 void bbfs_emit_xattr(struct bbfs *fs, enum record_type type, uint64_t ino, const char *name,
 		     const void *value, size_t size);
 void bbfs_emit_token(struct bbfs *fs, uint64_t token, uint64_t result);
+void bbfs_emit_write_token(struct bbfs *fs, const struct bbfs_io *io, uint32_t blocks_gained);
 
 /* The blocks of one chunk that `mask` names, by their place in it. */
 struct mapping {
@@ -406,6 +435,9 @@ bool bbfs_apply(struct bbfs *fs, const struct record *record);
 struct inode *bbfs_inode(const struct bbfs *fs, uint64_t ino);
 struct xattr *bbfs_xattr(struct inode *inode, const char *name, size_t name_size);
 uint64_t bbfs_item_bytes(const struct item *item);
+
+/* Its blocks here and elsewhere. */
+uint64_t bbfs_charged_blocks(const struct inode *inode);
 
 /* Notes that the open batch holds all of the item. */
 void bbfs_item_renew(struct bbfs *fs, struct item *item, enum record_type type);
@@ -440,6 +472,7 @@ void bbfs_limit_tree(struct bbfs *fs, struct inode *top, uint64_t limit_bytes);
 
 void bbfs_chunks_map(struct bbfs *fs, struct inode *inode, const struct blocks_record *record);
 void bbfs_chunks_cut(struct bbfs *fs, struct inode *inode, uint64_t first_block);
+void bbfs_chunks_drop(struct bbfs *fs, struct inode *inode, uint64_t index);
 
 /* Frees a little of what cuts have left. Returns false if there is nothing. */
 bool bbfs_chunks_reap(struct bbfs *fs);
@@ -457,6 +490,13 @@ void bbfs_names_remove(struct names *names, struct entry *entry);
 
 void bbfs_tokens_init(struct bbfs *fs);
 void bbfs_tokens_set(struct bbfs *fs, const struct token_record *record);
+struct token *bbfs_token_slot(const struct bbfs *fs, enum token_ring ring, uint64_t serial);
+
+/* What logging them all again can take. */
+uint64_t bbfs_tokens_bytes(const struct bbfs *fs);
+
+/* For a new token: the spent one's, if there is one and it is recent, or else the next. */
+uint64_t bbfs_token_serial(const struct bbfs *fs, enum token_ring ring, uint64_t spent_token);
 
 /* ---- memory/space.c ---- */
 
@@ -477,8 +517,6 @@ int bbfs_space_recycle(struct bbfs *fs, uint64_t sequence);
 
 /* The open batch when the oldest read in flight began, or UINT64_MAX. */
 uint64_t bbfs_oldest_read(const struct bbfs *fs);
-
-bool bbfs_is_being_written(const struct bbfs *fs, const struct inode *inode);
 
 /* Resumes the changes that were short of space or of log. */
 int bbfs_writes_poll(struct bbfs *fs);

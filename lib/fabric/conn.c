@@ -1,97 +1,78 @@
-/* A connection: its endpoint, its message buffers and its transfers. */
+/* What every connection has: its state, its send buffers and its transfers. */
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "fabric/internal.h"
 #include "util/util.h"
 
-struct message_buffer {
-	struct fabric_transfer transfer;
-	char *bytes;
-};
-
-struct fabric_conn {
-	struct fabric_domain *domain;
-	struct fabric_conn_options options;
-	struct fid_ep *ep;
-	enum {
-		CONNECTING,
-		CONNECTED,
-		CLOSING
-	} state;
-	int status;
-	LIST_HEAD(, fabric_transfer) transfers;
-	LIST_ENTRY(fabric_conn) closing_link;
-
-	/* Mapped, so that a quiet connection occupies only the pages that it has touched. */
-	char *memory;
-	size_t memory_bytes;
-	struct fabric_region *region;
-	struct message_buffer receives[FABRIC_RECEIVE_BUFFERS];
-	struct message_buffer sends[FABRIC_SEND_BUFFERS];
-	struct message_buffer *free_sends[FABRIC_SEND_BUFFERS];
-	unsigned free_send_count;
-	bool send_wanted;
-	/* The buffer that the owner is filling must not change under it when another comes free. */
-	struct message_buffer *filling;
-};
-
 void
 fabric_disconnect(struct fabric_conn *conn, int status)
 {
-	if (conn->state == CLOSING) {
+	if (conn->state == FABRIC_CLOSING) {
 		return;
 	}
-	conn->domain->connecting -= conn->state == CONNECTING;
-	conn->state = CLOSING;
+	conn->domain->connecting -= conn->state == FABRIC_CONNECTING;
+	conn->state = FABRIC_CLOSING;
 	conn->status = status;
 	LIST_INSERT_HEAD(&conn->domain->closing, conn, closing_link);
 }
 
-/* Keeps track of a transfer. If it could not be posted, it ends when the connection closes. */
-static void
-track(struct fabric_conn *conn, struct fabric_transfer *transfer, ssize_t posted)
+static ssize_t
+post_confirmed_push(struct fabric_transfer *transfer, struct fid_ep *endpoint, void *descriptor,
+		    fi_addr_t peer)
 {
-	transfer->conn = conn;
-	LIST_INSERT_HEAD(&conn->transfers, transfer, link);
-	if (posted != 0) {
-		fabric_disconnect(conn, -ECONNRESET);
+	const struct iovec local = {transfer->local, transfer->size};
+	const struct fi_rma_iov remote = {transfer->remote.address, transfer->size, transfer->remote.key};
+	const struct fi_msg_rma push = {
+		.msg_iov = &local,
+		.desc = &descriptor,
+		.iov_count = 1,
+		.addr = peer,
+		.rma_iov = &remote,
+		.rma_iov_count = 1,
+		.context = transfer,
+	};
+
+	return fi_writemsg(endpoint, &push, FI_COMPLETION | FI_DELIVERY_COMPLETE);
+}
+
+ssize_t
+fabric_transfer_post(struct fabric_transfer *transfer, struct fid_ep *endpoint, unsigned slot, fi_addr_t peer,
+		     bool confirmed)
+{
+	void *descriptor;
+	int rc = fabric_region_descriptor(transfer->region, slot, &descriptor);
+
+	if (rc != 0) {
+		return rc;
+	}
+	switch (transfer->action) {
+	case FABRIC_RECEIVE:
+		return fi_recv(endpoint, transfer->local, transfer->size, descriptor, peer, transfer);
+	case FABRIC_SEND:
+		return fi_send(endpoint, transfer->local, transfer->size, descriptor, peer, transfer);
+	case FABRIC_PULL:
+		return fi_read(endpoint, transfer->local, transfer->size, descriptor, peer,
+			       transfer->remote.address, transfer->remote.key, transfer);
+	default:
+		return confirmed ? post_confirmed_push(transfer, endpoint, descriptor, peer)
+				 : fi_write(endpoint, transfer->local, transfer->size, descriptor, peer,
+					    transfer->remote.address, transfer->remote.key, transfer);
 	}
 }
 
 void
-fabric_transfer_end(struct fabric_transfer *transfer, int status, size_t received_bytes)
+fabric_transfer_end(struct fabric_transfer *transfer, int status)
 {
-	LIST_REMOVE(transfer, link);
-	transfer->received_bytes = received_bytes;
-	if (status != 0) {
-		fabric_disconnect(transfer->conn,
-				  transfer->conn->state == CONNECTING ? -ECONNREFUSED : status);
-	}
-	transfer->done(transfer, status);
-}
-
-static void
-post_receive(struct fabric_conn *conn, struct message_buffer *buffer)
-{
-	track(conn, &buffer->transfer,
-	      fi_recv(conn->ep, buffer->bytes, conn->options.receive_bytes,
-		      fabric_region_descriptor(conn->region), 0, &buffer->transfer));
-}
-
-static void
-on_received(struct fabric_transfer *transfer, int status)
-{
-	struct message_buffer *buffer = BB_CONTAINER_OF(transfer, struct message_buffer, transfer);
 	struct fabric_conn *conn = transfer->conn;
 
-	if (status == 0 && conn->state != CLOSING) {
-		conn->options.received(conn->options.owner, buffer->bytes, transfer->received_bytes);
+	if (conn != NULL) {
+		TAILQ_REMOVE(&conn->posted, transfer, link);
+		if (status != 0) {
+			fabric_disconnect(conn, conn->state == FABRIC_CONNECTING ? -ECONNREFUSED : status);
+		}
 	}
-	if (conn->state != CLOSING) {
-		post_receive(conn, buffer);
-	}
+	transfer->done(transfer, status);
 }
 
 static void
@@ -99,186 +80,143 @@ on_sent(struct fabric_transfer *transfer, int status)
 {
 	struct fabric_conn *conn = transfer->conn;
 
-	conn->free_sends[conn->free_send_count++] =
-		BB_CONTAINER_OF(transfer, struct message_buffer, transfer);
-	if (status == 0 && conn->send_wanted && conn->state == CONNECTED) {
+	conn->send_buffers--;
+	TAILQ_INSERT_HEAD(&conn->domain->spare_sends, transfer, link);
+	if (status == 0 && conn->send_wanted && conn->state == FABRIC_CONNECTED) {
 		conn->send_wanted = false;
 		conn->options.sendable(conn->options.owner);
 	}
 }
 
+struct fabric_transfer *
+fabric_conn_take_buffer(struct fabric_conn *conn)
+{
+	if (conn->send_buffers == FABRIC_SEND_BUFFERS) {
+		return NULL;
+	}
+	struct fabric_transfer *transfer =
+		fabric_buffer_get(conn->domain, &conn->domain->spare_sends, FABRIC_SEND);
+
+	if (transfer == NULL) {
+		fabric_disconnect(conn, -ENOMEM);
+		return NULL;
+	}
+	transfer->done = on_sent;
+	transfer->conn = conn;
+	conn->send_buffers++;
+	return transfer;
+}
+
 void *
 fabric_send_buffer(struct fabric_conn *conn)
 {
-	if (conn->filling == NULL && conn->free_send_count > 0) {
-		conn->filling = conn->free_sends[--conn->free_send_count];
+	if (conn->state != FABRIC_CONNECTED) {
+		return NULL;
+	}
+	if (conn->filling == NULL) {
+		conn->filling = fabric_conn_take_buffer(conn);
 	}
 	conn->send_wanted = conn->filling == NULL;
-	return conn->state == CONNECTED && conn->filling != NULL ? conn->filling->bytes : NULL;
+	return conn->filling != NULL ? (char *)conn->filling->local + conn->domain->transport->header_bytes
+				     : NULL;
 }
 
 void
 fabric_send(struct fabric_conn *conn, size_t size)
 {
-	struct message_buffer *buffer = conn->filling;
+	const struct fabric_transport *transport = conn->domain->transport;
+	struct fabric_transfer *transfer = conn->filling;
 
 	conn->filling = NULL;
-	track(conn, &buffer->transfer,
-	      conn->state != CONNECTED
-		      ? -1
-		      : fi_send(conn->ep, buffer->bytes, size, fabric_region_descriptor(conn->region), 0,
-				&buffer->transfer));
+	transfer->size = transport->header_bytes + size;
+	transport->submit(transfer);
+}
+
+static void
+start_rma(struct fabric_conn *conn, struct fabric_transfer *transfer, enum fabric_action action,
+	  struct fabric_region *region, void *local, size_t size, struct fabric_remote remote)
+{
+	transfer->conn = conn;
+	transfer->action = action;
+	transfer->region = region;
+	transfer->local = local;
+	transfer->size = size;
+	transfer->remote = remote;
+	conn->domain->transport->submit(transfer);
 }
 
 void
 fabric_pull(struct fabric_conn *conn, struct fabric_transfer *transfer, struct fabric_region *region,
 	    void *local, size_t size, struct fabric_remote remote)
 {
-	track(conn, transfer,
-	      conn->state == CLOSING ? -1
-				     : fi_read(conn->ep, local, size, fabric_region_descriptor(region), 0,
-					       remote.address, remote.key, transfer));
+	start_rma(conn, transfer, FABRIC_PULL, region, local, size, remote);
 }
 
 void
 fabric_push(struct fabric_conn *conn, struct fabric_transfer *transfer, struct fabric_region *region,
 	    void *local, size_t size, struct fabric_remote remote)
 {
-	track(conn, transfer,
-	      conn->state == CLOSING ? -1
-				     : fi_write(conn->ep, local, size, fabric_region_descriptor(region), 0,
-						remote.address, remote.key, transfer));
+	start_rma(conn, transfer, FABRIC_PUSH, region, local, size, remote);
 }
 
-static void
-free_conn(struct fabric_conn *conn)
+struct fabric_conn *
+fabric_conn_create(struct fabric_domain *domain, const struct fabric_conn_options *options, size_t size)
 {
-	fabric_deregister(conn->region);
-	munmap(conn->memory, conn->memory_bytes);
-	free(conn);
-}
+	struct fabric_conn *conn = calloc(1, size);
 
-static struct fabric_conn *
-allocate_conn(struct fabric_domain *domain, const struct fabric_conn_options *options)
-{
-	struct fabric_conn *conn = calloc(1, sizeof(*conn));
-
-	if (conn == NULL) {
-		return NULL;
-	}
-	conn->domain = domain;
-	conn->options = *options;
-	conn->memory_bytes =
-		FABRIC_SEND_BUFFERS * options->send_bytes + FABRIC_RECEIVE_BUFFERS * options->receive_bytes;
-	conn->memory =
-		mmap(NULL, conn->memory_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (conn->memory == MAP_FAILED) {
-		free(conn);
-		return NULL;
-	}
-	madvise(conn->memory, conn->memory_bytes, MADV_NOHUGEPAGE);
-	if (fabric_register(domain, conn->memory, conn->memory_bytes, FABRIC_LOCAL, &conn->region, NULL) !=
-	    0) {
-		free_conn(conn);
-		return NULL;
-	}
-	char *next = conn->memory;
-
-	for (unsigned i = 0; i < FABRIC_SEND_BUFFERS; i++, next += options->send_bytes) {
-		conn->sends[i] = (struct message_buffer){.transfer.done = on_sent, .bytes = next};
-		conn->free_sends[conn->free_send_count++] = &conn->sends[i];
-	}
-	for (unsigned i = 0; i < FABRIC_RECEIVE_BUFFERS; i++, next += options->receive_bytes) {
-		conn->receives[i] = (struct message_buffer){.transfer.done = on_received, .bytes = next};
+	if (conn != NULL) {
+		conn->domain = domain;
+		conn->options = *options;
+		TAILQ_INIT(&conn->posted);
+		domain->connecting++;
 	}
 	return conn;
 }
 
-/* Once there is an endpoint, any failure is reported through `closed`. */
-static int
-open_conn(struct fabric_domain *domain, const struct fabric_conn_options *options, struct fi_info *info,
-	  struct fabric_conn **result)
+void
+fabric_conn_discard(struct fabric_conn *conn)
 {
-	struct fabric_conn *conn = allocate_conn(domain, options);
-
-	if (conn == NULL) {
-		return -ENOMEM;
-	}
-	if (fi_endpoint(domain->domain, info, &conn->ep, conn) != 0) {
-		free_conn(conn);
-		return -EIO;
-	}
-	domain->connecting++;
-	if (fi_ep_bind(conn->ep, &domain->eq->fid, 0) != 0 ||
-	    fi_ep_bind(conn->ep, &domain->cq->fid, FI_TRANSMIT | FI_RECV) != 0 || fi_enable(conn->ep) != 0) {
-		fabric_disconnect(conn, -EIO);
-	}
-	for (unsigned i = 0; i < FABRIC_RECEIVE_BUFFERS && conn->state != CLOSING; i++) {
-		post_receive(conn, &conn->receives[i]);
-	}
-	*result = conn;
-	return 0;
+	conn->domain->connecting--;
+	free(conn);
 }
 
 int
 fabric_connect(struct fabric_domain *domain, const struct fabric_conn_options *options, const void *greeting,
 	       size_t greeting_bytes, struct fabric_conn **conn)
 {
-	int rc = open_conn(domain, options, domain->info, conn);
-
-	if (rc == 0 && (*conn)->state != CLOSING &&
-	    fi_connect((*conn)->ep, domain->info->dest_addr, greeting, greeting_bytes) != 0) {
-		fabric_disconnect(*conn, -ECONNREFUSED);
+	if (greeting_bytes > FABRIC_GREETING_MAX || options->send_bytes > FABRIC_MESSAGE_MAX) {
+		return -EMSGSIZE;
 	}
-	return rc;
+	return domain->transport->connect(domain, options, greeting, greeting_bytes, conn);
 }
 
 int
 fabric_accept(struct fabric_domain *domain, const struct fabric_conn_options *options,
 	      struct fabric_knock *knock, struct fabric_conn **conn)
 {
-	int rc = open_conn(domain, options, knock->info, conn);
-
-	if (rc != 0) {
-		fabric_reject(knock);
-		return rc;
-	}
-	if ((*conn)->state != CLOSING && fi_accept((*conn)->ep, NULL, 0) != 0) {
-		fabric_disconnect(*conn, -ECONNABORTED);
-	}
-	fi_freeinfo(knock->info);
-	free(knock);
-	return 0;
+	return domain->transport->accept(domain, options, knock, conn);
 }
 
 void
 fabric_conn_established(struct fabric_conn *conn)
 {
-	if (conn->state == CONNECTING) {
+	if (conn->state == FABRIC_CONNECTING) {
 		conn->domain->connecting--;
-		conn->state = CONNECTED;
+		conn->state = FABRIC_CONNECTED;
 		conn->options.connected(conn->options.owner);
 	}
 }
 
-struct fabric_conn *
-fabric_conn_begin_close(struct fabric_domain *domain)
-{
-	struct fabric_conn *conn = LIST_FIRST(&domain->closing);
-
-	if (conn != NULL) {
-		LIST_REMOVE(conn, closing_link);
-		fi_close(&conn->ep->fid);
-	}
-	return conn;
-}
-
 void
-fabric_conn_end_close(struct fabric_conn *conn)
+fabric_conn_finish(struct fabric_conn *conn)
 {
-	while (!LIST_EMPTY(&conn->transfers)) {
-		fabric_transfer_end(LIST_FIRST(&conn->transfers), -ECONNRESET, 0);
+	while (!TAILQ_EMPTY(&conn->posted)) {
+		fabric_transfer_end(TAILQ_FIRST(&conn->posted), -ECONNRESET);
 	}
+	LIST_REMOVE(conn, closing_link);
 	conn->options.closed(conn->options.owner, conn->status);
-	free_conn(conn);
+	if (conn->filling != NULL) {
+		on_sent(conn->filling, -ECANCELED);
+	}
+	free(conn);
 }

@@ -1,5 +1,6 @@
 /*
- * Connections over libfabric's FI_EP_MSG endpoints: bounded messages, and RMA that the target drives.
+ * Connections over libfabric: bounded messages that arrive in order, and RMA that the target drives. They
+ * are the provider's own with FI_EP_MSG endpoints (msg.c), and made here with FI_EP_RDM ones (rdm/).
  *
  * A domain, with its connections and regions, belongs to one thread at a time. A listener has a thread of its
  * own. Callbacks run only inside fabric_poll(), and nothing blocks but fabric_listener_next().
@@ -22,19 +23,31 @@ struct fabric_knock;
 
 /* The most RMA transfers that one connection may have under way. */
 #define FABRIC_TRANSFERS_MAX 64
+#define FABRIC_MESSAGE_MAX (68 * 1024)
+#define FABRIC_GREETING_MAX 48
+
+enum fabric_endpoint {
+	FABRIC_MSG,
+	FABRIC_RDM,
+	FABRIC_ANY, /* the best that the provider has */
+};
+
+/* By enum fabric_endpoint, ending with NULL. */
+extern const char *const fabric_endpoint_names[];
 
 struct fabric_address {
 	char provider[64];
 	uint32_t format;
-	uint32_t length;
+	uint16_t length;
+	uint16_t endpoint;
 	uint8_t bytes[128];
 };
 
 /* ---- Domains ---- */
 
 /*
- * For connecting to `peer`. `choice` is PROVIDER[:DOMAIN], or empty for the peer's provider, in which case
- * -EPROTONOSUPPORT means that libfabric does not offer that here.
+ * For connecting to `peer`. `choice` is PROVIDER[:DOMAIN], or empty for the
+ * peer's provider, in which case -EPROTONOSUPPORT means that libfabric does not offer that here.
  */
 int fabric_domain_open(const struct fabric_address *peer, const char *choice, struct fabric_domain **domain,
 		       struct bb_error *error);
@@ -49,7 +62,10 @@ void fabric_domain_close(struct fabric_domain *domain);
 /* Moves data and runs callbacks. Returns how many ran. */
 int fabric_poll(struct fabric_domain *domain);
 
-/* A descriptor that becomes readable when there is work, or -EAGAIN if there already is. */
+/*
+ * A descriptor that becomes readable when there is work, or -EAGAIN if there already is. Timers do not wake
+ * it: poll again within 250 ms, or within 1 ms while connecting.
+ */
 int fabric_prepare_wait(struct fabric_domain *domain);
 
 enum fabric_access {
@@ -71,7 +87,8 @@ void fabric_deregister(struct fabric_region *region);
 /* ---- Connections ---- */
 
 struct fabric_conn_options {
-	size_t send_bytes; /* the largest message each way */
+	size_t send_bytes; /* the largest that it will send, which fabric_connect() checks against the limit
+			    */
 	size_t receive_bytes;
 	void *owner;
 	void (*connected)(void *owner);
@@ -88,7 +105,11 @@ int fabric_connect(struct fabric_domain *domain, const struct fabric_conn_option
 int fabric_accept(struct fabric_domain *domain, const struct fabric_conn_options *options,
 		  struct fabric_knock *knock, struct fabric_conn **conn);
 
-/* The next poll closes it. */
+/*
+ * The next poll closes a connection that this side made, after which the peer can touch no region. Over RDM
+ * that ends the domain's other connections too, if a peer may be using a region. An accepted connection
+ * closes within a fraction of a second, whatever its peer does.
+ */
 void fabric_disconnect(struct fabric_conn *conn, int status);
 
 /* Where to build the next message, or NULL until `sendable` or `connected`. */
@@ -102,8 +123,12 @@ struct fabric_transfer {
 	void (*done)(struct fabric_transfer *transfer, int status);
 	/* The rest is the fabric's own. */
 	struct fabric_conn *conn;
-	size_t received_bytes;
-	LIST_ENTRY(fabric_transfer) link;
+	TAILQ_ENTRY(fabric_transfer) link;
+	int action;
+	struct fabric_region *region;
+	void *local;
+	size_t size;
+	struct fabric_remote remote;
 };
 
 /* Both always end in `done`. A message sent after a push is done arrives after its data. */
@@ -115,12 +140,13 @@ void fabric_push(struct fabric_conn *conn, struct fabric_transfer *transfer, str
 /* ---- Listening ---- */
 
 /* Listens on a free port of `host`. `choice` is PROVIDER[:DOMAIN], or NULL for the best for that address. */
-int fabric_listen(const union bb_address *host, const char *choice, struct fabric_listener **listener,
-		  struct bb_error *error);
+int fabric_listen(const union bb_address *host, const char *choice, enum fabric_endpoint endpoint,
+		  struct fabric_listener **listener, struct bb_error *error);
 void fabric_listener_close(struct fabric_listener *listener);
 
 /* PROVIDER:DOMAIN. */
 const char *fabric_listener_name(const struct fabric_listener *listener);
+enum fabric_endpoint fabric_listener_endpoint(const struct fabric_listener *listener);
 
 /* Its address for a client that reached this machine at `reached`, which stands in for a wildcard. Any
  * thread. */
@@ -131,7 +157,7 @@ void fabric_listener_address(const struct fabric_listener *listener, const union
 struct fabric_knock *fabric_listener_next(struct fabric_listener *listener, int timeout_ms, void *greeting,
 					  size_t greeting_bytes);
 
-/* Any thread. */
+/* Any thread. Over RDM the client is not told, as nothing is sent to an address that a stranger names. */
 void fabric_reject(struct fabric_knock *knock);
 
 /* ---- The client's part, as libbbio-fabric.so exports it ---- */

@@ -102,10 +102,17 @@ struct fairshare_options {
 	uint64_t job_timeout_sec;
 	uint64_t claim_percent; /* of the capacity, for the floors that jobs claim for themselves */
 	bool tbf_spare;		/* the policy tbf hands out what the rules leave unused */
+	bool pool_unregistered; /* see fairshare_is_pooled() */
 };
 
 struct fairshare_options fairshare_get_options(const struct fairshare *fs);
 void fairshare_set_options(struct fairshare *fs, const struct fairshare_options *options);
+
+/* Whether a client that names this job is to join its user's own instead, as one node that claims nothing. */
+bool fairshare_is_pooled(const struct fairshare *fs, const char *id);
+
+/* Fails if the operator's floors, which may have been set before there was a device, pass the capacity. */
+int fairshare_check_floors(const struct fairshare *fs, struct bb_error *error);
 
 /* ---- Devices ---- */
 
@@ -159,7 +166,21 @@ struct fairshare_job_report {
 	uint64_t latency_p50_ns;
 	uint64_t latency_p99_ns;
 	uint64_t latency_p999_ns;
+	uint64_t first_joined_ns; /* these two are 0 until it has had a client */
+	uint64_t last_left_ns;
 };
+
+const char *fairshare_job_id(const struct fairshare_job *job);
+
+/* Its share is as of the last refresh. */
+void fairshare_report_job(const struct fairshare *fs, const struct fairshare_job *job,
+			  struct fairshare_job_report *report);
+
+/* `ended`, unless NULL, gets a job's last report when it has timed out, is deleted with no client, or another
+ * user takes its id. */
+void fairshare_watch_ends(struct fairshare *fs,
+			  void (*ended)(void *context, const struct fairshare_job_report *report),
+			  void *context);
 
 void fairshare_each_job(const struct fairshare *fs,
 			void (*visit)(void *context, const struct fairshare_job_report *report),

@@ -110,6 +110,12 @@ int fairshare_enqueue(struct fairshare_queue *queue, struct fairshare_request *r
 /* The request to start now, or NULL: nothing waits, the budget is spent, or it is another reactor's turn. */
 struct fairshare_request *fairshare_pick(struct fairshare_queue *queue, uint64_t now_ns);
 
+/*
+ * A short cut for a request that has nobody to wait for. After true it counts as queued and picked; after
+ * false nothing has changed.
+ */
+bool fairshare_pass(struct fairshare_queue *queue, struct fairshare_request *request, uint64_t now_ns);
+
 /* Takes out a request that has not been picked. */
 void fairshare_cancel(struct fairshare_queue *queue, struct fairshare_request *request);
 
@@ -122,6 +128,15 @@ void fairshare_release(struct fairshare_queue *queue, struct fairshare_request *
 /* Ends a picked request, released or not, and counts `bytes` of payload to its job. */
 void fairshare_complete(struct fairshare_queue *queue, struct fairshare_request *request, uint64_t bytes,
 			uint64_t now_ns);
+
+/* How long a picked request waited for its turn. */
+static inline uint64_t
+fairshare_waited_ns(const struct fairshare_request *request)
+{
+	uint64_t arrival_ns = request->private_.arrival_ns;
+
+	return request->private_.picked_ns > arrival_ns ? request->private_.picked_ns - arrival_ns : 0;
+}
 
 /* Requests that wait to be picked. */
 uint64_t fairshare_queue_length(const struct fairshare_queue *queue);

@@ -71,7 +71,15 @@ struct fs_meter {
 	uint64_t depth_ns;	 /* how far behind the clock may fall */
 	uint32_t row;
 	unsigned kinds; /* a bit for each kind of request that it counts */
+	/* In a cluster, and otherwise NULL. */
+	_Atomic uint64_t *usage;
+	struct fs_part *part; /* for the control thread, while this table is the newest */
 };
+
+/* A meter's usage counts its bytes or operations above one bit, which says that it has made a request wait.
+ */
+#define FS_USAGE_HELD UINT64_C(1)
+#define FS_USAGE_UNIT 2
 
 struct fs_entry {
 	uint32_t leaf;	     /* in the policy's tree; FS_POLICY_ROOT if no job has this slot */
@@ -151,6 +159,7 @@ struct fs_usage {
 	_Atomic uint64_t class_ns[FS_CLASSES];
 	_Atomic uint64_t completed_ns; /* the last time */
 	_Atomic uint64_t busy_ns;
+	_Atomic uint64_t full_ns;
 	_Atomic uint64_t refusals; /* picks that the budget held back */
 	_Atomic uint64_t arrivals;
 	_Atomic uint64_t company;  /* the requests that those arrivals found outstanding */
@@ -192,14 +201,27 @@ fs_latency_bucket(uint64_t ns)
 	return bb_min(4 * octave + ((units >> octave) & 3), FS_LATENCY_BUCKETS - 1);
 }
 
-struct fairshare_job {
-	uint32_t slot;
-	_Atomic uint64_t seen_ns;
+struct fs_tally {
 	_Atomic uint64_t queued;
 	_Atomic uint64_t ops;
-	_Atomic uint64_t bytes[FAIRSHARE_KINDS];
+	_Atomic uint64_t continuations; /* further pieces of those */
 	_Atomic uint64_t device_ns;
 	_Atomic uint64_t wait_ns;
-	_Atomic uint64_t devices; /* a bit for each that it has lately had requests for */
-	_Atomic uint32_t latencies[FS_LATENCY_BUCKETS];
+	_Atomic uint64_t bytes[FAIRSHARE_KINDS];
+	_Atomic uint32_t latencies[FS_LATENCY_BUCKETS]; /* they wrap round */
 };
+
+/*
+ * A locked addition waits for every store before it, such as those of a block that was just copied. So the
+ * first queue that a job comes to becomes its keeper, with a tally that it alone writes.
+ */
+struct fairshare_job {
+	_Alignas(FS_CACHE_LINE) uint32_t slot; /* all that an arrival or a pick needs is in one line */
+	_Atomic uint64_t seen_ns;
+	_Atomic uint64_t devices; /* a bit for each that it has lately had requests for */
+	const struct fs_port *_Atomic keeper;
+	struct fs_tally kept;
+	struct fs_tally others;
+};
+
+#define fs_total(job, counter) (fs_load(&(job)->kept.counter) + fs_load(&(job)->others.counter))

@@ -2,12 +2,16 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/stat.h>
 
+#include "proto/cluster.h"
+#include "proto/spread.h"
+#include "proto/stage.h"
 #include "util/crc32c.h"
 #include "util/util.h"
 
 _Static_assert(sizeof(struct bb_request) == 80 && sizeof(struct bb_reply) == 24, "headers are fixed");
-_Static_assert(sizeof(struct bb_hello) == 296 && sizeof(struct bb_welcome) == 232, "the greeting is fixed");
+_Static_assert(sizeof(struct bb_hello) == 328 && sizeof(struct bb_welcome) == 240, "the greeting is fixed");
 _Static_assert(sizeof(struct bb_attr) == 88 && sizeof(struct bb_lock) == 32, "results are fixed");
 
 /* What each operation's payload holds. */
@@ -38,10 +42,41 @@ static const struct shape {
 	[BB_OP_REMOVEXATTR] = {.strings = 2},
 	[BB_OP_SETLK] = {.argument_bytes = sizeof(struct bb_lock)},
 	[BB_OP_GETLK] = {.argument_bytes = sizeof(struct bb_lock)},
+	[BB_OP_LOCATE] = {.strings = 1},
+	[BB_OP_PLACE] = {.argument_bytes = sizeof(struct bb_placement), .strings = 1},
+	[BB_OP_STAGE] = {.argument_bytes = sizeof(struct bb_errand), .max_data_bytes = BB_STEPS_BYTES_MAX},
+	[BB_OP_TREE] = {.argument_bytes = sizeof(struct bb_tree), .strings = 1},
+	[BB_OP_DROP] = {.max_data_bytes = BB_OBJECTS_MAX * sizeof(struct bb_object)},
+	[BB_OP_CUT] = {.argument_bytes = sizeof(struct bb_object)},
+	[BB_OP_JUDGE] = {.max_data_bytes = BB_OBJECTS_MAX * sizeof(struct bb_object)},
+	[BB_OP_HAND_OVER] = {.max_data_bytes = BB_PEER_DATA_MAX},
 	[BB_OP_READ] = {.may_rma = true},
 	[BB_OP_WRITE] = {.max_data_bytes = BB_INLINE_WRITE_MAX, .may_rma = true},
 	[BB_OP_APPEND] = {.max_data_bytes = BB_INLINE_WRITE_MAX, .may_rma = true},
 };
+
+static struct bb_time
+to_wire(struct timespec time)
+{
+	return (struct bb_time){.sec = time.tv_sec, .nsec = (uint32_t)time.tv_nsec};
+}
+
+struct bb_attr
+bb_attr_from_stat(const struct stat *st)
+{
+	return (struct bb_attr){
+		.ino = st->st_ino,
+		.size = (uint64_t)st->st_size,
+		.allocated_bytes = (uint64_t)st->st_blocks * S_BLKSIZE,
+		.mode = st->st_mode,
+		.nlink = (uint32_t)st->st_nlink,
+		.uid = st->st_uid,
+		.gid = st->st_gid,
+		.atime = to_wire(st->st_atim),
+		.mtime = to_wire(st->st_mtim),
+		.ctime = to_wire(st->st_ctim),
+	};
+}
 
 int
 bb_record_frame(const void *bytes, size_t available, size_t header_bytes, size_t max_bytes)
@@ -102,14 +137,7 @@ bb_request_decode(const struct bb_request *request, const void *payload, struct 
 	return carried && left <= shape->max_data_bytes ? 0 : -EINVAL;
 }
 
-/* ISA-L reads a block at three places at once, which the processor's own prefetcher cannot follow. */
-static void
-prefetch(const char *bytes, size_t size)
-{
-	for (size_t at = 0; at < size; at += 64) {
-		__builtin_prefetch(bytes + at);
-	}
-}
+_Static_assert(BB_BLOCK_SIZE == BB_CRC_BLOCK_BYTES, "whole blocks are checksummed together");
 
 uint32_t
 bb_checksum(const void *data, uint64_t offset, size_t size, uint32_t *block_crcs)
@@ -120,17 +148,18 @@ bb_checksum(const void *data, uint64_t offset, size_t size, uint32_t *block_crcs
 	while (size > 0) {
 		uint32_t own[64];
 		uint32_t *crcs = block_crcs ?: own;
-		size_t count = 0;
+		size_t part = bb_min(size, BB_BLOCK_SIZE - offset % BB_BLOCK_SIZE);
+		size_t count = part == BB_BLOCK_SIZE ? bb_min(size / BB_BLOCK_SIZE, BB_COUNT_OF(own)) : 1;
 
-		for (; size > 0 && count < BB_COUNT_OF(own); count++) {
-			size_t part = bb_min(size, BB_BLOCK_SIZE - offset % BB_BLOCK_SIZE);
-
-			prefetch(next + part, bb_min(size - part, BB_BLOCK_SIZE));
-			crcs[count] = bb_crc32c(0, next, part);
-			next += part;
-			offset += part;
-			size -= part;
+		if (part == BB_BLOCK_SIZE) {
+			bb_crc32c_blocks(next, count, crcs);
+			part *= count;
+		} else {
+			crcs[0] = bb_crc32c(0, next, part);
 		}
+		next += part;
+		offset += part;
+		size -= part;
 		checksum = bb_crc32c(checksum, crcs, count * sizeof(crcs[0]));
 		block_crcs = block_crcs != NULL ? block_crcs + count : NULL;
 	}

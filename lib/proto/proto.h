@@ -11,6 +11,7 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "records are sent as they lie in memory");
 
 #define BB_PROTO_MAGIC UINT64_C(0x7465677261746262) /* "bbtarget" */
+#define BB_ENVOY_MAGIC UINT64_C(0x796f766e652d6262) /* "bb-envoy", in a target's bb_connect to its hub */
 #define BB_PROTO_VERSION 1
 
 #define BB_BLOCK_SIZE 4096
@@ -29,11 +30,15 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "records are sent as t
 #define BB_GROUPS_MAX 4096
 #define BB_LABEL_MAX 128
 #define BB_CREDENTIAL_MAX 1024
+#define BB_RUNS_MAX 4
 
 /* Statuses are Linux's negative errno values, and these. */
 #define BB_EESCAPED 1000   /* the payload is the rest of the path; `value` says which path, 0 or 1 */
 #define BB_ECHECKSUM 1001  /* the data did not match its checksum; nothing was written */
 #define BB_ECHALLENGE 1002 /* greet again with a credential that answers `value`, or with none if it is 0 */
+#define BB_EREFERRED 1003  /* as BB_EESCAPED, to the shard in the upper half of `value` */
+#define BB_EELSEWHERE 1004 /* the data is not, or no longer, where the request took it to be */
+#define BB_EBUSY 1005	   /* other targets have yet to do their part: ask again */
 
 enum bb_op {
 	BB_OP_HELLO = 1,
@@ -68,6 +73,20 @@ enum bb_op {
 	BB_OP_SYNC,
 	BB_OP_SEEK,
 	BB_OP_MKNOD,
+	BB_OP_MAP,
+	BB_OP_LOCATE,
+	BB_OP_PLACE,
+	BB_OP_SETTLE,
+	BB_OP_TREE = 40, /* from here to BB_OP_HAND_OVER: proto/spread.h */
+	BB_OP_DROP,
+	BB_OP_CUT,
+	BB_OP_JUDGE,
+	BB_OP_VACATE,
+	BB_OP_HAND_OVER,
+	BB_OP_ENVOY = 48, /* in place of HELLO: the socket is a link between targets from then on */
+	BB_OP_STAGE = 52,
+	BB_OP_TOTALS = 60,
+	BB_OP_RETRACT = 63,
 	BB_OP_END,
 };
 
@@ -78,7 +97,8 @@ enum bb_request_flag {
 	BB_FLAG_VERIFY =
 		1 << 3, /* a read did not match its checksum: the target is to check its blocks too */
 	BB_FLAG_CONTINUES = 1 << 4, /* not the first piece of its call, nor of one of that call's MiB */
-	BB_FLAGS_ALL = (1 << 5) - 1,
+	BB_FLAG_STRIPE = 1 << 5,    /* `file` is from a bb_stripe */
+	BB_FLAGS_ALL = (1 << 6) - 1,
 };
 
 /* The low bits of a handle say what it allows. With none of them set it only names its inode. */
@@ -86,7 +106,8 @@ enum bb_handle_bit {
 	BB_HANDLE_READ = 1 << 0,
 	BB_HANDLE_WRITE = 1 << 1,
 	BB_HANDLE_OPEN = 1 << 2,
-	BB_HANDLE_PIN = 1 << 3, /* it is not open, but keeps its inode until it is closed */
+	BB_HANDLE_PIN = 1 << 3,	   /* it is not open, but keeps its inode until it is closed */
+	BB_HANDLE_STRIPE = 1 << 4, /* it names an object, and is served as with BB_FLAG_STRIPE */
 	BB_HANDLE_BITS = 0xff,
 };
 
@@ -141,6 +162,9 @@ struct bb_session_key {
 enum bb_hello_flag {
 	BB_HELLO_REPLACE = 1 << 0, /* also take over the parent's process locks */
 	BB_HELLO_MUNGE = 1 << 1,   /* its data is a MUNGE credential, not the groups */
+	/* From a target: `file` signs it, its `token`, and the challenge in `rma.key`, with the cluster's
+	 * key. */
+	BB_HELLO_PEER = 1 << 2,
 };
 
 /* The payload of a MUNGE credential. */
@@ -155,15 +179,17 @@ struct bb_hello {
 	uint32_t flags;
 	uint32_t uid;
 	uint32_t gid;
-	uint32_t job_size;
+	uint32_t job_size; /* 0 if not stated */
 	char job_id[BB_LABEL_MAX];
 	char account[BB_LABEL_MAX];
+	uint64_t runs[BB_RUNS_MAX]; /* that its requests count to, up to the first 0 */
 };
 
 struct bb_fabric_address {
 	char provider[64];
 	uint32_t format; /* libfabric's addr_format */
-	uint32_t length;
+	uint16_t length;
+	uint16_t endpoint; /* 0 for FI_EP_MSG, 1 for FI_EP_RDM */
 	uint8_t bytes[128];
 };
 
@@ -174,6 +200,8 @@ struct bb_welcome {
 	uint32_t piece_bytes; /* the size to cut reads and writes to, at first */
 	uint32_t reactor_count;
 	uint32_t first_reactor;
+	uint32_t shard; /* 0 unless the target is one of a cluster */
+	uint32_t reserved;
 	struct bb_fabric_address fabric;
 };
 
@@ -261,6 +289,15 @@ struct bb_statfs {
 	uint64_t free_inodes;
 };
 
+/* What the sessions that name a run have done on this target. */
+struct bb_totals {
+	uint64_t since; /* differs once the counters have started again */
+	uint64_t read_bytes;
+	uint64_t write_bytes;
+	uint64_t ops;
+	uint64_t wait_ns;
+};
+
 /* Laid out as Linux's dirent64. */
 struct bb_entry {
 	uint64_t ino;
@@ -283,6 +320,14 @@ enum bb_lock_type {
 	BB_LOCK_NONE,
 };
 
+enum bb_statfs_flag {
+	BB_STATFS_RECEIVED = 1 << 0, /* the client has been sent this open file by another process */
+};
+
+enum bb_setlk_flag {
+	BB_SETLK_CLAIM = 1 << 0, /* the client believes that it has locks of this kind on the file */
+};
+
 struct bb_lock {
 	uint64_t start;
 	uint64_t end; /* inclusive */
@@ -291,6 +336,9 @@ struct bb_lock {
 	uint16_t kind;
 	uint16_t type;
 };
+
+struct stat;
+struct bb_attr bb_attr_from_stat(const struct stat *st);
 
 /* ---- Decoding ---- */
 

@@ -15,93 +15,69 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
-#include "util/util.h"
+#include "timing.h"
 
-#define SAMPLES_MAX 100000
 #define CALLS_PER_SAMPLE 1000
 #define PRESENT "/usr/bin/env"
-#define ABSENT "/usr/bin/no-such-program"
 
 static char **words;
 static int zeros;
 
-static uint64_t
-now_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (uint64_t)now.tv_sec * BB_NS_PER_SEC + (uint64_t)now.tv_nsec;
-}
-
-static int
-compare(const void *a, const void *b)
-{
-	return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-static int
-print_median(double (*sample)(void))
-{
-	static double samples[SAMPLES_MAX];
-	uint64_t end_ns = now_ns() + strtoull(words[3], NULL, 10) * BB_NS_PER_SEC;
-	size_t count = 0;
-
-	do {
-		samples[count++] = sample();
-	} while (count < SAMPLES_MAX && now_ns() < end_ns);
-	qsort(samples, count, sizeof(*samples), compare);
-	printf("%.1f\n", samples[count / 2]);
-	return 0;
-}
-
 /* ---- Calls. Each returns whether it went as it should. ---- */
 
 static bool
-call_read(void)
+call_read(const char *path)
 {
 	char byte;
 
+	(void)path;
 	return read(zeros, &byte, 1) == 1;
 }
 
 static bool
-call_stat(void)
+call_stat(const char *path)
 {
 	struct stat st;
 
-	return stat(PRESENT, &st) == 0;
+	return stat(path, &st) == 0;
 }
 
 static bool
-call_open_and_close(void)
+call_open_and_close(const char *path)
 {
-	return close(open(PRESENT, O_RDONLY)) == 0;
+	return close(open(path, O_RDONLY)) == 0;
 }
 
 static bool
-call_miss(void)
+miss_stat(const char *path)
 {
-	struct stat st;
+	return !call_stat(path);
+}
 
-	return stat(ABSENT, &st) != 0;
+static bool
+miss_open(const char *path)
+{
+	return open(path, O_RDONLY) < 0;
 }
 
 static const struct kind {
 	const char *name;
-	bool (*make)(void);
+	bool (*make)(const char *path);
+	const char *path;
 	unsigned calls;
-} kinds[] =
-	{
-		{"read", call_read, 1},
-		{"stat", call_stat, 1},
-		{"open", call_open_and_close, 2},
-		{"miss", call_miss, 1},
-},
-  *kind;
+} kinds[] = {
+	{"read", call_read, NULL, 1},
+	{"stat", call_stat, PRESENT, 1},
+	{"open", call_open_and_close, PRESENT, 2},
+	{"miss", miss_stat, "/usr/bin/no-such-program", 1},
+	{"miss-link", miss_stat, "/bin/no-such-program", 1},
+	{"miss-directory", miss_stat, "/usr/no-such-directory/program", 1},
+	{"miss-open", miss_open, "/usr/bin/no-such-program", 1},
+};
+
+static const struct kind *kind;
 
 static double
 sample_calls(void)
@@ -109,7 +85,7 @@ sample_calls(void)
 	uint64_t began_ns = now_ns();
 
 	for (int i = 0; i < CALLS_PER_SAMPLE; i++) {
-		if (!kind->make()) {
+		if (!kind->make(kind->path)) {
 			err(1, "%s", kind->name);
 		}
 	}
@@ -122,7 +98,7 @@ time_calls(void)
 	zeros = open("/dev/zero", O_RDONLY);
 	for (kind = kinds; kind < kinds + BB_COUNT_OF(kinds); kind++) {
 		if (strcmp(words[2], kind->name) == 0) {
-			return print_median(sample_calls);
+			return print_median(sample_calls, words[3]);
 		}
 	}
 	errx(2, "there is no call \"%s\"", words[2]);
@@ -193,5 +169,5 @@ main(int argc, char **argv)
 		return time_calls();
 	}
 	setenv("LD_PRELOAD", argv[2], 1);
-	return print_median(sample_process);
+	return print_median(sample_process, words[3]);
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# dependency.sh spdk|libfabric|fio|glibcs DIR: builds one dependency from Debian's source package into DIR.
+# dependency.sh spdk|libfabric|fio|glibcs|services DIR: builds one dependency from Debian's packages into DIR.
 # DIR/.built marks success. Checkouts that share a cache take turns, and the second finds the work done.
 set -euo pipefail
 
@@ -76,6 +76,12 @@ unpack() {
 	give_up "$cause"
 }
 
+# keep_licences FILE...: copies these from the source tree, for `make install` to ship.
+keep_licences() {
+	mkdir -p "$dest/licences"
+	cp -r --parents "$@" "$dest/licences"
+}
+
 install_spdk() {
 	# The install's last step, for Python, needs a tool that Debian lacks; all before it is what we use.
 	make install || test -x "$dest/bin/nvmf_tgt"
@@ -96,6 +102,7 @@ build_spdk() {
 		--target-arch=x86-64-v2
 	step "compiling (about 4 minutes on 2 cores)" make -j"$jobs"
 	step installing install_spdk
+	keep_licences LICENSE licenses dpdk/license isa-l/LICENSE isa-l-crypto/LICENSE
 }
 
 build_libfabric() {
@@ -108,6 +115,7 @@ build_libfabric() {
 		--disable-memhooks-monitor --disable-uffd-monitor --enable-embedded
 	step compiling make -j"$jobs" install
 	cp src/.libs/libfabric.a "$dest/lib"
+	keep_licences COPYING
 }
 
 build_fio() {
@@ -116,6 +124,7 @@ build_fio() {
 	step compiling make -j"$jobs" fio
 	# The engine must be compiled against this tree's headers and its config-host.h.
 	find . \( -name '*.h' -o -path ./fio \) -exec cp --parents -t "$dest" {} +
+	keep_licences COPYING MORAL-LICENSE
 }
 
 # Other releases' C libraries, for the tests of the preload's patcher. One that cannot be had is left out.
@@ -125,6 +134,23 @@ build_glibcs() {
 		(step "fetching libc6 from $suite" from_suite deb "$suite" download libc6) 2>/dev/null || continue
 		dpkg-deb -x "$work"/libc6_*.deb "$dest/$suite"
 		rm -rf "$work"/libc6_*.deb "${dest:?}/$suite"/usr/{share,lib/*/gconv}
+	done
+}
+
+# The system's own Slurm and Prometheus, for the tests. They are only unpacked, so that no service starts.
+build_services() {
+	local package program
+	step "fetching Slurm and Prometheus" from_suite deb "$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)" \
+		download slurmctld slurmd slurm-client slurm-wlm-basic-plugins prometheus
+	for package in "$work"/*.deb; do
+		dpkg-deb -x "$package" "$dest"
+	done
+	for program in "$dest"/usr/{sbin,bin}/s*; do
+		patchelf --set-rpath "$dest/usr/lib/x86_64-linux-gnu/slurm-wlm" "$program"
+	done
+	# Slurm's plugins tell the daemons apart by their names.
+	for program in "$dest"/usr/sbin/*-wlm; do
+		mv "$program" "${program%-wlm}"
 	done
 }
 

@@ -1,8 +1,8 @@
 """
 Fixtures for tests of real processes. Target and Process, in scripts/perf/bbperf, say the rest.
 
-    def test_it_survives(make_target, scratch, ordinary_user):
-        target = make_target("--size", "64M", devices=[scratch / "device"])
+    def test_it_survives(on_file, ordinary_user):
+        target = on_file()                                       # make_target, with a lasting store
         target.run("echo hello >/bb/x")                          # bash, under the preload
         target.kill()                                            # kill -9
         target.restart()                                         # on the same port
@@ -21,15 +21,20 @@ import pwd
 import shutil
 import signal
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from bbperf.build import Build
+from bbperf.cluster import Cluster
 from bbperf.process import cpus, run
 from bbperf.target import Target
 
 CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
+
+# Touching SPDK's default pool, of eight times as many, is a fifth of a start's work.
+Target.spdk_options = ("--msg-mempool-size", "32767")
 
 
 @contextlib.contextmanager
@@ -64,6 +69,16 @@ def scratch():
     """A local directory that, unlike tmp_path, every user can write to."""
     with open_directory() as path:
         yield path
+
+
+@pytest.fixture(scope="session")
+def own_network():
+    """Words that give a command a network with only loopback, for mpiexec, which listens on every address."""
+    as_user = [] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]
+    words = ["unshare", "--net", *as_user, "sh", "-ec", 'ip link set lo up; exec "$@"', "sh"]
+    if run([*words, "true"], check=False).returncode != 0:
+        pytest.skip("no network namespace can be made here")
+    return words
 
 
 def check_end(target):
@@ -103,13 +118,130 @@ def make_target(build):
 
 
 @pytest.fixture
-def target(make_target):
-    """A new target on a RAM device."""
-    return make_target()
+def on_file(make_target, scratch):
+    """As make_target, with a store of 64 MiB in scratch / "device", which outlives a restart."""
+    return lambda *options, **how: make_target("--size", "64M", *options, devices=[scratch / "device"], **how)
 
 
 @pytest.fixture(scope="module")
-def shared_target(build):
+def over_rdm():
+    """Every target of the file has RDM endpoints, as every target at all does under BB_ENDPOINT=rdm."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BB_ENDPOINT", "rdm")
+        yield
+
+
+@contextlib.contextmanager
+def cluster_factory(build):
+    clusters = []
+
+    def make(count, *options, start=True, **how):
+        cluster = Cluster(build, count, *options, **how)
+        clusters.append(cluster)
+        cleanup.callback(cluster.close)
+        return cluster.start() if start else cluster
+
+    with contextlib.ExitStack() as cleanup:
+        yield make
+        for cluster in clusters:
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(check_end, cluster))
+
+
+@pytest.fixture
+def make_cluster(build):
+    """make_cluster(count, *options, devices=["ram:128M"], start=True): a Cluster, checked as targets are."""
+    with cluster_factory(build) as make:
+        yield make
+
+
+class AsOne(Cluster):
+    """Three targets in the place of one. Clients are given one that is not the root."""
+
+    def __init__(self, build, size, *options, **settings):
+        super().__init__(build, 3, *options, devices=[f"ram:{size // 3}M"])
+        self.settings = settings
+
+    @property
+    def address(self):
+        return self[1].address
+
+    def env(self, **settings):
+        return self[1].env(**{**self.settings, **settings})
+
+    def popen(self, command, env=None, **how):
+        return self[1].popen(command, {**self.env(), **(env or {})}, **how)
+
+    def run(self, command, env=None, **how):
+        return self[1].run(command, env={**self.env(), **(env or {})}, **how)
+
+    def status(self):
+        each = [target.status() for target in self]
+        return {key: sum(one[key] for one in each) for key in ("open_files", "fabric_bytes", "control_bytes")}
+
+
+class IoNode(Target):
+    """It forwards to a directory of its own."""
+
+    def __init__(self, build):
+        super().__init__(build, devices=[], idle="sleep")
+        (self.directory / "backing").mkdir()
+        (self.directory / "backing").chmod(0o1777)
+        self.options = ["--backing", self.directory / "backing"]
+
+    def __iter__(self):
+        return iter([self])
+
+
+# What `target` and `shared_target` can be, besides one target, under the mark also_on.
+STAND_INS = {
+    "three targets": lambda build, size: AsOne(build, size),
+    "narrow stripes over rdm": lambda build, size: AsOne(build, size, "--endpoint", "rdm", stripe_size="64K"),
+    "an I/O node": lambda build, _: IoNode(build),
+}
+
+
+def pytest_collection_modifyitems(items):
+    """Long files go first, or one worker would still be at them when the others have ended."""
+    long = (
+        "test_perf_scripts.py",
+        "test_processes.py",
+        "test_faults.py",
+        "test_silent_node.py",
+        "test_kit.py",
+    )
+    items.sort(key=lambda item: item.path.name not in long)
+
+
+def pytest_generate_tests(metafunc):
+    kinds = [kind for mark in metafunc.definition.iter_markers("also_on") for kind in mark.args]
+    for fixture in {"target", "shared_target"} & set(metafunc.fixturenames) if kinds else ():
+        scope = "module" if fixture == "shared_target" else "function"
+        metafunc.parametrize(fixture, ["alone", *kinds], indirect=True, scope=scope)
+
+
+@contextlib.contextmanager
+def target_of_kind(request, build, size):
+    kind = getattr(request, "param", "alone")
+    if kind == "alone":
+        with target_factory(build) as make:
+            yield make(devices=[f"ram:{size}M"])
+    else:
+        with STAND_INS[kind](build, size) as cluster:
+            yield cluster
+            for member in cluster:
+                check_end(member)
+
+
+@pytest.fixture
+def target(request, build):
+    """A new target on a RAM device."""
+    with target_of_kind(request, build, 256) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def shared_target(request, build):
     """One target on a RAM device for a whole file of tests, which then need names of their own."""
-    with target_factory(build) as make:
-        yield make(devices=["ram:1G"])
+    with target_of_kind(request, build, 768) as made:
+        yield made

@@ -149,7 +149,8 @@ on_io(struct bbfs_io *io, int status)
 static bool
 mount_store(enum bbfs_mount_mode mode)
 {
-	static struct bbfs_device device = {"image", DEVICE_BYTES, true, submit};
+	static struct bbfs_device device = {
+		.name = "image", .size_bytes = DEVICE_BYTES, .needs_flush = true, .submit = submit};
 	static struct bbfs_device *devices[] = {&device};
 	const struct bbfs_mount_options options = {
 		.env = {NULL, now_ns, alloc_buffer, free_buffer, draw, log_line},

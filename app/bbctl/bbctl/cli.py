@@ -1,16 +1,18 @@
 """The command line: builds the parser from the table of commands, makes the call and prints the result."""
 
 import argparse
+import os
 import signal
 import sys
+import textwrap
 from typing import Any, NoReturn
 
-from . import rpc, views
-from .commands import COMMANDS, Argument, Command
-from .table import printable
+from . import cluster, completion, removal, rpc, scope
+from .command import Argument, Command
+from .commands import COMMANDS
+from .table import as_json, printable
 from .units import parse_between, parse_count, parse_number, parse_size, parse_switch
 
-DEFAULT_TIMEOUT_SEC = 30
 METAVARS: dict[object, str] = {
     parse_size: "RATE",
     parse_count: "N",
@@ -18,7 +20,10 @@ METAVARS: dict[object, str] = {
     parse_switch: "on|off",
 }
 EXAMPLES = """examples:
-  bbctl status
+  bbctl doctor
+  bbctl top
+  bbctl why 1234
+  bbctl --all reactors
   bbctl policy user-then-size-fair
   bbctl set-job 1234 --cap 200MiB/s
   bbctl -s /run/bb.sock --json jobs
@@ -40,6 +45,13 @@ class JoinWords(argparse.Action):
         setattr(given, self.dest, " ".join(" ".join(words).split()) if words else None)
 
 
+class OnlyOnce(argparse.Action):
+    def __call__(self, _parser: Any, given: argparse.Namespace, value: Any, _option: Any = None) -> None:
+        if getattr(given, self.dest) is not None:
+            raise argparse.ArgumentError(self, "it can be given only once")
+        setattr(given, self.dest, value)
+
+
 def parse_timeout(text: str) -> int:
     return parse_between(text, 1, 86400)
 
@@ -50,12 +62,16 @@ def add_common_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "-s", "-r", "--socket", metavar="PATH", help=f"the target's RPC socket ({rpc.DEFAULT_SOCKET})"
     )
+    group.add_argument(
+        "-t", "--target", metavar="NAME", help="ask this target of the cluster, through that one"
+    )
+    group.add_argument("-a", "--all", action="store_true", help="ask every target of the cluster")
     group.add_argument("--json", action="store_true", help="print the result as JSON")
     group.add_argument(
         "--timeout",
         type=parse_timeout,
         metavar="SECONDS",
-        help=f"how long to wait for it ({DEFAULT_TIMEOUT_SEC})",
+        help="how long to wait for it (30; an hour for du, purge and remove)",
     )
 
 
@@ -65,6 +81,7 @@ def add_argument(parser: argparse.ArgumentParser, argument: Argument) -> None:
         parser.add_argument(argument.word, dest=argument.key, action="store_true", help=argument.help)
     elif argument.word.startswith("-"):
         metavar = None if argument.choices else argument.metavar or METAVARS.get(argument.parse, "NAME")
+        how["action"] = OnlyOnce if argument.once else "store"
         parser.add_argument(
             argument.word, dest=argument.key, metavar=metavar, required=argument.required, **how
         )
@@ -78,21 +95,35 @@ def add_argument(parser: argparse.ArgumentParser, argument: Argument) -> None:
         )
 
 
+def describe_all(_: rpc.Client, __: object) -> str:
+    """Each command's help, without the options that all have."""
+    pages = []
+    for command in COMMANDS:
+        parser = Parser(prog=f"bbctl {command.name}", add_help=False, **introduce(command))
+        for argument in command.arguments:
+            add_argument(parser, argument)
+        pages.append(f"bbctl {command.name}\n\n{parser.format_help()}")
+    return "\n".join(pages).rstrip()
+
+
+HELP = Command("help", "print every command's help", describe_all, examples=[""], view=str, local=True)
+
+
+def introduce(command: Command) -> dict[str, Any]:
+    examples = [f"  bbctl {command.name} {words}".rstrip() for words in command.examples or ["", "--json"]]
+    return {
+        "description": textwrap.fill(f"{command.help[0].upper()}{command.help[1:]}.", 78),
+        "epilog": "\n".join(["examples:", *examples]),
+    }
+
+
 def make_parser(version: str) -> Parser:
     parser = Parser(prog="bbctl", description="Shows and tunes a running bbtarget.", epilog=EXAMPLES)
     parser.add_argument("--version", action="version", version=f"bbctl {version}")
     add_common_options(parser)
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in COMMANDS:
-        examples = [
-            f"  bbctl {command.name} {words}".rstrip() for words in command.examples or ["", "--json"]
-        ]
-        sub = subparsers.add_parser(
-            command.name,
-            help=command.help,
-            description=f"{command.help[0].upper()}{command.help[1:]}.",
-            epilog="\n".join(["examples:", *examples]),
-        )
+    for command in (*COMMANDS, HELP):
+        sub = subparsers.add_parser(command.name, help=command.help, **introduce(command))
         for argument in command.arguments:
             add_argument(sub, argument)
         add_common_options(sub)
@@ -111,25 +142,64 @@ def read_params(command: Command, given: argparse.Namespace) -> dict[str, Any]:
     return params
 
 
-def execute(command: Command, given: argparse.Namespace) -> None:
+def choose_client(command: Command, given: argparse.Namespace) -> rpc.Client:
+    if given.target is not None and given.all:
+        given.parser.error("give --target or --all, not both")
+    if command.local and (given.target is not None or given.all):
+        given.parser.error(f"{command.name} is about this node, and takes neither --target nor --all")
+    if given.target is not None and not command.narrows:
+        given.parser.error(f"{command.name} covers the whole namespace, so it takes a path and no --target")
+    client = rpc.Client(given.socket, given.timeout or command.timeout_sec)
+    return client if given.target is None else scope.narrow(client, given.target)
+
+
+def report_missed(missed: dict[str, str]) -> None:
+    for name, cause in missed.items():
+        print(printable(f"bbctl: {name}: {cause}"), file=sys.stderr)
+
+
+def execute(command: Command, given: argparse.Namespace) -> bool:
+    """Returns whether all went well."""
     params = read_params(command, given)
     method, view = command.query if command.query and not params else (command.method, command.view)
     if method is None:
         method, params = params["method"], params.get("params", {})
-    client = rpc.Client(given.socket, given.timeout)
-    result = method(client, params) if callable(method) else client.call(method, params)
-    if view := views.as_json if given.json else view:
+    if command.prints:
+        params["json"] = given.json
+    client = choose_client(command, given)
+
+    def call(whom: rpc.Client) -> Any:
+        return method(whom, params) if callable(method) else whom.call(method, params)
+
+    # A shared setting reaches every target by itself, and a second try would find it made.
+    if given.all and not command.whole and method not in cluster.SHARED_SETTERS:
+        results, missed = scope.run_on_each(client, call)
+        if given.json:
+            print(as_json(results))
+        elif view and results:
+            print("\n\n".join(f"{printable(name)}:\n{view(result)}" for name, result in results.items()))
+        report_missed(missed)
+        return not missed
+    result = removal.call(client, str(method), params) if method in removal.METHODS else call(client)
+    if method in cluster.SHARED_SETTERS:
+        cluster.report_missed(client)
+    if not command.prints and (view := as_json if given.json else view):
         print(view(result))
+    missed = result.get("missed", {}) if command.whole and isinstance(result, dict) else {}
+    report_missed(missed)
+    return not missed and not (command.fails and command.fails(result))
 
 
 def main(version: str) -> NoReturn:
     # End quietly on Ctrl-C or a closed pipe, as other tools do.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    defaults = argparse.Namespace(socket=rpc.DEFAULT_SOCKET, json=False, timeout=DEFAULT_TIMEOUT_SEC)
-    given = make_parser(version).parse_args(namespace=defaults)
+    parser = make_parser(version)
+    if "_ARGCOMPLETE" in os.environ:
+        completion.complete(parser)
+    defaults = argparse.Namespace(socket=rpc.DEFAULT_SOCKET, json=False, timeout=None, target=None, all=False)
+    given = parser.parse_args(namespace=defaults)
     try:
-        execute(given.command, given)
+        sys.exit(0 if execute(given.command, given) else 1)
     except rpc.Error as error:
         sys.exit(f"bbctl: {printable(str(error))}")
-    sys.exit(0)

@@ -1,6 +1,12 @@
-"""Aligned text for people."""
+"""Results as text: aligned for people, or as JSON."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+Record = Mapping[str, Any]
+# A head as render() takes it, a key of the record, and how its value is shown.
+Column = tuple[str, str, Callable[[Any], str]]
 
 
 def render(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -22,3 +28,22 @@ def render(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def printable(text: str) -> str:
     """Users choose their jobs' names, and must not be able to steer an operator's terminal with them."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def render_records(records: Sequence[Record], columns: Sequence[Column], if_used: Sequence[str] = ()) -> str:
+    """A column whose key is in `if_used` is left out while no record has a value for it."""
+    shown = [each for each in columns if each[1] not in if_used or any(r.get(each[1]) for r in records)]
+    rows = [["-" if r.get(key) in (None, "") else show(r[key]) for _, key, show in shown] for r in records]
+    return render([head for head, _, _ in shown], rows)
+
+
+def as_json(result: Any) -> str:
+    return json.dumps(result, indent=2)
+
+
+def yes_no(value: bool) -> str:
+    return "yes" if value else "no"
+
+
+def percent(fraction: float) -> str:
+    return f"{fraction:.1%}"

@@ -5,6 +5,18 @@ from argparse import ArgumentTypeError
 from fractions import Fraction
 
 _LARGEST = 2**63 - 1
+# No "m", which could be months.
+_SECONDS = {
+    word: seconds
+    for words, seconds in (
+        ("s sec second", 1),
+        ("min minute", 60),
+        ("h hour", 3600),
+        ("d day", 86400),
+        ("w week", 7 * 86400),
+    )
+    for word in words.split()
+}
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:b|([kmgt])(ib|b)?)?(?:/s)?\s*", re.ASCII | re.IGNORECASE)
 
 
@@ -37,6 +49,34 @@ def parse_number(text: str) -> float:
     if not re.fullmatch(r"[0-9]{1,19}(\.[0-9]+)?", text):
         raise ArgumentTypeError(f'"{text}" is not a number such as 3 or 0.5')
     return float(text)
+
+
+def parse_duration(text: str) -> int:
+    """In seconds. A bare number is refused, except 0: some would mean days by it."""
+    match = re.fullmatch(r"\s*(\d{1,9}(?:\.\d+)?)\s*([a-z]*?)s?\s*", text.lower(), re.ASCII)
+    unit = (match[2] or "s" * ("s" in text.lower() or match[1] == "0")) if match else ""
+    if not match or unit not in _SECONDS:
+        raise ArgumentTypeError(f'"{text}" is not a time such as 90s, 30min, 12h, 7d or 2w')
+    return int(Fraction(match[1]) * _SECONDS[unit])
+
+
+def parse_interval(text: str) -> float:
+    if not 0.1 <= (seconds := parse_number(text)) <= 3600:
+        raise ArgumentTypeError(f'"{text}" is not from 0.1 to 3600 seconds')
+    return seconds
+
+
+def parse_mode(text: str) -> int:
+    if not re.fullmatch("0?[0-7]{3,4}", text):
+        raise ArgumentTypeError(f'"{text}" is not a mode such as 750')
+    return int(text, 8)
+
+
+def parse_endpoint(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not host.strip("[]") or not port.isdigit():
+        raise ArgumentTypeError(f'"{text}" is not HOST:PORT, such as 0.0.0.0:9742')
+    return host.strip("[]"), parse_between(port, 1, 65535)
 
 
 def parse_switch(text: str) -> bool:

@@ -2,7 +2,10 @@
 
 #include "spdk/string.h"
 
+#include "bdev/fairshare/rpc_params.h"
+#include "cache/cache.h"
 #include "export/transfer.h"
+#include "spread/spread.h"
 #include "storage/store.h"
 #include "util/units.h"
 #include "util/util.h"
@@ -53,10 +56,13 @@ write_options(const struct exported_file *file, const char *key, struct spdk_jso
 {
 	char path[BBFS_PATH_MAX];
 
+	if (bbfs_path_of(store_fs(), file->ino, path) < 0) {
+		path[0] = '\0';
+	}
+	rpc_mend_utf8(path);
 	spdk_json_write_named_object_begin(json, key);
 	spdk_json_write_named_string(json, "name", file->tenant.name);
-	spdk_json_write_named_string(json, "path",
-				     bbfs_path_of(store_fs(), file->ino, path) >= 0 ? path : "");
+	spdk_json_write_named_string(json, "path", path);
 	spdk_json_write_named_string(json, "job", file->tenant.job_id);
 	spdk_json_write_named_uint64(json, "size_bytes", file->tenant.bdev.blockcnt * BBFS_BLOCK_SIZE);
 	spdk_json_write_object_end(json);
@@ -110,6 +116,12 @@ const struct tenant_backend bdev_bbfs_backend = {
 	.start = transfer_start,
 	.release = release,
 };
+
+unsigned
+bdev_bbfs_count(void)
+{
+	return file_count;
+}
 
 void
 bdev_bbfs_stop(step_done_fn done)
@@ -173,6 +185,11 @@ export_file(const struct bdev_bbfs_options *options, uint64_t ino, uint64_t size
 static int
 explain(struct creation *creation, int status)
 {
+	if (status == -EREMOTE) {
+		return bb_fail(&creation->error, status,
+			       "%s is striped, and a bdev must be on one target; name a new file",
+			       creation->options->path);
+	}
 	if (status == -EBUSY) {
 		return refuse_pinned(creation->options, &creation->error);
 	}
@@ -186,6 +203,14 @@ static void
 on_synced(struct bbfs_waiter *waiter, int status)
 {
 	advance(BB_CONTAINER_OF(waiter, struct creation, waiter), status);
+}
+
+static int
+advance_when_synced(struct creation *creation)
+{
+	creation->waiter.done = on_synced;
+	bbfs_sync(store_fs(), &creation->waiter);
+	return 1;
 }
 
 static void
@@ -230,9 +255,7 @@ make_file(struct creation *creation, const struct bbfs_place *place)
 	if (rc != 0 && rc != -EAGAIN) {
 		return explain(creation, rc);
 	}
-	creation->waiter.done = on_synced;
-	bbfs_sync(store_fs(), &creation->waiter);
-	return 1;
+	return advance_when_synced(creation);
 }
 
 static int
@@ -245,15 +268,29 @@ use_file(struct creation *creation, uint64_t ino)
 		return bb_fail(&creation->error, -EINVAL, "%s is not a regular file; name one, or a new path",
 			       options->path);
 	}
+	if (options->must_be_own && attr.uid != 0 && attr.uid != geteuid()) {
+		return bb_fail(&creation->error, -EPERM,
+			       "%s belongs to uid %" PRIu32
+			       ", who could read and write the bdev; remove it, or name it with --path",
+			       options->path, attr.uid);
+	}
 	if (options->size_bytes == 0 && attr.size < BBFS_BLOCK_SIZE) {
 		return bb_fail(&creation->error, -EINVAL, "%s is smaller than a block; give a size",
 			       options->path);
 	}
+	uint64_t changes = bbfs_change_count(store_fs());
+	int rc = layout_keep_whole(ino);
+
+	if (rc == -EAGAIN || bbfs_change_count(store_fs()) != changes) {
+		return advance_when_synced(creation);
+	}
+	if (rc != 0) {
+		return explain(creation, rc);
+	}
 	if (options->size_bytes <= attr.size) {
 		return export_file(options, ino, options->size_bytes ?: attr.size, &creation->error);
 	}
-	int rc = check_room(creation, attr.allocated_bytes);
-
+	rc = check_room(creation, attr.allocated_bytes);
 	if (rc == 0) {
 		creation->growth =
 			(struct bbfs_io){.ino = ino, .offset = options->size_bytes, .done = on_grown};
@@ -266,7 +303,6 @@ static int
 look(struct creation *creation)
 {
 	const struct bdev_bbfs_options *options = creation->options;
-	const struct bbfs_caller root = {0};
 	struct bbfs_place place;
 
 	if (on_none_left != NULL) {
@@ -281,11 +317,18 @@ look(struct creation *creation)
 	if (rc != 0) {
 		return rc;
 	}
-	rc = bbfs_resolve(store_fs(), &root, BBFS_ROOT, options->path, BBFS_NOFOLLOW, &place);
+	rc = trees_resolve_here(options->path, &place, &creation->error);
+	if (rc == -EREMOTE) {
+		return rc;
+	}
 	if (rc == BBFS_ESCAPED || rc == -ENOENT) {
 		return bb_fail(&creation->error, -ENOENT,
 			       "the directory of %s is not in the store; paths start at its root, without "
 			       "the mount",
+			       options->path);
+	}
+	if (rc == 0 && cache_holds(place.parent)) {
+		return bb_fail(&creation->error, -EINVAL, "%s is in a cache, whose files cannot be bdevs",
 			       options->path);
 	}
 	if (rc != 0) {

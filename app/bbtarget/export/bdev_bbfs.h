@@ -15,6 +15,7 @@ struct bdev_bbfs_options {
 	char path[BBFS_PATH_MAX];
 	char job[FAIRSHARE_NAME_MAX + 1];
 	uint64_t size_bytes; /* 0 for the size that the file has */
+	bool must_be_own;    /* a file that is there already must be root's, or the target's own user's */
 };
 
 extern const struct tenant_backend bdev_bbfs_backend;
@@ -26,3 +27,5 @@ void bdev_bbfs_create(const struct bdev_bbfs_options *options, bdev_bbfs_created
 
 /* Removes them all. */
 void bdev_bbfs_stop(step_done_fn done);
+
+unsigned bdev_bbfs_count(void);

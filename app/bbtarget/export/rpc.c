@@ -3,6 +3,7 @@
 
 #include "bdev/fairshare/rpc_params.h"
 #include "export/bdev_bbfs.h"
+#include "forward/forward.h"
 #include "util/util.h"
 
 struct call {
@@ -16,6 +17,7 @@ static const struct rpc_param create_params[] = {
 	{RPC_TEXT(struct bdev_bbfs_options, path, 1), .required = true},
 	{RPC_TEXT(struct bdev_bbfs_options, job, 1), .required = true},
 	{RPC_COUNT(struct bdev_bbfs_options, size_bytes, 0, INT64_MAX)},
+	{RPC_BOOL(struct bdev_bbfs_options, must_be_own)},
 };
 
 static void
@@ -36,7 +38,10 @@ create(struct store_waiter *waiter, bool mounted)
 	if (mounted) {
 		bdev_bbfs_create(&call->options, answer, call);
 	} else {
-		answer(call, bb_fail(&error, -ESHUTDOWN, "the target is stopping"), &error);
+		answer(call,
+		       forwarding() ? lifecycle_check_store(&error)
+				    : bb_fail(&error, -ESHUTDOWN, "the target is stopping"),
+		       &error);
 	}
 }
 

@@ -4,6 +4,7 @@
 #include "spdk/nvme_spec.h"
 
 #include "log.h"
+#include "storage/loan.h"
 #include "storage/store.h"
 #include "util/crc32c.h"
 #include "util/util.h"
@@ -13,6 +14,7 @@ struct transfer {
 	struct export_io *io;
 	struct reactor *reactor;
 	uint64_t size_bytes;
+	struct loan *loan; /* of a read from memory */
 	struct bbfs_io file_io;
 	uint32_t crcs[TENANT_PIECE_BYTES / BBFS_BLOCK_SIZE];
 };
@@ -29,19 +31,55 @@ is_write(const struct transfer *transfer)
 	return transfer->io->tenant.scheduled.kind == FAIRSHARE_WRITE;
 }
 
-static uint32_t
-block_crc(const struct transfer *transfer, uint64_t index)
+static void
+sum_blocks(const struct transfer *transfer, uint32_t *crcs)
 {
-	return bb_crc32c(0, (char *)transfer->file_io.buffer + index * BBFS_BLOCK_SIZE, BBFS_BLOCK_SIZE);
+	bb_crc32c_blocks(transfer->file_io.buffer, transfer->size_bytes / BBFS_BLOCK_SIZE, crcs);
 }
 
 /* ---- The steps, last first ---- */
+
+static int
+check_blocks(const struct transfer *transfer)
+{
+	uint32_t found[BB_COUNT_OF(transfer->crcs)];
+
+	if (transfer->file_io.length != transfer->size_bytes) {
+		return -EIO;
+	}
+	sum_blocks(transfer, found);
+	for (uint64_t i = 0; i < transfer->size_bytes / BBFS_BLOCK_SIZE; i++) {
+		if (found[i] != transfer->crcs[i]) {
+			log_line("damaged data at byte %" PRIu64 " of the bdev %s",
+				 transfer->file_io.offset + i * BBFS_BLOCK_SIZE,
+				 spdk_bdev_io_from_ctx(transfer->io)->bdev->name);
+			return -EIO;
+		}
+	}
+	return 0;
+}
+
+/* Lent blocks are copied this late so that those of a batch have been fetched from memory together. */
+static int
+finish_transfer(struct transfer *transfer, int status)
+{
+	if (transfer->loan != NULL) {
+		memcpy(transfer->file_io.buffer, transfer->loan->lent.blocks, transfer->file_io.length);
+		loan_give_back(transfer->loan, transfer->reactor);
+	}
+	status = status ?: is_write(transfer) ? 0 : check_blocks(transfer);
+	bb_pool_put(&channel_of(transfer->io)->transfers, transfer);
+	return status;
+}
 
 static void
 complete(struct export_io *io)
 {
 	struct spdk_bdev_io *bdev_io = spdk_bdev_io_from_ctx(io);
 
+	if (io->transfer != NULL) {
+		io->status = finish_transfer(io->transfer, io->status);
+	}
 	tenant_io_end(&io->tenant, io->status == 0);
 	if (io->status == -ENOSPC || io->status == -EDQUOT) {
 		spdk_bdev_io_complete_nvme_status(bdev_io, 0, SPDK_NVME_SCT_GENERIC,
@@ -79,31 +117,12 @@ end(struct export_io *io, int status)
 	TAILQ_INSERT_TAIL(&channel->ended, &io->tenant, link);
 }
 
-static int
-check_blocks(const struct transfer *transfer)
-{
-	if (transfer->file_io.length != transfer->size_bytes) {
-		return -EIO;
-	}
-	for (uint64_t i = 0; i < transfer->size_bytes / BBFS_BLOCK_SIZE; i++) {
-		if (block_crc(transfer, i) != transfer->crcs[i]) {
-			log_line("damaged data at byte %" PRIu64 " of the bdev %s",
-				 transfer->file_io.offset + i * BBFS_BLOCK_SIZE,
-				 spdk_bdev_io_from_ctx(transfer->io)->bdev->name);
-			return -EIO;
-		}
-	}
-	return 0;
-}
-
 static void
 come_home(struct task *task)
 {
-	struct transfer *transfer = BB_CONTAINER_OF(task, struct transfer, task);
-	struct export_io *io = transfer->io;
+	struct export_io *io = BB_CONTAINER_OF(task, struct transfer, task)->io;
 
-	end(io, io->status ?: is_write(transfer) ? 0 : check_blocks(transfer));
-	bb_pool_put(&channel_of(io)->transfers, transfer);
+	end(io, io->status);
 }
 
 static void
@@ -120,7 +139,12 @@ call_store(struct task *task)
 {
 	struct transfer *transfer = BB_CONTAINER_OF(task, struct transfer, task);
 
-	(is_write(transfer) ? bbfs_write : bbfs_read)(store_fs(), &transfer->file_io);
+	transfer->loan = is_write(transfer) ? NULL : loan_take(&transfer->file_io, transfer->reactor);
+	if (transfer->loan != NULL) {
+		on_store_done(&transfer->file_io, 0);
+	} else {
+		(is_write(transfer) ? bbfs_write : bbfs_read)(store_fs(), &transfer->file_io);
+	}
 }
 
 static void
@@ -129,6 +153,7 @@ prepare(struct transfer *transfer, struct export_io *io)
 	const struct spdk_bdev_io *bdev_io = spdk_bdev_io_from_ctx(io);
 	struct bbfs_io *file_io = &transfer->file_io;
 
+	io->transfer = transfer;
 	transfer->io = io;
 	transfer->reactor = channel_of(io)->reactor;
 	transfer->size_bytes = io->tenant.scheduled.bytes;
@@ -141,8 +166,8 @@ prepare(struct transfer *transfer, struct export_io *io)
 	file_io->token = 0;
 	file_io->origin = transfer->reactor;
 	file_io->done = on_store_done;
-	for (uint64_t i = 0; is_write(transfer) && i < transfer->size_bytes / BBFS_BLOCK_SIZE; i++) {
-		transfer->crcs[i] = block_crc(transfer, i);
+	if (is_write(transfer)) {
+		sum_blocks(transfer, transfer->crcs);
 	}
 }
 
@@ -151,6 +176,7 @@ transfer_start(struct tenant_io *tenant_io)
 {
 	struct export_io *io = (struct export_io *)tenant_io;
 
+	io->transfer = NULL;
 	/* A flush has nothing to do, since a write is durable when it ends. */
 	if (tenant_io->scheduled.kind == FAIRSHARE_META) {
 		end(io, 0);

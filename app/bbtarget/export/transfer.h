@@ -20,6 +20,7 @@ struct export_channel {
 
 struct export_io {
 	struct tenant_io tenant;
+	struct transfer *transfer; /* or NULL */
 	int status;
 };
 

@@ -2,7 +2,8 @@
  */
 #include "ops/files.h"
 #include "ops/handlers.h"
-#include "serve/session.h"
+#include "serve/entry/session.h"
+#include "spread/spread.h"
 #include "util/util.h"
 
 _Static_assert((int)BB_SET_MODE == BBFS_SET_MODE && (int)BB_SET_UID == BBFS_SET_UID &&
@@ -17,6 +18,40 @@ to_wire(struct bbfs_time time)
 	return (struct bb_time){.sec = time.sec, .nsec = time.nsec};
 }
 
+struct bb_attr
+call_attr_to_wire(const struct bbfs_attr *attr)
+{
+	return (struct bb_attr){
+		.ino = attr->ino,
+		.size = attr->size,
+		.allocated_bytes = attr->allocated_bytes,
+		.mode = attr->mode,
+		.nlink = attr->nlink,
+		.uid = attr->uid,
+		.gid = attr->gid,
+		.atime = to_wire(attr->atime),
+		.mtime = to_wire(attr->mtime),
+		.ctime = to_wire(attr->ctime),
+	};
+}
+
+struct bbfs_attr
+call_attr_from_wire(const struct bb_attr *attr)
+{
+	return (struct bbfs_attr){
+		.ino = attr->ino,
+		.size = attr->size,
+		.allocated_bytes = attr->allocated_bytes,
+		.mode = attr->mode,
+		.nlink = attr->nlink,
+		.uid = attr->uid,
+		.gid = attr->gid,
+		.atime = {attr->atime.sec, attr->atime.nsec},
+		.mtime = {attr->mtime.sec, attr->mtime.nsec},
+		.ctime = {attr->ctime.sec, attr->ctime.nsec},
+	};
+}
+
 int
 call_describe(struct call *call, uint64_t ino, struct bb_attr *result)
 {
@@ -24,18 +59,7 @@ call_describe(struct call *call, uint64_t ino, struct bb_attr *result)
 	int rc = bbfs_getattr(call->fs, ino, &attr);
 
 	if (rc == 0) {
-		*result = (struct bb_attr){
-			.ino = attr.ino,
-			.size = attr.size,
-			.allocated_bytes = attr.allocated_bytes,
-			.mode = attr.mode,
-			.nlink = attr.nlink,
-			.uid = attr.uid,
-			.gid = attr.gid,
-			.atime = to_wire(attr.atime),
-			.mtime = to_wire(attr.mtime),
-			.ctime = to_wire(attr.ctime),
-		};
+		*result = call_attr_to_wire(&attr);
 	}
 	return rc;
 }
@@ -55,13 +79,8 @@ op_stat(struct call *call)
 int
 op_statfs(struct call *call)
 {
-	struct bb_statfs *space = call->result;
-	struct bbfs_info info;
-
-	bbfs_get_info(call->fs, &info);
-	*space = (struct bb_statfs){0, info.total_bytes, info.free_bytes, info.inodes, info.free_inodes};
-	memcpy(&space->id, info.uuid, sizeof(space->id));
-	request_set_result(call->request, sizeof(*space));
+	spread_get_space(call->result);
+	request_set_result(call->request, sizeof(struct bb_statfs));
 	return 0;
 }
 
@@ -124,6 +143,11 @@ op_getxattr(struct call *call)
 	const char *name = call->request->payload.strings[1];
 	uint64_t ino;
 
+	if (strcmp(name, LAYOUT_XATTR) == 0) {
+		return call_find(call, &ino)
+			       ?: set_value_result(call,
+						   describe_layout(ino, call->result, room_for_value(call)));
+	}
 	return call_find(call, &ino)
 		       ?: set_value_result(call, bbfs_getxattr(call->fs, &call->caller, ino, name,
 							       call->result, room_for_value(call)));
@@ -186,10 +210,16 @@ op_setlk(struct call *call)
 	if (holder == NULL) {
 		return -EINVAL;
 	}
+	if (call->wire->arg.flags & BB_SETLK_CLAIM) {
+		return locks_claim(holder, call->wire->file.ino, lock.kind);
+	}
 	if (lock.kind != BB_LOCK_FLOCK && (needed_bits[lock.type] & ~call->wire->file.handle)) {
 		return -EBADF;
 	}
-	return locks_set(holder, call->wire->file.ino, &lock);
+	int rc = locks_set(holder, call->wire->file.ino, &lock);
+
+	call->request->reply.value = locks_are_held(holder, call->wire->file.ino, lock.kind);
+	return rc;
 }
 
 int

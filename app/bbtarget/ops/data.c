@@ -1,7 +1,11 @@
 /* The operations on a file's data. A write's is in the request's buffer already, and a read's is left there.
  */
+#include "bbfs/shard.h"
 #include "ops/handlers.h"
 #include "serve/conn.h"
+#include "spread/spread.h"
+#include "storage/loan.h"
+#include "util/crc32c.h"
 #include "util/util.h"
 
 static struct bbfs_io *
@@ -10,7 +14,7 @@ prepare(struct call *call, void (*done)(struct bbfs_io *io, int status))
 	struct buffer *buffer = call->request->buffer;
 	struct bbfs_io *io = &buffer->io;
 
-	io->ino = call->wire->file.ino;
+	io->ino = call->ino;
 	io->offset = call->wire->offset;
 	io->length = call->wire->size;
 	io->buffer = buffer->bytes;
@@ -34,7 +38,11 @@ on_written(struct bbfs_io *io, int status)
 	struct request *request = request_of_io(io);
 
 	request->moved_bytes = status == 0 ? (uint32_t)request->wire.size : 0;
-	request->reply.value = io->offset;
+	if (is_for_stripe(&request->wire)) {
+		request->reply.value = bbfs_blocks_gained(io);
+	} else if (request->wire.op == BB_OP_APPEND) {
+		request->reply.value = io->offset;
+	}
 	request_return(request, status);
 }
 
@@ -47,23 +55,65 @@ in_range(const struct bb_request *wire)
 int
 op_read(struct call *call)
 {
-	if (!in_range(call->wire)) {
-		return -EINVAL;
+	int rc = in_range(call->wire) ? placing_check_plain(call) : -EINVAL;
+	struct bbfs_io *io = prepare(call, on_done);
+
+	/* An object that has not been made is a hole. */
+	if (rc != 0 || (call->ino == 0 && is_for_stripe(call->wire))) {
+		io->length = 0;
+		return rc;
 	}
-	bbfs_read(call->fs, prepare(call, on_done));
+	call->request->buffer->loan = loan_take(io, call->request->conn->reactor);
+	if (call->request->buffer->loan != NULL) {
+		return 0;
+	}
+	bbfs_read(call->fs, io);
 	return OP_PENDING;
+}
+
+/*
+ * A client uses a tag again only when it has the answer, so the last write under this one will not be resent.
+ * A control socket carries one request at a time. A resent write is kept, since its original may yet arrive.
+ */
+static uint64_t
+take_spent_token(const struct call *call)
+{
+	struct conn *conn = call->request->conn;
+	uint64_t *latest = &conn->write_tokens[conn->is_control ? 0 : call->wire->tag % BB_CREDIT_REQUESTS];
+	uint64_t spent = *latest;
+
+	*latest = call->wire->flags & BB_FLAG_RESENT ? 0 : call->caller.token;
+	return spent;
+}
+
+uint32_t
+witness_of_write(const struct bb_request *wire)
+{
+	const uint64_t words[] = {wire->token, wire->offset};
+
+	return bb_crc32c(0, words, sizeof(words));
 }
 
 int
 op_write(struct call *call)
 {
-	if (!in_range(call->wire)) {
-		return -EINVAL;
+	struct bbfs_attr before;
+	uint64_t size = bbfs_getattr(call->fs, call->ino, &before) == 0 ? before.size : UINT64_MAX;
+
+	if (call->repeated) {
+		call->request->reply.value = is_for_stripe(call->wire) ? call->earlier_result : size;
+		return 0;
+	}
+	int rc = in_range(call->wire) ? placing_check_plain(call) : -EINVAL;
+
+	if (rc != 0) {
+		return rc;
 	}
 	struct bbfs_io *io = prepare(call, on_written);
 
-	/* All the pieces of a write have one token, and a piece that is resent only writes the same again. */
-	io->token = 0;
+	call->request->reply.value = size;
+	io->witness = witness_of_write(call->wire);
+	io->spent_token = take_spent_token(call);
 	bbfs_write(call->fs, io);
 	return OP_PENDING;
 }
@@ -71,8 +121,12 @@ op_write(struct call *call)
 int
 op_append(struct call *call)
 {
-	bbfs_append(call->fs, prepare(call, on_written));
-	return OP_PENDING;
+	int rc = placing_check_plain(call);
+
+	if (rc == 0) {
+		bbfs_append(call->fs, prepare(call, on_written));
+	}
+	return rc ?: OP_PENDING;
 }
 
 int
@@ -91,7 +145,7 @@ call_truncate(struct call *call, uint64_t ino, uint64_t size, void (*done)(struc
 	io->ino = ino;
 	io->offset = size;
 	io->length = 0;
-	bbfs_truncate(call->fs, io);
+	layout_truncate(call->fs, io);
 }
 
 static int
@@ -122,10 +176,25 @@ op_truncate(struct call *call)
 	return rc ?: OP_PENDING;
 }
 
+/* If the file is not just as the failed write left it, others have made it theirs. */
+int
+op_retract(struct call *call)
+{
+	struct bbfs_attr attr;
+	int rc = bbfs_getattr(call->fs, call->wire->file.ino, &attr);
+
+	if (rc != 0 || attr.size != call->wire->size || call->wire->offset >= attr.size ||
+	    bbfs_changes_under_way(call->fs, attr.ino) > 0) {
+		return rc;
+	}
+	call_truncate(call, attr.ino, call->wire->offset, on_done);
+	return OP_PENDING;
+}
+
 int
 op_allocate(struct call *call)
 {
-	struct bbfs_info info;
+	struct bb_statfs space;
 	struct bbfs_attr attr;
 	uint64_t size = call->wire->offset;
 	int rc = size > INT64_MAX ? -EINVAL : bbfs_getattr(call->fs, call->wire->file.ino, &attr);
@@ -136,8 +205,8 @@ op_allocate(struct call *call)
 	if (size - attr.size > bbfs_quota_room(call->fs, attr.ino)) {
 		return -EDQUOT;
 	}
-	bbfs_get_info(call->fs, &info);
-	if (size - attr.size > info.free_bytes) {
+	spread_get_space(&space);
+	if (size - attr.size > space.free_bytes) {
 		return -ENOSPC;
 	}
 	bbfs_extend(call->fs, prepare(call, on_done));
@@ -158,6 +227,10 @@ op_seek(struct call *call)
 	if (whence != SEEK_DATA && whence != SEEK_HOLE) {
 		return -EINVAL;
 	}
-	return bbfs_seek(call->fs, call->wire->file.ino, call->wire->offset, whence,
-			 &call->request->reply.value);
+	if (call->ino == 0 && is_for_stripe(call->wire)) {
+		return -ENXIO;
+	}
+	return placing_check_plain(call)
+		       ?: bbfs_seek(call->fs, call->ino, call->wire->offset, whence,
+				    &call->request->reply.value);
 }

@@ -2,10 +2,13 @@
 
 #include <sodium.h>
 
-#include "serve/session.h"
-#include "storage/store.h"
+#include "backend.h"
+#include "ops/roster.h"
+#include "serve/entry/session.h"
+#include "spread/spread.h"
 
 #define FILES_PER_SESSION_MAX (1 << 20)
+#define USES_MAX (1 << 24) /* each child has its own use of all that its parent has open */
 
 /* A handle is 32 bits of its call's token, 24 of its session's id, and its enum bb_handle_bit. */
 #define SESSION_MASK UINT64_C(0xffffff00)
@@ -18,6 +21,7 @@ struct open_file {
 	UT_hash_handle hh;
 	unsigned uses;
 	struct lock_holder locks;
+	struct roster_entry entry;
 };
 
 struct file_use {
@@ -26,7 +30,7 @@ struct file_use {
 };
 
 static struct open_file *open_files;
-static bool keeping_orphans;
+static unsigned use_count;
 
 static uint64_t
 ticket_for(const struct session *session, const struct bb_file *file)
@@ -36,7 +40,7 @@ ticket_for(const struct session *session, const struct bb_file *file)
 	uint64_t ticket;
 
 	crypto_shorthash((unsigned char *)&ticket, (const unsigned char *)signed_words, sizeof(signed_words),
-			 store_secret());
+			 spread_secret());
 	return ticket;
 }
 
@@ -62,9 +66,8 @@ close_if_unused(struct open_file *file)
 		return;
 	}
 	locks_drop_all(&file->locks);
-	if (!keeping_orphans) {
-		bbfs_release(store_fs(), file->name.ino);
-	}
+	roster_remove(&file->entry);
+	g_backend.release(&file->name);
 	HASH_DEL(open_files, file);
 	free(file);
 }
@@ -72,12 +75,13 @@ close_if_unused(struct open_file *file)
 static int
 add_use(struct session *session, struct open_file *file)
 {
-	struct file_use *use = malloc(sizeof(*use));
+	struct file_use *use = use_count < USES_MAX ? malloc(sizeof(*use)) : NULL;
 
 	if (use == NULL) {
 		close_if_unused(file);
-		return -ENOMEM;
+		return use_count < USES_MAX ? -ENOMEM : -ENFILE;
 	}
+	use_count++;
 	use->file = file;
 	file->uses++;
 	HASH_ADD_KEYPTR(hh, session->files, &file->name, KEY_BYTES, use);
@@ -96,24 +100,44 @@ take_up(struct session *session, const struct bb_file *name)
 	if (file == NULL) {
 		file = calloc(1, sizeof(*file));
 
-		int rc = file != NULL ? bbfs_hold(store_fs(), name->ino) : -ENOMEM;
+		int rc = file == NULL ? -ENOMEM : g_backend.hold != NULL ? g_backend.hold(name) : 0;
 
 		if (rc != 0) {
 			free(file);
 			return rc;
 		}
 		file->name = *name;
+		roster_add(&file->entry, &file->name);
 		HASH_ADD(hh, open_files, name, KEY_BYTES, file);
 	}
 	return add_use(session, file);
 }
 
+uint32_t
+files_handle_bits(uint32_t open_flags)
+{
+	if (open_flags & BB_OPEN_PATH) {
+		return open_flags & BB_OPEN_PIN ? BB_HANDLE_PIN : 0;
+	}
+	uint32_t access = (open_flags & BB_OPEN_READ ? BB_HANDLE_READ : 0) |
+			  (open_flags & BB_OPEN_WRITE ? BB_HANDLE_WRITE : 0);
+
+	return BB_HANDLE_OPEN | (open_flags & BB_OPEN_NO_DATA ? 0 : access);
+}
+
+struct bb_file
+files_name(const struct session *session, uint64_t token, uint64_t ino, uint32_t bits)
+{
+	struct bb_file file = {ino, bits != 0 ? token << 32 | session_bits(session) | bits : 0, 0};
+
+	file.ticket = ticket_for(session, &file);
+	return file;
+}
+
 int
 files_open(struct session *session, uint64_t token, uint64_t ino, uint32_t bits, struct bb_file *file)
 {
-	file->ino = ino;
-	file->handle = bits != 0 ? token << 32 | session_bits(session) | bits : 0;
-	file->ticket = ticket_for(session, file);
+	*file = files_name(session, token, ino, bits);
 	return bits == 0 || find_use(session, file) != NULL ? 0 : take_up(session, file);
 }
 
@@ -139,20 +163,53 @@ files_check(struct session *session, const struct bb_file *file, uint32_t needed
 	return (file->handle & SESSION_MASK) == session_bits(session) ? -EBADF : take_up(session, file);
 }
 
+void
+files_receive(struct session *session, const struct bb_request *wire)
+{
+	const struct bb_file *file = &wire->file;
+
+	if (wire->op == BB_OP_STATFS && (wire->arg.flags & BB_STATFS_RECEIVED) &&
+	    (file->handle & (BB_HANDLE_OPEN | BB_HANDLE_PIN)) && find_use(session, file) == NULL &&
+	    file->ticket == ticket_for(session, file)) {
+		take_up(session, file);
+	}
+}
+
 struct lock_holder *
 files_lock_holder(struct session *session, const struct bb_file *file)
 {
 	return &find_use(session, file)->file->locks;
 }
 
+int
+files_check_locks(struct session *session, const struct bb_request *wire, uint32_t needed_bits)
+{
+	const struct bb_file *file = &wire->file;
+	bool uses_file = wire->op != BB_OP_SETLK && (needed_bits != 0 || wire->op == BB_OP_TRUNCATE);
+
+	if (!uses_file || !locks_any_lost() || !(file->handle & BB_HANDLE_OPEN)) {
+		return 0;
+	}
+	return locks_are_lost(&session->locks, file->ino) ||
+			       locks_are_lost(files_lock_holder(session, file), file->ino)
+		       ? -EIO
+		       : 0;
+}
+
 static void
 drop_use(struct session *session, struct file_use *use)
 {
+	uint64_t ino = use->file->name.ino;
+
 	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the analyser loses track of uthash's links */
 	HASH_DEL(session->files, use);
+	use_count--;
 	use->file->uses--;
 	close_if_unused(use->file);
 	free(use);
+	if (g_backend.closed != NULL) {
+		g_backend.closed(ino);
+	}
 }
 
 void
@@ -181,18 +238,12 @@ files_close_all(struct session *session)
 int
 files_inherit(struct session *child, const struct session *parent)
 {
-	int rc = 0;
+	int rc = HASH_COUNT(parent->files) > USES_MAX - use_count ? -ENFILE : 0;
 
 	for (const struct file_use *use = parent->files; use != NULL && rc == 0; use = use->hh.next) {
 		rc = add_use(child, use->file);
 	}
 	return rc;
-}
-
-void
-files_keep_orphans(void)
-{
-	keeping_orphans = true;
 }
 
 unsigned

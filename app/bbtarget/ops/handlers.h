@@ -10,6 +10,7 @@ struct call {
 	struct session *session;
 	struct bbfs *fs;
 	struct bbfs_caller caller;
+	uint64_t ino; /* of the request's own file, or of the object that it names */
 	void *result; /* the request's buffer */
 	/* The request was resent, and its change had been made. `earlier_result` is as in bbfs_recall(). */
 	bool repeated;
@@ -26,6 +27,12 @@ op_handler op_open, op_close, op_path_of, op_mkdir, op_mknod, op_symlink, op_lin
 op_handler op_stat, op_statfs, op_access, op_setattr, op_getxattr, op_listxattr, op_setxattr, op_removexattr,
 	op_setlk, op_getlk;
 op_handler op_read, op_write, op_append, op_reserve, op_truncate, op_allocate, op_sync, op_seek;
+op_handler op_retract;
+op_handler op_map;
+op_handler op_totals;
+
+/* For bbfs_recall_write(). */
+uint32_t witness_of_write(const struct bb_request *wire);
 
 /* Walks the request's first or second path. An escape is made the reply. */
 int call_resolve(struct call *call, unsigned which, enum bbfs_follow follow, struct bbfs_place *place);
@@ -33,6 +40,8 @@ int call_resolve(struct call *call, unsigned which, enum bbfs_follow follow, str
 /* The inode that the first path names, which must exist. */
 int call_find(struct call *call, uint64_t *ino);
 
+struct bb_attr call_attr_to_wire(const struct bbfs_attr *attr);
+struct bbfs_attr call_attr_from_wire(const struct bb_attr *attr);
 int call_describe(struct call *call, uint64_t ino, struct bb_attr *attr);
 
 /* Starts a change of size, and has `done` called with the request's bbfs_io. */

@@ -17,6 +17,9 @@ struct locked_file {
 	unsigned count;
 };
 
+/* The type of what stands in for a holder's lost locks of one kind. It conflicts with nothing. */
+#define LOST (BB_LOCK_NONE + 1)
+
 /* One owner's ranges on a file never overlap, and those of one type never touch. */
 struct lock {
 	struct bb_lock range;
@@ -27,6 +30,7 @@ struct lock {
 };
 
 static struct locked_file *locked_files;
+static unsigned lost_count;
 
 static struct locked_file *
 find_file(uint64_t ino)
@@ -69,6 +73,7 @@ insert(struct locked_file *file, struct lock_holder *holder, struct lock *lock, 
 	lock->file = file;
 	LIST_INSERT_HEAD(&file->locks, lock, file_link);
 	file->count++;
+	lost_count += range.type == LOST;
 	give(holder, lock);
 }
 
@@ -78,6 +83,7 @@ discard(struct lock *lock)
 	take_away(lock);
 	LIST_REMOVE(lock, file_link);
 	lock->file->count--;
+	lost_count -= lock->range.type == LOST;
 	free(lock);
 }
 
@@ -106,12 +112,12 @@ find_conflict(const struct locked_file *file, const struct lock_holder *holder, 
 	const struct lock *first = NULL;
 	const struct lock *lock;
 
-	if (file == NULL || wanted->type == BB_LOCK_NONE) {
+	if (file == NULL || wanted->type >= BB_LOCK_NONE) {
 		return NULL;
 	}
 	LIST_FOREACH(lock, &file->locks, file_link) {
 		if (can_conflict(lock->range.kind, wanted->kind) && !is_own(lock, holder, wanted) &&
-		    overlap(&lock->range, wanted) &&
+		    overlap(&lock->range, wanted) && lock->range.type != LOST &&
 		    (lock->range.type == BB_LOCK_EXCLUSIVE || wanted->type == BB_LOCK_EXCLUSIVE) &&
 		    (first == NULL || lock->range.start < first->range.start)) {
 			first = lock;
@@ -156,6 +162,21 @@ make_room(struct locked_file *file, struct lock_holder *holder, struct bb_lock *
 	}
 }
 
+/* Even unlocking does, if it cuts a range in two. */
+static bool
+adds_one(const struct locked_file *file, const struct lock_holder *holder, const struct bb_lock *range)
+{
+	const struct lock *lock;
+
+	LIST_FOREACH(lock, &file->locks, file_link) {
+		if (is_own(lock, holder, range) && lock->range.start < range->start &&
+		    lock->range.end > range->end) {
+			return true;
+		}
+	}
+	return range->type != BB_LOCK_NONE;
+}
+
 static int
 change(struct locked_file *file, struct lock_holder *holder, struct bb_lock range)
 {
@@ -173,12 +194,11 @@ change(struct locked_file *file, struct lock_holder *holder, struct bb_lock rang
 		return -EAGAIN;
 	}
 	bool full = file->count >= LOCKS_PER_FILE_MAX || holder->count >= LOCKS_PER_HOLDER_MAX;
-	bool very_full = file->count >= 2 * LOCKS_PER_FILE_MAX && (range.start > 0 || range.end < INT64_MAX);
 	struct lock *lock = malloc(sizeof(*lock));
 	int rc = -ENOLCK;
 
 	spare = malloc(sizeof(*spare));
-	if (lock != NULL && spare != NULL && !(range.type == BB_LOCK_NONE ? very_full : full)) {
+	if (lock != NULL && spare != NULL && !(full && adds_one(file, holder, &range))) {
 		make_room(file, holder, &range, &spare);
 		rc = 0;
 	}
@@ -191,11 +211,35 @@ change(struct locked_file *file, struct lock_holder *holder, struct bb_lock rang
 	return rc;
 }
 
+/* One of the holder's locks on a file, whose kind and type are among those bits. */
+static struct lock *
+find_own(const struct lock_holder *holder, uint64_t ino, unsigned kinds, unsigned types)
+{
+	const struct locked_file *file = holder->count > 0 ? find_file(ino) : NULL;
+
+	for (struct lock *lock = file != NULL ? LIST_FIRST(&file->locks) : NULL; lock != NULL;
+	     lock = LIST_NEXT(lock, file_link)) {
+		if (lock->holder == holder && (kinds >> lock->range.kind & 1) &&
+		    (types >> lock->range.type & 1)) {
+			return lock;
+		}
+	}
+	return NULL;
+}
+
 int
 locks_set(struct lock_holder *holder, uint64_t ino, const struct bb_lock *wanted)
 {
 	struct locked_file *file = find_file(ino);
+	struct lock *lost = lost_count > 0 ? find_own(holder, ino, 1U << wanted->kind, 1U << LOST) : NULL;
 
+	if (lost != NULL) {
+		if (wanted->type == BB_LOCK_NONE) {
+			discard(lost);
+			forget_if_unlocked(file);
+		}
+		return -ENOLCK;
+	}
 	if (file == NULL) {
 		file = calloc(1, sizeof(*file));
 		if (file == NULL) {
@@ -208,6 +252,34 @@ locks_set(struct lock_holder *holder, uint64_t ino, const struct bb_lock *wanted
 
 	forget_if_unlocked(file);
 	return rc;
+}
+
+bool
+locks_are_held(const struct lock_holder *holder, uint64_t ino, enum bb_lock_kind kind)
+{
+	return find_own(holder, ino, 1U << kind, UINT32_MAX) != NULL;
+}
+
+int
+locks_claim(struct lock_holder *holder, uint64_t ino, enum bb_lock_kind kind)
+{
+	if (find_own(holder, ino, 1U << kind, ~(1U << LOST)) != NULL) {
+		return 0;
+	}
+	locks_set(holder, ino, &(struct bb_lock){.end = INT64_MAX, .kind = kind, .type = LOST});
+	return -ENOLCK;
+}
+
+bool
+locks_any_lost(void)
+{
+	return lost_count > 0;
+}
+
+bool
+locks_are_lost(const struct lock_holder *holder, uint64_t ino)
+{
+	return find_own(holder, ino, UINT32_MAX, 1U << LOST) != NULL;
 }
 
 void

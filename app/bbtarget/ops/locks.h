@@ -17,6 +17,17 @@ struct lock_holder {
 /* Takes, changes or gives up a range. -EAGAIN on a conflict. */
 int locks_set(struct lock_holder *holder, uint64_t ino, const struct bb_lock *wanted);
 
+/* Whether the holder has locks of this kind on the file, be they lost ones. */
+bool locks_are_held(const struct lock_holder *holder, uint64_t ino, enum bb_lock_kind kind);
+
+/*
+ * The holder believes that it has such locks. If not, this gives -ENOLCK and they count as lost. Until the
+ * holder unlocks or closes, each call to set one gives -ENOLCK too, and so does that unlocking.
+ */
+int locks_claim(struct lock_holder *holder, uint64_t ino, enum bb_lock_kind kind);
+bool locks_any_lost(void);
+bool locks_are_lost(const struct lock_holder *holder, uint64_t ino);
+
 /* Replaces `lock` with one that conflicts with it, or sets its type to BB_LOCK_NONE. */
 void locks_test(const struct lock_holder *holder, uint64_t ino, struct bb_lock *lock);
 

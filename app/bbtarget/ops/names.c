@@ -4,7 +4,8 @@
 #include "ops/files.h"
 #include "ops/handlers.h"
 #include "serve/conn.h"
-#include "serve/session.h"
+#include "serve/entry/session.h"
+#include "spread/spread.h"
 #include "storage/store.h"
 #include "util/util.h"
 
@@ -84,11 +85,7 @@ find_or_create(struct call *call, uint64_t *ino, bool *created)
 static int
 grant(struct call *call, uint64_t ino)
 {
-	uint32_t flags = call->wire->arg.flags;
-	uint32_t access =
-		(flags & BB_OPEN_READ ? BB_HANDLE_READ : 0) | (flags & BB_OPEN_WRITE ? BB_HANDLE_WRITE : 0);
-	uint32_t pin = flags & BB_OPEN_PIN ? BB_HANDLE_PIN : 0;
-	uint32_t bits = flags & BB_OPEN_PATH ? pin : BB_HANDLE_OPEN | (flags & BB_OPEN_NO_DATA ? 0 : access);
+	uint32_t bits = files_handle_bits(call->wire->arg.flags);
 	struct bb_opened *opened = call->result;
 	int rc = call_describe(call, ino, &opened->attr)
 			 ?: files_open(call->session, call->wire->token, ino, bits, &opened->file);
@@ -141,6 +138,10 @@ op_open(struct call *call)
 	uint64_t ino = call->repeated ? call->earlier_result : 0;
 	bool created = false;
 
+	/* Such a handle would need no right, and could take locks. */
+	if (!(call->wire->arg.flags & (BB_OPEN_READ | BB_OPEN_WRITE | BB_OPEN_PATH))) {
+		return -EINVAL;
+	}
 	if (ino != 0) {
 		return grant(call, ino);
 	}
@@ -207,7 +208,10 @@ create(struct call *call, uint32_t mode, const char *link_target)
 int
 op_mkdir(struct call *call)
 {
-	return create(call, S_IFDIR | (call->wire->arg.mode & PERMISSION_BITS), NULL);
+	struct bbfs_place place;
+
+	return call_resolve(call, 0, BBFS_ENTRY_ONLY, &place)
+		       ?: intents_mkdir(call, &place, S_IFDIR | (call->wire->arg.mode & PERMISSION_BITS));
 }
 
 /* The store makes only regular files, but says first what else is wrong with the path. */
@@ -240,24 +244,34 @@ op_link(struct call *call)
 }
 
 static int
-remove_entry(struct call *call, bool directory)
+check_unchanged(const struct call *call, uint64_t ino)
 {
-	struct bbfs_place place;
+	struct bbfs_attr attr;
 
-	return call_resolve(call, 0, BBFS_ENTRY_ONLY, &place)
-		       ?: bbfs_remove(call->fs, &call->caller, &place, directory);
+	if (call->wire->offset == 0 || bbfs_getattr(call->fs, ino, &attr) != 0) {
+		return 0;
+	}
+	return ino == call->wire->offset &&
+			       (uint64_t)attr.mtime.sec * BB_NS_PER_SEC + attr.mtime.nsec == call->wire->size
+		       ? 0
+		       : -ESTALE;
 }
 
 int
 op_unlink(struct call *call)
 {
-	return remove_entry(call, false);
+	struct bbfs_place place;
+
+	return call_resolve(call, 0, BBFS_ENTRY_ONLY, &place) ?: check_unchanged(call, place.ino)
+		       ?: bbfs_remove(call->fs, &call->caller, &place, false);
 }
 
 int
 op_rmdir(struct call *call)
 {
-	return remove_entry(call, true);
+	struct bbfs_place place;
+
+	return call_resolve(call, 0, BBFS_ENTRY_ONLY, &place) ?: intents_rmdir(call, &place);
 }
 
 int
@@ -266,7 +280,7 @@ op_rename(struct call *call)
 	struct bbfs_place from, to;
 
 	return call_resolve(call, 0, BBFS_ENTRY_ONLY, &from) ?: call_resolve(call, 1, BBFS_ENTRY_ONLY, &to)
-							     ?: bbfs_rename(call->fs, &call->caller, &from, &to, call->wire->arg.flags);
+							     ?: intents_rename(call, &from, &to, call->wire->arg.flags);
 }
 
 struct listing {

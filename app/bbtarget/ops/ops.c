@@ -3,10 +3,14 @@
 
 #include <sodium.h>
 
+#include "backend.h"
+#include "cluster/cluster.h"
 #include "ops/files.h"
 #include "ops/handlers.h"
 #include "serve/conn.h"
-#include "serve/session.h"
+#include "serve/entry/session.h"
+#include "spread/spread.h"
+#include "staging/staging.h"
 #include "storage/store.h"
 #include "util/util.h"
 
@@ -25,6 +29,7 @@ static const struct operation {
 } operations[BB_OP_END] = {
 	[BB_OP_OPEN] = {op_open, CHANGES, 0},
 	[BB_OP_CLOSE] = {op_close, LOOKS, ANY_HANDLE},
+	[BB_OP_MAP] = {op_map, LOOKS, ANY_HANDLE},
 	[BB_OP_STAT] = {op_stat, LOOKS, 0},
 	[BB_OP_STATFS] = {op_statfs, LOOKS, 0},
 	[BB_OP_ACCESS] = {op_access, LOOKS, 0},
@@ -39,6 +44,7 @@ static const struct operation {
 	[BB_OP_READLINK] = {op_readlink, LOOKS, 0},
 	[BB_OP_SETATTR] = {op_setattr, CHANGES_ONCE, 0},
 	[BB_OP_TRUNCATE] = {op_truncate, CHANGES_ONCE, 0},
+	[BB_OP_RETRACT] = {op_retract, CHANGES_ONCE, BB_HANDLE_WRITE},
 	[BB_OP_ALLOCATE] = {op_allocate, CHANGES_ONCE, BB_HANDLE_WRITE},
 	[BB_OP_READDIR] = {op_readdir, LOOKS, BB_HANDLE_READ},
 	[BB_OP_GETXATTR] = {op_getxattr, LOOKS, 0},
@@ -52,20 +58,19 @@ static const struct operation {
 	[BB_OP_APPEND] = {op_append, CHANGES_ONCE, BB_HANDLE_WRITE},
 	[BB_OP_RESERVE] = {op_reserve, CHANGES_ONCE, BB_HANDLE_WRITE},
 	[BB_OP_SYNC] = {op_sync, LOOKS, BB_HANDLE_OPEN},
+	[BB_OP_STAGE] = {op_stage, LOOKS, ANY_HANDLE},
+	[BB_OP_TOTALS] = {op_totals, LOOKS, ANY_HANDLE},
 	[BB_OP_SEEK] = {op_seek, LOOKS, BB_HANDLE_OPEN},
+	[BB_OP_LOCATE] = {op_locate, LOOKS, 0},
+	[BB_OP_PLACE] = {op_place, LOOKS, BB_HANDLE_OPEN},
+	[BB_OP_SETTLE] = {op_settle, LOOKS, BB_HANDLE_OPEN},
+	[BB_OP_TREE] = {op_tree, CHANGES, 0},
+	[BB_OP_DROP] = {op_drop, CHANGES, ANY_HANDLE},
+	[BB_OP_CUT] = {op_cut, CHANGES, ANY_HANDLE},
+	[BB_OP_JUDGE] = {op_judge, LOOKS, 0},
+	[BB_OP_VACATE] = {op_vacate, LOOKS, 0},
+	[BB_OP_HAND_OVER] = {op_hand_over, CHANGES, 0},
 };
-
-/*
- * The store knows a token only once its change is logged. Until then a second copy of the request is held
- * back, or an append would be made twice, and an old write could land on a newer one.
- */
-static struct {
-	TAILQ_HEAD(, buffer) under_way;
-	TAILQ_HEAD(, buffer) held_back;
-	unsigned resent_count; /* among those under way */
-} changes = {TAILQ_HEAD_INITIALIZER(changes.under_way), TAILQ_HEAD_INITIALIZER(changes.held_back), 0};
-
-static void attempt(struct request *request);
 
 static struct request *
 request_of_waiter(struct bbfs_waiter *waiter)
@@ -83,7 +88,7 @@ static void
 on_log_free(struct bbfs_waiter *waiter, int status)
 {
 	if (status == 0) {
-		attempt(request_of_waiter(waiter));
+		ops_serve(request_of_waiter(waiter));
 	} else {
 		request_return(request_of_waiter(waiter), status);
 	}
@@ -104,6 +109,45 @@ call_sync(struct call *call)
 }
 
 static int
+check_file(struct call *call, const struct operation *operation)
+{
+	if (operation->handle_bits == ANY_HANDLE) {
+		return 0;
+	}
+	if (is_for_stripe(call->wire)) {
+		return objects_admit(call, operation->handle_bits);
+	}
+	files_receive(call->session, call->wire);
+	return files_check(call->session, &call->wire->file, operation->handle_bits)
+		       ?: files_check_locks(call->session, call->wire, operation->handle_bits);
+}
+
+/* Whether this target serves the request at all, and now. */
+static int
+screen(struct call *call, const struct operation *operation)
+{
+	if (call->wire->op >= BB_OP_TREE && call->wire->op <= BB_OP_HAND_OVER &&
+	    (!call->session->peer || cluster_self() == 0)) {
+		return -EPERM;
+	}
+	return operation->handle_bits == ANY_HANDLE || is_for_stripe(call->wire) ? 0 : spread_screen(call);
+}
+
+static bool
+recall(struct call *call)
+{
+	uint64_t token = call->caller.token;
+
+	if (token == 0) {
+		return false;
+	}
+	return call->wire->op == BB_OP_WRITE
+		       ? bbfs_recall_write(call->fs, token, witness_of_write(call->wire),
+					   &call->earlier_result)
+		       : bbfs_recall(call->fs, token, &call->earlier_result);
+}
+
+static int
 run(struct call *call, const struct operation *operation)
 {
 	if (call->session->ended) {
@@ -112,19 +156,25 @@ run(struct call *call, const struct operation *operation)
 	if (operation->handler == NULL) {
 		return -ENOSYS;
 	}
+	int rc = screen(call, operation);
+
+	if (rc != 0) {
+		return rc;
+	}
 	/* With or without RESENT: the original, on a connection that was given up, may be the later one. */
-	call->repeated =
-		call->caller.token != 0 && bbfs_recall(call->fs, call->caller.token, &call->earlier_result);
+	call->repeated = recall(call);
 	if (call->repeated && operation->effect == CHANGES_ONCE) {
+		/* A call that other targets had a part in may have failed. */
+		if ((int64_t)call->earlier_result < 0) {
+			return (int)(int64_t)call->earlier_result;
+		}
 		call->request->reply.value = call->earlier_result;
 		return call_sync(call);
 	}
 	uint64_t count_before = bbfs_change_count(call->fs);
-	int rc = operation->handle_bits == ANY_HANDLE
-			 ? 0
-			 : files_check(call->session, &call->wire->file, operation->handle_bits);
 
-	rc = rc ?: operation->handler(call);
+	rc = check_file(call, operation);
+	rc = rc ?: g_backend.run_handler(call, operation->handler);
 	if (operation->effect != LOOKS && rc == -EAGAIN) {
 		return sync_then(call, on_log_free);
 	}
@@ -137,26 +187,33 @@ run(struct call *call, const struct operation *operation)
 
 /*
  * A resent call gets its earlier result unchecked, and an open's result is a handle. So the store's token
- * stands for the client's together with the user and the kind of call, and no other call can recall it.
+ * stands for the client's together with the user and the kind of call, and no other call can recall it. The
+ * pieces of a write share the client's, so each one's stands for its place and its data too.
  */
 static uint64_t
 token_for_store(const struct call *call)
 {
 	const struct bb_request *wire = call->wire;
-	const uint64_t words[] = {wire->token, call->caller.uid, wire->op,
-				  wire->op == BB_OP_OPEN ? wire->arg.flags : 0};
+	const uint64_t words[] = {wire->token,
+				  call->caller.uid,
+				  wire->op == BB_OP_RESERVE ? BB_OP_APPEND : wire->op,
+				  wire->op == BB_OP_OPEN ? wire->arg.flags : 0,
+				  wire->file.ino,
+				  wire->offset,
+				  wire->size << 32 | wire->checksum};
+	size_t count = wire->op == BB_OP_WRITE ? BB_COUNT_OF(words) : 4;
 	uint64_t token;
 
-	if (wire->token == 0 || operations[wire->op].effect == LOOKS || wire->op == BB_OP_WRITE) {
+	if (wire->token == 0 || operations[wire->op].effect == LOOKS) {
 		return 0;
 	}
-	crypto_shorthash((unsigned char *)&token, (const unsigned char *)words, sizeof(words),
-			 store_secret());
+	crypto_shorthash((unsigned char *)&token, (const unsigned char *)words, count * sizeof(*words),
+			 spread_secret());
 	return token | 1;
 }
 
-static void
-attempt(struct request *request)
+void
+ops_serve(struct request *request)
 {
 	struct call call = {
 		.request = request,
@@ -164,6 +221,7 @@ attempt(struct request *request)
 		.session = request->conn->session,
 		.fs = store_fs(),
 		.caller = request->conn->session->caller,
+		.ino = request->wire.file.ino,
 		.result = request->buffer->bytes,
 	};
 
@@ -176,72 +234,10 @@ attempt(struct request *request)
 	}
 }
 
-static bool
-is_resent(const struct request *request)
+bool
+ops_is_change(enum bb_op op)
 {
-	return request->wire.flags & BB_FLAG_RESENT;
-}
-
-/* The pieces of a write share a token, and may be cut differently the second time. */
-static bool
-are_copies(const struct bb_request *a, const struct bb_request *b)
-{
-	return a->token == b->token && a->token != 0 && a->op == b->op &&
-	       (a->op != BB_OP_WRITE || (a->offset < b->offset + b->size && b->offset < a->offset + a->size));
-}
-
-static bool
-has_copy_under_way(const struct request *request)
-{
-	const struct buffer *other;
-
-	if (!is_resent(request) && changes.resent_count == 0) {
-		return false;
-	}
-	TAILQ_FOREACH(other, &changes.under_way, change_link) {
-		if (are_copies(&other->request->wire, &request->wire)) {
-			return true;
-		}
-	}
-	return false;
-}
-
-void
-ops_serve(struct request *request)
-{
-	if (operations[request->wire.op].effect != LOOKS) {
-		if (has_copy_under_way(request)) {
-			TAILQ_INSERT_TAIL(&changes.held_back, request->buffer, change_link);
-			return;
-		}
-		TAILQ_INSERT_TAIL(&changes.under_way, request->buffer, change_link);
-		changes.resent_count += is_resent(request);
-	}
-	attempt(request);
-}
-
-static void
-serve_again(struct task *task)
-{
-	ops_serve(BB_CONTAINER_OF(task, struct request, task));
-}
-
-void
-ops_end(struct request *request)
-{
-	struct buffer *held, *next;
-
-	if (operations[request->wire.op].effect == LOOKS) {
-		return;
-	}
-	TAILQ_REMOVE(&changes.under_way, request->buffer, change_link);
-	changes.resent_count -= is_resent(request);
-	TAILQ_FOREACH_SAFE(held, &changes.held_back, change_link, next) {
-		if (are_copies(&held->request->wire, &request->wire)) {
-			TAILQ_REMOVE(&changes.held_back, held, change_link);
-			reactor_post(reactor_of_store(), &held->request->task, serve_again);
-		}
-	}
+	return operations[op].effect != LOOKS;
 }
 
 int
@@ -250,9 +246,7 @@ call_resolve(struct call *call, unsigned which, enum bbfs_follow follow, struct 
 	const struct bb_file *base = which == 0 ? &call->wire->file : call->request->payload.arguments;
 	int rc = which == 0 ? 0 : files_check(call->session, base, 0);
 
-	rc = rc
-		     ?: bbfs_resolve(call->fs, &call->caller, base->ino ?: BBFS_ROOT,
-				     call->request->payload.strings[which], follow, place);
+	rc = rc ?: trees_resolve(call, which, base->ino ?: BBFS_ROOT, follow, place);
 	if (rc == BBFS_ESCAPED) {
 		call->request->reply.value = which;
 		request_set_result(call->request,

@@ -6,5 +6,5 @@
 /* Runs the request's operation, and ends in request_return() once its change is durable. */
 void ops_serve(struct request *request);
 
-/* For request_return(): lets a copy of the request that was waiting for it go on. */
-void ops_end(struct request *request);
+/* Whether a request may change anything, so that a copy of it must not run beside it. */
+bool ops_is_change(enum bb_op op);

@@ -1,6 +1,6 @@
 #include "serve/conn.h"
 
-#include "serve/session.h"
+#include "serve/entry/session.h"
 #include "util/util.h"
 
 #define HELD_REPLIES_MAX 32
@@ -55,8 +55,11 @@ evict_here(struct task *task)
 void
 conn_evict(struct conn *conn)
 {
-	conn->holds++;
-	reactor_post(conn->reactor, &conn->eviction, evict_here);
+	if (!conn->evicted) {
+		conn->evicted = true;
+		conn->holds++;
+		reactor_post(conn->reactor, &conn->eviction, evict_here);
+	}
 }
 
 /* ---- On its own reactor ---- */

@@ -44,7 +44,9 @@ struct conn {
 	struct session *session;
 	LIST_ENTRY(conn) session_link;
 	struct task eviction;
-	unsigned holds; /* by its reactor, and by an eviction on its way */
+	bool evicted;
+	unsigned holds;				   /* by its reactor, and by an eviction on its way */
+	uint64_t write_tokens[BB_CREDIT_REQUESTS]; /* the store's, of the latest write under each tag */
 };
 
 /* ---- On the store's reactor ---- */

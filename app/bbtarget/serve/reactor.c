@@ -5,14 +5,14 @@
 
 #include "spdk/env.h"
 
+#include "backend.h"
 #include "bdev/fairshare/service.h"
 #include "serve/conn.h"
-#include "serve/control.h"
-#include "serve/gate.h"
+#include "serve/cores.h"
+#include "serve/entry/control.h"
+#include "serve/entry/gate.h"
 #include "serve/request.h"
 #include "storage/devices.h"
-#include "storage/scrub.h"
-#include "storage/store.h"
 #include "util/util.h"
 
 #define BATCH_DEFAULT 32
@@ -22,6 +22,8 @@
 #define SPIN_BEFORE_SLEEP_NS (20 * BB_NS_PER_US)
 #define SLEEP_BUSY_NS (50 * BB_NS_PER_US)
 #define SLEEP_IDLE_NS (2 * BB_NS_PER_MS)
+#define SLEEP_DEEP_NS (8 * BB_NS_PER_MS)
+#define IDLE_BEFORE_DEEP_NS (250 * BB_NS_PER_MS)
 /* Nor does an NVMe-oF host's command. One is expected for this long after the last. */
 #define NEIGHBOUR_MEMORY_NS (200 * BB_NS_PER_MS)
 
@@ -49,8 +51,9 @@ reactor_count(void)
 static void
 describe(struct reactor *reactor, uint32_t core)
 {
-	*reactor =
-		(struct reactor){.core = core, .wake_fd = -1, .batch = BATCH_DEFAULT, .idle = g_options.idle};
+	*reactor = (struct reactor){
+		.lcore = core, .core = core, .wake_fd = -1, .batch = BATCH_DEFAULT, .idle = g_options.idle};
+	TAILQ_INIT(&reactor->at_once);
 	TAILQ_INIT(&reactor->awaiting);
 	TAILQ_INIT(&reactor->late);
 	TAILQ_INIT(&reactor->replying);
@@ -80,7 +83,7 @@ reactor_here(void)
 {
 	struct reactor *reactor = reactor_at(0);
 
-	while (reactor->core != spdk_env_get_current_core()) {
+	while (reactor->lcore != spdk_env_get_current_core()) {
 		reactor++;
 	}
 	return reactor;
@@ -95,40 +98,13 @@ reactors_device(void)
 	return all.device;
 }
 
-/* ---- The mailbox: a stack that posters push on, and that its reactor takes whole ---- */
-
 void
 reactor_post(struct reactor *to, struct task *task, void (*run)(struct task *task))
 {
-	task->run = run;
-	task->next = atomic_load_explicit(&to->mailbox, memory_order_relaxed);
-	while (!atomic_compare_exchange_weak(&to->mailbox, &task->next, task)) {
-	}
+	mailbox_post(&to->mailbox, task, run);
 	if (to->sleeping && atomic_exchange(&to->sleeping, false)) {
 		eventfd_write(to->wake_fd, 1);
 	}
-}
-
-static int
-run_tasks(struct reactor *reactor)
-{
-	struct task *oldest = NULL;
-	struct task *next;
-	int count = 0;
-
-	if (atomic_load_explicit(&reactor->mailbox, memory_order_relaxed) == NULL) {
-		return 0;
-	}
-	for (struct task *task = atomic_exchange(&reactor->mailbox, NULL); task != NULL; task = next) {
-		next = task->next;
-		task->next = oldest;
-		oldest = task;
-	}
-	for (struct task *task = oldest; task != NULL; task = next, count++) {
-		next = task->next;
-		task->run(task);
-	}
-	return count;
 }
 
 /* ---- The request poller ---- */
@@ -137,13 +113,22 @@ static void
 sleep_until_work(struct reactor *reactor)
 {
 	uint64_t quiet_ns = neighbour_quiet_ns(&reactor->neighbour, reactor->now_ns);
+	uint64_t timer_ticks = spdk_thread_next_poller_expiration(reactor->thread);
 
-	if (quiet_ns < SPIN_BEFORE_SLEEP_NS) {
+	/* SPDK counts a whole round of pollers as busy if one was, and a timer that is due runs in this
+	 * round. */
+	if (quiet_ns < SPIN_BEFORE_SLEEP_NS ||
+	    (timer_ticks != 0 && timer_ticks <= spdk_thread_get_last_tsc(reactor->thread))) {
 		return;
 	}
-	bool busy = reactor->device_ios > 0 || fairshare_queue_length(reactor->queue) > 0 ||
-		    quiet_ns < NEIGHBOUR_MEMORY_NS;
-	const struct timespec timeout = {.tv_nsec = busy ? SLEEP_BUSY_NS : SLEEP_IDLE_NS};
+	/* A write that a file device has only cached still needs this reactor, until its request is answered.
+	 */
+	bool busy = reactor->device_ios > 0 || reactor->counters.in_flight > 0 ||
+		    fairshare_queue_length(reactor->queue) > 0 || quiet_ns < NEIGHBOUR_MEMORY_NS;
+	bool deep = reactor->now_ns - reactor->last_work_ns >= IDLE_BEFORE_DEEP_NS;
+	const struct timespec timeout = {.tv_nsec = busy   ? SLEEP_BUSY_NS
+						    : deep ? SLEEP_DEEP_NS
+							   : SLEEP_IDLE_NS};
 	struct pollfd fds[] = {
 		{.fd = reactor->wake_fd, .events = POLLIN},
 		{.fd = fabric_prepare_wait(reactor->domain), .events = POLLIN},
@@ -152,7 +137,7 @@ sleep_until_work(struct reactor *reactor)
 	eventfd_t wakes;
 
 	reactor->sleeping = true;
-	if (fds[1].fd >= 0 && reactor->mailbox == NULL) {
+	if (fds[1].fd >= 0 && reactor->mailbox.newest == NULL) {
 		ppoll(fds, BB_COUNT_OF(fds), &timeout, NULL);
 	}
 	reactor->sleeping = false;
@@ -188,16 +173,11 @@ choose_piece_size(struct reactor *reactor)
 }
 
 static int
-poll_store(void)
-{
-	return store_fs() != NULL ? bbfs_poll(store_fs()) : 0;
-}
-
-static int
 poll_requests(void *context)
 {
 	struct reactor *reactor = context;
 	bool owns_store = reactor == reactor_of_store();
+	bool polls_backend = owns_store && g_backend.poll != NULL;
 	uint64_t before_ns = reactor->now_ns;
 	int work = reactor->stirred;
 
@@ -210,8 +190,8 @@ poll_requests(void *context)
 	choose_piece_size(reactor);
 
 	/* What the devices have finished is answered first, before anything costs a system call. */
-	work += run_tasks(reactor);
-	work += owns_store ? poll_store() : 0;
+	work += mailbox_run(&reactor->mailbox);
+	work += polls_backend ? g_backend.poll() : 0;
 	work += conns_send_replies(reactor);
 
 	work += owns_store ? control_poll(reactor->now_ns) : 0;
@@ -220,9 +200,9 @@ poll_requests(void *context)
 		work += fabric_poll(reactor->domain);
 	}
 	work += requests_mind_clients(reactor);
-	work += owns_store ? scrub_poll(reactor->now_ns) : 0;
+	work += polls_backend ? g_backend.tend(reactor->now_ns) + aside_poll(reactor->now_ns) : 0;
 	work += requests_start(reactor);
-	work += owns_store && work > 0 ? poll_store() : 0;
+	work += polls_backend && work > 0 ? g_backend.poll() : 0;
 	work += conns_send_replies(reactor);
 
 	if (work > 0) {
@@ -243,6 +223,9 @@ static void stop_next(void *unused);
 static int
 equip(struct reactor *reactor, struct bb_error *error)
 {
+	/* SPDK's thread_set_cpumask must not part it from the poll group that uses its queue. */
+	spdk_thread_bind(reactor->thread, true);
+	cores_note_start(reactor);
 	prctl(PR_SET_TIMERSLACK, BB_NS_PER_US);
 	reactor->now_ns = fairshare_service_now_ns();
 	reactor->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -279,8 +262,8 @@ make_thread(const struct reactor *reactor)
 	struct spdk_cpuset core = {0};
 	char name[32];
 
-	spdk_cpuset_set_cpu(&core, reactor->core, true);
-	snprintf(name, sizeof(name), "bbtarget_%u", reactor->core);
+	spdk_cpuset_set_cpu(&core, reactor->lcore, true);
+	snprintf(name, sizeof(name), "bbtarget_%u", reactor->lcore);
 	return spdk_thread_create(name, &core);
 }
 
@@ -289,7 +272,7 @@ start_next(void *unused)
 {
 	(void)unused;
 	if (all.status != 0 || all.begun == reactor_count()) {
-		all.done(all.status, &all.error);
+		all.done(all.status ?: cores_settle(&all.error), &all.error);
 		return;
 	}
 	struct reactor *reactor = reactor_at(all.begun);
@@ -317,7 +300,7 @@ stop_here(void *context)
 {
 	struct reactor *reactor = context;
 
-	run_tasks(reactor);
+	mailbox_run(&reactor->mailbox);
 	spdk_poller_unregister(&reactor->poller);
 	requests_fini(reactor);
 	if (reactor->domain != NULL) {

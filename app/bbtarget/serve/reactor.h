@@ -16,16 +16,11 @@
 #include "lifecycle.h"
 #include "options.h"
 #include "serve/neighbour.h"
+#include "serve/task.h"
 #include "util/pool.h"
 
 #define BATCH_MAX 1024
 #define PAYLOAD_CLASSES 4
-
-/* Embedded in what it works on, so that posting allocates nothing. */
-struct task {
-	struct task *next;
-	void (*run)(struct task *task);
-};
 
 /* Written by one thread and read by any, with no locked instruction. */
 static inline void
@@ -39,10 +34,11 @@ TAILQ_HEAD(request_list, request);
 
 struct reactor {
 	/* ---- Any thread ---- */
-	_Alignas(64) struct task *_Atomic mailbox;
+	_Alignas(64) struct mailbox mailbox;
 	_Atomic bool sleeping;
 	int wake_fd;
-	uint32_t core;
+	uint32_t lcore; /* these two: see serve/cores.h */
+	_Atomic uint32_t core;
 	_Atomic uint32_t batch; /* the most requests that one poll starts */
 	_Atomic enum idle_mode idle;
 
@@ -74,6 +70,8 @@ struct reactor {
 	struct fabric_domain *domain;
 	struct spdk_io_channel *channels[DEVICES_MAX];
 	unsigned device_ios;
+	bool borrows; /* see storage/loan.h */
+	struct fabric_region *device_regions[DEVICES_MAX];
 
 	struct bb_pool requests;
 	struct bb_pool payloads[PAYLOAD_CLASSES];
@@ -82,6 +80,8 @@ struct reactor {
 	char *buffer_memory;
 	struct fabric_region *buffer_region;
 
+	struct request_list at_once; /* that need no turn, and wait only for a buffer */
+	unsigned at_once_buffers;
 	struct request_list awaiting; /* on their clients, oldest first */
 	struct request_list late;     /* the same, and no longer within the budget */
 	TAILQ_HEAD(, conn) replying;

@@ -2,16 +2,24 @@
  * A request's way through the target:
  *
  *     its reactor:  queued -> picked, takes a buffer -> pulls and checks a write's data
- *     the store's:  its handler runs -> waits until its change is durable
+ *     the store's:  the back end carries it out -> waits until its change is durable
  *     its reactor:  checks and pushes a read's data -> replies -> finishes
  *
- * Only the header and a small payload wait in the queue. One thread at a time owns a request.
+ * Only the header and a small payload wait in the queue. One thread at a time owns a request. request.c has
+ * these steps, and request/ what they call on:
+ *
+ *     data.c     pulling, pushing and checking file data
+ *     slow.c     clients that keep a request waiting
+ *     copies.c   a change that is resent while it is under way
+ *     aside.c    a request that waits for something slow
+ *     pools.c    their memory
  */
 #pragma once
 
 #include "bbfs/bbfs.h"
 #include "proto/proto.h"
 #include "serve/reactor.h"
+#include "serve/request/aside.h"
 
 #define PIECE_BYTES_MIN (128 * 1024)
 #define PIECE_BYTES_MAX (512 * 1024)
@@ -24,6 +32,7 @@ struct buffer {
 	SLIST_ENTRY(buffer) link;
 	struct request *request;
 	char *bytes;
+	struct loan *loan; /* if not NULL, a read's blocks are there and not in `bytes` */
 	struct fabric_transfer transfer;
 	TAILQ_ENTRY(buffer) change_link; /* while the store has it as a change */
 	struct bbfs_waiter waiter;
@@ -36,6 +45,8 @@ struct request {
 	struct task task;
 	struct conn *conn;
 	struct buffer *buffer;
+	bool at_once; /* the scheduler never sees it */
+	bool is_change;
 
 	enum {
 		REQUEST_NEW,
@@ -61,6 +72,9 @@ struct request {
 	const void *reply_payload;
 	uint32_t reply_payload_bytes;
 	uint32_t moved_bytes; /* of file data */
+
+	struct aside aside;
+	struct claim *cache_claim;
 };
 
 /* ---- On the request's reactor ---- */
@@ -79,6 +93,9 @@ int requests_mind_clients(struct reactor *reactor);
 
 /* Drops the requests of a closing connection that have not been picked. */
 void requests_cancel(struct conn *conn);
+
+/* Queues a request that was set aside, or answers it if `status` is not 0. */
+void request_resume(struct request *request, int status);
 
 /* Releases everything, once the reply is sent or cannot be. */
 void request_finish(struct request *request);

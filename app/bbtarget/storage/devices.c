@@ -1,5 +1,8 @@
 #include "storage/devices.h"
 
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
 #include "spdk/bdev_module.h"
 #include "spdk/module/bdev/nvme.h"
 #include "spdk/string.h"
@@ -47,7 +50,8 @@ static int
 make_file(struct device *device, struct bb_error *error)
 {
 	snprintf(device->bdev_name, sizeof(device->bdev_name), "bbfile%td", device - g_devices);
-	return bdev_file_create(device->bdev_name, device->fd, error);
+	return (bdev_ram_can_map(device->fd) ? bdev_ram_map : bdev_file_create)(device->bdev_name, device->fd,
+										error);
 }
 
 static int
@@ -164,6 +168,20 @@ enable_nvme_flushes(void)
 	spdk_bdev_nvme_set_opts(&options);
 }
 
+/* Files are compared when they are opened. */
+static bool
+are_one_device(const struct device *a, const struct device *b)
+{
+	struct spdk_pci_addr first, second;
+
+	if (a->kind == &pci_kind && b->kind == &pci_kind) {
+		spdk_pci_addr_parse(&first, a->spec);
+		spdk_pci_addr_parse(&second, b->spec);
+		return spdk_pci_addr_compare(&first, &second) == 0;
+	}
+	return !a->is_volatile && strcmp(a->spec, b->spec) == 0;
+}
+
 int
 devices_parse(struct bb_error *error)
 {
@@ -174,8 +192,7 @@ devices_parse(struct bb_error *error)
 			return rc;
 		}
 		for (unsigned other = 0; other < i; other++) {
-			if (!g_devices[i].is_volatile &&
-			    strcmp(g_devices[i].spec, g_devices[other].spec) == 0) {
+			if (are_one_device(&g_devices[i], &g_devices[other])) {
 				return bb_fail(error, -EINVAL, "--device %s is given twice",
 					       g_devices[i].spec);
 			}
@@ -215,19 +232,56 @@ devices_need_pci(void)
 	return any;
 }
 
+/* By another path, a link or a second device node. */
+static int
+refuse_if_open(const struct device *device, struct bb_error *error)
+{
+	struct stat new, old;
+
+	for (const struct device *other = g_devices; other < device; other++) {
+		if (other->fd >= 0 && stat(device->spec, &new) == 0 && fstat(other->fd, &old) == 0 &&
+		    (S_ISBLK(new.st_mode) ? S_ISBLK(old.st_mode) && new.st_rdev == old.st_rdev
+					  : new.st_dev == old.st_dev &&new.st_ino == old.st_ino)) {
+			return bb_fail(error, -EINVAL, "--device %s is given twice, also as %s", other->spec,
+				       device->spec);
+		}
+	}
+	return 0;
+}
+
 int
 devices_open_files(struct bb_error *error)
 {
 	for (struct device *device = g_devices; device < g_devices + g_options.device_count; device++) {
 		if (device->kind == &file_kind) {
-			device->fd = bdev_file_open(device->spec, g_options.size_bytes, g_options.format,
-						    &device->created, error);
+			device->fd = refuse_if_open(device, error)
+					     ?: bdev_file_open(device->spec, g_options.size_bytes,
+							       g_options.format, &device->created, error);
 			if (device->fd < 0) {
 				return device->fd;
 			}
 		}
 	}
 	return 0;
+}
+
+int
+devices_hand_to_store(struct bb_error *error)
+{
+	bool all_created = true;
+	int rc = 0;
+
+	for (unsigned i = 0; i < g_options.device_count; i++) {
+		all_created &= g_devices[i].created;
+	}
+	for (struct device *device = g_devices; device < g_devices + g_options.device_count; device++) {
+		/* Once it may have joined older devices, their store cannot do without it. */
+		device->created &= all_created;
+		if (rc == 0 && g_options.format && device->kind == &file_kind) {
+			rc = bdev_file_wipe(device->spec, error);
+		}
+	}
+	return rc;
 }
 
 void
@@ -240,16 +294,58 @@ devices_remove_created_files(void)
 	}
 }
 
+static bool
+is_of_module(const struct device *device, const char *module)
+{
+	return strcmp(spdk_bdev_get_module_name(spdk_bdev_get_by_name(device->bdev_name)), module) == 0;
+}
+
+/* A bdev that stands on others, as raid and lvol do, does not pass on that they have write caches. */
+static bool
+may_hide_a_cache(const struct device *device)
+{
+	return device->kind == &bdev_kind && !is_of_module(device, "nvme") && !is_of_module(device, "aio") &&
+	       !is_of_module(device, "malloc");
+}
+
+static bool
+is_in_memory(const struct device *device)
+{
+	struct statfs place;
+	struct stat st;
+
+	return device->is_volatile || is_of_module(device, "malloc") ||
+	       (device->kind == &file_kind && fstat(device->fd, &st) == 0 && S_ISREG(st.st_mode) &&
+		fstatfs(device->fd, &place) == 0 && place.f_type == TMPFS_MAGIC);
+}
+
+static void
+warn_of_risks(const struct device *device, struct spdk_bdev *bdev)
+{
+	if (is_of_module(device, "aio")) {
+		log_line("%s stalls the reactor at each flush; give its path to --device to avoid that",
+			 device->spec);
+	}
+	if (may_hide_a_cache(device) && !spdk_bdev_io_type_supported(bdev, SPDK_BDEV_IO_TYPE_FLUSH)) {
+		log_line("%s cannot be flushed, so a power cut loses data unless the drives under it have no "
+			 "volatile cache",
+			 device->spec);
+	}
+	if (is_in_memory(device) != is_in_memory(g_devices)) {
+		log_line("only one of %s and %s is in memory, and a reboot will lose the whole store",
+			 g_devices->spec, device->spec);
+	}
+}
+
 /* Whether a completed write, or else a flush, really is durable on it, and its blocks are of use. */
 static int
 check_bdev(struct device *device, struct bb_error *error)
 {
 	struct spdk_bdev *bdev = spdk_bdev_get_by_name(device->bdev_name);
-	const char *module = spdk_bdev_get_module_name(bdev);
 	struct spdk_bdev_nvme_opts nvme;
 
 	spdk_bdev_nvme_get_opts(&nvme, sizeof(nvme));
-	if (strcmp(module, "uring") == 0) {
+	if (is_of_module(device, "uring")) {
 		return bb_fail(error, -EINVAL,
 			       "%s is SPDK's uring bdev, which never flushes; give its path to --device",
 			       device->spec);
@@ -259,7 +355,8 @@ check_bdev(struct device *device, struct bb_error *error)
 			       "%s has a write cache that cannot be flushed; use another device",
 			       device->spec);
 	}
-	if (strcmp(module, "nvme") == 0 && spdk_bdev_has_write_cache(bdev) && !nvme.enable_flush) {
+	if (!nvme.enable_flush &&
+	    (may_hide_a_cache(device) || (is_of_module(device, "nvme") && spdk_bdev_has_write_cache(bdev)))) {
 		return bb_fail(error, -EINVAL,
 			       "%s would never be flushed; set enable_flush in bdev_nvme_set_options",
 			       device->spec);
@@ -268,10 +365,7 @@ check_bdev(struct device *device, struct bb_error *error)
 		return bb_fail(error, -EINVAL, "%s has blocks of %u bytes; format it with 512 or 4096",
 			       device->spec, spdk_bdev_get_block_size(bdev));
 	}
-	if (strcmp(module, "aio") == 0) {
-		log_line("%s stalls the reactor at each flush; give its path to --device to avoid that",
-			 device->spec);
-	}
+	warn_of_risks(device, bdev);
 	return 0;
 }
 
@@ -321,7 +415,10 @@ open_bdev(struct device *device, struct bb_error *error)
 
 	device->size_bytes = bb_round_down(spdk_bdev_get_num_blocks(bdev) * spdk_bdev_get_block_size(bdev),
 					   BBFS_BLOCK_SIZE);
-	device->needs_flush = spdk_bdev_has_write_cache(bdev);
+	device->needs_flush =
+		spdk_bdev_has_write_cache(bdev) ||
+		(may_hide_a_cache(device) && spdk_bdev_io_type_supported(bdev, SPDK_BDEV_IO_TYPE_FLUSH));
+	device->memory = bdev_ram_memory(bdev);
 	return 0;
 }
 

@@ -12,6 +12,7 @@ struct device {
 	uint64_t size_bytes;
 	bool needs_flush;
 	bool is_volatile;
+	char *memory; /* its bytes, if they may be read where they are */
 
 	/* The rest is devices.c's own. */
 	const struct device_kind *kind;
@@ -35,6 +36,9 @@ int devices_open_files(struct bb_error *error);
 
 void devices_start(step_done_fn done);
 void devices_stop(step_done_fn done);
+
+/* Just before the store may first write to them. Under --format it removes foreign signatures. */
+int devices_hand_to_store(struct bb_error *error);
 
 /* For a target that was started with --device-speed. */
 void devices_set_speed(const struct bdev_slow_speed *speed);

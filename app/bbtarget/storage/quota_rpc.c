@@ -1,8 +1,13 @@
 /* The JSON-RPC methods for capacity quotas. The store keeps them, so save_config does not. */
+#include <json-c/json.h>
+
 #include "spdk/rpc.h"
 #include "spdk/string.h"
 
 #include "bdev/fairshare/rpc_params.h"
+#include "cluster/cluster.h"
+#include "cluster/rpc.h"
+#include "cluster/settings.h"
 #include "lifecycle.h"
 #include "storage/store.h"
 #include "util/util.h"
@@ -21,14 +26,25 @@ static bool
 is_serving(struct spdk_jsonrpc_request *request)
 {
 	struct bb_error error;
+	int rc = lifecycle_check_store(&error);
 
-	if (!g_lifecycle.ready) {
-		rpc_reply(request,
-			  bb_fail(&error, -EBUSY,
-				  "the store is not mounted; try again when the target is ready"),
-			  &error);
+	if (rc != 0) {
+		rpc_reply(request, rc, &error);
 	}
-	return g_lifecycle.ready;
+	return rc == 0;
+}
+
+/* Only the root knows every top-level directory. */
+static void
+ask_root(const struct setting *setting)
+{
+	json_object *params = json_object_new_object();
+
+	json_object_object_add(params, "directory", json_object_new_string(setting->directory));
+	json_object_object_add(params, "limit_bytes", json_object_new_int64((int64_t)setting->limit_bytes));
+	cluster_rpc_forward(setting->request, cluster_root(), "bbtarget_set_quota",
+			    json_object_to_json_string(params));
+	json_object_put(params);
 }
 
 static void
@@ -37,9 +53,15 @@ finish(struct bbfs_waiter *waiter, int status)
 	struct setting *setting = BB_CONTAINER_OF(waiter, struct setting, waiter);
 	struct bb_error error;
 
+	if (status == -ENOENT && cluster_root() != cluster_self()) {
+		ask_root(setting);
+		free(setting);
+		return;
+	}
 	if (status == -ENOENT || status == -ENOTDIR) {
 		bb_error_set(&error,
-			     "\"%s\" is not a top-level directory of the store; give one such as /project",
+			     "\"%s\" is not a top-level directory of the store; give one as /project for "
+			     "/bb/project",
 			     setting->directory);
 	} else if (status == -E2BIG) {
 		bb_error_set(&error, "there are %d quotas of this kind, which is the most; clear one",
@@ -61,7 +83,23 @@ set_for_directory(const struct setting *setting)
 	while (length > 0 && name[length - 1] == '/') {
 		name[--length] = '\0';
 	}
-	return bbfs_set_directory_quota(store_fs(), name, setting->limit_bytes);
+	int rc = bbfs_set_directory_quota(store_fs(), name, setting->limit_bytes);
+
+	if (rc == 0) {
+		settings_share_quota(name, 0, setting->limit_bytes);
+	}
+	return rc;
+}
+
+static int
+set_for_user(const struct setting *setting)
+{
+	int rc = bbfs_set_user_quota(store_fs(), setting->uid, setting->limit_bytes);
+
+	if (rc == 0) {
+		settings_share_quota(NULL, setting->uid, setting->limit_bytes);
+	}
+	return rc;
 }
 
 static void
@@ -72,9 +110,7 @@ apply(struct bbfs_waiter *waiter, int status)
 	if (status == 0 && !g_lifecycle.ready) {
 		status = -ESHUTDOWN;
 	} else if (status == 0) {
-		status = setting->uid != NO_UID
-				 ? bbfs_set_user_quota(store_fs(), setting->uid, setting->limit_bytes)
-				 : set_for_directory(setting);
+		status = setting->uid != NO_UID ? set_for_user(setting) : set_for_directory(setting);
 	}
 	if (status == 0 || status == -EAGAIN) {
 		waiter->done = status == 0 ? finish : apply;

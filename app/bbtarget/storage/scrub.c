@@ -288,8 +288,8 @@ rpc_bbtarget_scrub(struct spdk_jsonrpc_request *request, const struct spdk_json_
 	if (!rpc_params_read(request, params, table, BB_COUNT_OF(table), &command, NULL)) {
 		return;
 	}
-	if (!g_lifecycle.ready) {
-		rc = bb_fail(&error, -EBUSY, "the store is not mounted; try again when the target is ready");
+	if (lifecycle_check_store(&error) != 0) {
+		rc = -EBUSY;
 	} else if (command.action != 0) {
 		abandon_pass();
 	} else if (scrub.state == IDLE) {

@@ -8,10 +8,8 @@
 #include "log.h"
 #include "serve/reactor.h"
 #include "storage/devices.h"
+#include "storage/loan.h"
 #include "util/util.h"
-
-/* As long as a client waits for its target by default. */
-#define ORPHAN_GRACE_NS (60 * BB_NS_PER_SEC)
 
 /* A transfer this large is submitted by the reactor that has its data in cache, and bears its cost. */
 #define HAND_BACK_BYTES (32 * BB_KIB)
@@ -33,6 +31,7 @@ static struct {
 	struct bbfs_device devices[DEVICES_MAX];
 	struct bbfs_device *list[DEVICES_MAX];
 	step_done_fn done;
+	bool keeps_orphans;
 } store;
 
 static struct bbfs_device_io *
@@ -53,11 +52,15 @@ static void
 on_bdev_done(struct spdk_bdev_io *bdev_io, bool success, void *context)
 {
 	struct submission *submission = context;
+	int cause = 0;
 
+	if (!success) {
+		spdk_bdev_io_get_aio_status(bdev_io, &cause);
+	}
 	spdk_bdev_free_io(bdev_io);
 	submission->reactor->device_ios--;
 	submission->reactor->stirred = true;
-	submission->status = success ? 0 : -EIO;
+	submission->status = success ? 0 : cause < 0 ? cause : -EIO;
 	reactor_hand_over(submission->reactor, reactor_of_store(), &submission->task, deliver);
 }
 
@@ -104,20 +107,10 @@ submit(struct bbfs_device *device, struct bbfs_device_io *io)
 {
 	struct submission *submission = (struct submission *)io->scratch;
 
-	submission->device_index = (unsigned)(device - store.devices);
+	submission->device_index = store_device_index(device);
 	submission->reactor =
 		io->origin != NULL && io->length >= HAND_BACK_BYTES ? io->origin : reactor_of_store();
 	reactor_hand_over(reactor_of_store(), submission->reactor, &submission->task, begin);
-}
-
-static uint64_t
-wall_clock_ns(void *context)
-{
-	struct timespec now;
-
-	(void)context;
-	clock_gettime(CLOCK_REALTIME, &now);
-	return (uint64_t)now.tv_sec * BB_NS_PER_SEC + (uint64_t)now.tv_nsec;
 }
 
 static void *
@@ -132,13 +125,6 @@ free_buffer(void *context, void *buffer)
 {
 	(void)context;
 	spdk_dma_free(buffer);
-}
-
-static void
-draw_random(void *context, void *bytes, size_t size)
-{
-	(void)context;
-	randombytes_buf(bytes, size);
 }
 
 static void
@@ -163,23 +149,24 @@ void
 store_mount(step_done_fn done)
 {
 	const struct bbfs_mount_options options = {
-		.env = {NULL, wall_clock_ns, alloc_buffer, free_buffer, draw_random, log_for_store},
+		.env = {.alloc_buffer = alloc_buffer, .free_buffer = free_buffer, .log = log_for_store},
 		.devices = store.list,
 		.device_count = g_options.device_count,
 		.erase = g_options.format,
-		.orphan_grace_ns = ORPHAN_GRACE_NS,
+		.orphan_grace_ns = STORE_GRACE_NS,
 	};
 	struct bb_error error;
 
 	for (unsigned i = 0; i < g_options.device_count; i++) {
-		store.devices[i] = (struct bbfs_device){g_devices[i].spec, g_devices[i].size_bytes,
-							g_devices[i].needs_flush, submit};
+		store.devices[i] =
+			(struct bbfs_device){g_devices[i].spec, g_devices[i].size_bytes,
+					     g_devices[i].needs_flush, submit, g_devices[i].memory};
 		store.list[i] = &store.devices[i];
 	}
 	store.done = done;
 
 	int rc = sodium_init() < 0 ? bb_fail(&error, -EIO, "cannot start libsodium")
-				   : bbfs_mount(&options, on_mounted, NULL, &error);
+				   : devices_hand_to_store(&error) ?: bbfs_mount(&options, on_mounted, NULL, &error);
 
 	if (rc != 0) {
 		done(rc, &error);
@@ -210,6 +197,34 @@ store_unmount(step_done_fn done)
 	}
 }
 
+int
+store_poll(void)
+{
+	loans_poll();
+	return store.fs != NULL ? bbfs_poll(store.fs) : 0;
+}
+
+int
+store_hold(const struct bb_file *file)
+{
+	return bbfs_hold(store.fs, file->ino);
+}
+
+void
+store_release(const struct bb_file *file)
+{
+	if (!store.keeps_orphans) {
+		bbfs_release(store.fs, file->ino);
+	}
+}
+
+void
+store_keep_orphans(step_done_fn done)
+{
+	store.keeps_orphans = true;
+	done(0, NULL);
+}
+
 struct bbfs *
 store_fs(void)
 {
@@ -220,4 +235,16 @@ const uint8_t *
 store_secret(void)
 {
 	return store.info.secret;
+}
+
+void
+store_draw_secret(void)
+{
+	randombytes_buf(store.info.secret, sizeof(store.info.secret));
+}
+
+unsigned
+store_device_index(const struct bbfs_device *device)
+{
+	return (unsigned)(device - store.devices);
 }

@@ -1,1 +1,1 @@
-$(call library,bbio_core,*.c,-ldl)
+$(call library,bbio_core,*.c */*.c,-ldl)

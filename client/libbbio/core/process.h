@@ -2,9 +2,9 @@
  * What the preload needs of the client core beyond bbio.h: a client that follows its process through fork,
  * exec and changes of identity, and that can be called where libfabric cannot.
  *
- * A client's lease is its control socket. Open files and locks last as long as the lease. Outside the fabric
- * the core makes its system calls directly, and takes no lock of libc's and nothing from malloc; the one
- * exception is getaddrinfo, once, for a server that is given by name.
+ * A client's lease on a target is its control socket. Open files and locks last as long as the lease. Outside
+ * the fabric the core makes its system calls directly, and takes no lock of libc's and nothing from malloc;
+ * the one exception is getaddrinfo, once, for a server that is given by name.
  */
 #pragma once
 
@@ -28,37 +28,50 @@ struct bbio_hooks {
 /* For every client of the process. `hooks` is kept, and any of its members may be NULL. */
 void bbio_set_hooks(const struct bbio_hooks *hooks);
 
-/* A lease in transit. A plain value, which may cross exec if `fd` does. `fd` is -1 if there is none. */
-struct bbio_lease {
-	int fd;
-	uint64_t words[160];
+/* Open files on further targets stay usable, but no lease holds them until they are next used. */
+#define BBIO_LEASES_MAX 32
+
+/* Leases in transit. A plain value, which may cross exec if the descriptors do. */
+struct bbio_leases {
+	unsigned count;
+	uint32_t servers_hash;
+	struct {
+		int fd;
+		uint64_t words[48];
+	} each[BBIO_LEASES_MAX];
 };
 
 /*
- * For a child, before fork or in a vfork child before exec: makes a second lease that holds the same open
- * files, but none of the process's own locks. Its socket is close-on-exec, and was not given to the hooks. It
- * changes nothing in `client`. A client that is not connected gives no lease.
+ * For a child, before fork or in a vfork child before exec: makes second leases that hold the same open
+ * files, but none of the process's own locks. Their sockets are close-on-exec, and were not given to the
+ * hooks. It changes nothing in `client`. A target that cannot be reached gives no lease.
  */
-int bbio_lease_clone(struct bbio *client, struct bbio_lease *lease);
+void bbio_leases_clone(struct bbio *client, struct bbio_leases *leases);
 
 /*
- * Before exec: waits until the control socket is quiet, keeps it so, and describes the client's own lease.
- * If exec fails, call bbio_lease_resume().
+ * Before exec: describes the leases that hold the client's files, once their sockets are quiet, and keeps
+ * them so. If exec fails, call bbio_leases_resume().
  */
-void bbio_lease_suspend(struct bbio *client, struct bbio_lease *lease);
-void bbio_lease_resume(struct bbio *client);
+void bbio_leases_suspend(struct bbio *client, struct bbio_leases *leases);
+void bbio_leases_resume(struct bbio *client, const struct bbio_leases *leases);
 
 /*
- * In a forked child, or after exec on a new client: the client takes `lease` for its own. It forgets its old
- * socket and its fabric connections without touching them; the caller closes their descriptors.
+ * In a forked child, or after exec on a new client: the client takes `leases` for its own. It forgets its old
+ * sockets and its fabric connections without touching them; the caller closes their descriptors.
  */
-void bbio_lease_adopt(struct bbio *client, const struct bbio_lease *lease);
+void bbio_leases_adopt(struct bbio *client, const struct bbio_leases *leases);
 
-/* After exec: the adopted lease holds `file`, which is to stay open through a restart of the target. */
-void bbio_lease_note_file(struct bbio *client, const struct bbio_file *file);
+/* After exec: an adopted lease holds `file`, which is to stay open through a restart of its target. */
+void bbio_lease_note_file(struct bbio *client, const struct bbio_file *file, uint64_t locks);
 
-/* The control socket has been duplicated to `fd`, because the program wants its number. */
-void bbio_lease_move(struct bbio *client, int fd);
+/* The process has been sent `file` by another. From now on it too keeps the file, and its locks, alive. */
+void bbio_receive_file(struct bbio *client, const struct bbio_file *file);
+
+/* Before exec: the `locks` for that call, by which the new program is told if they get lost. */
+uint64_t bbio_lease_locks_of(struct bbio *client, const struct bbio_file *file);
+
+/* A control socket has been duplicated to `moved`, because the program wants its number. */
+void bbio_lease_move(struct bbio *client, int fd, int moved);
 
 /* Closes the fabric connections that no call is using, and with them their descriptors. Enters the fabric. */
 void bbio_close_idle_queues(struct bbio *client);

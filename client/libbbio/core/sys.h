@@ -57,6 +57,14 @@ sys_poll(struct pollfd *fds, size_t count, uint64_t timeout_ns, const uint64_t *
 	return SYS(ppoll, fds, count, &timeout, mask, sizeof(*mask));
 }
 
+static inline void
+sys_sleep_until(uint64_t time_ns)
+{
+	uint64_t now_ns = sys_now_ns();
+
+	sys_poll(NULL, 0, time_ns - bb_min(time_ns, now_ns), NULL);
+}
+
 /* Zeroed pages, or NULL. */
 static inline void *
 sys_alloc(size_t size)

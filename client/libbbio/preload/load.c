@@ -9,34 +9,16 @@
  *
  * doc/semantics.md says what a program sees.
  */
-#include <linux/magic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "calls/calls.h"
+#include "calls/linking.h"
 #include "patch/patch.h"
 #include "process/handover.h"
 #include "process/hidden.h"
-
-static bool
-is_hooked(long number)
-{
-	return call_type_of(number) != NULL;
-}
-
-static void
-read_settings(void)
-{
-	const char *mount = mount_point.options.mount;
-	struct statfs below = {0};
-
-	bbio_options_init(&mount_point.options, &mount_point.complaint);
-	mount_point.name = strrchr(mount, '/') + 1;
-	memcpy(mount_point.parent, mount, mount_point.name - mount);
-	/* What reaches bbmount has come to the right place. */
-	mount_point.covers_directory =
-		raw(SYS_statfs, mount, &below) == 0 && below.f_type != FUSE_SUPER_MAGIC;
-}
 
 static void
 refuse(const struct bb_error *why)
@@ -46,6 +28,37 @@ refuse(const struct bb_error *why)
 	snprintf(line, sizeof(line), "%.128s is not available to this program, because %s; use bbmount",
 		 mount_point.options.mount, why->text);
 	process_tell(line);
+}
+
+/*
+ * The mount may cover a local directory, as a forwarded one does, and a job may start inside that. Its
+ * relative paths are the mount's as well. The kernel's working directory stays, for programs that the preload
+ * cannot reach.
+ */
+static const char *
+starts_in_mount(char path[BBIO_PATH_MAX])
+{
+	return mount_point.covers_directory && raw(SYS_getcwd, path, BBIO_PATH_MAX) > 0
+		       ? bbio_below_mount(&mount_point.options, path)
+		       : NULL;
+}
+
+static long
+enter_mount(struct call *call)
+{
+	char path[BBIO_PATH_MAX];
+	const struct bbio_at at = {.path = starts_in_mount(path)};
+	struct bbio_file directory;
+
+	call->fabric_allowed = false;
+	if (process_need_client(call->process) == 0 &&
+	    bbio_open(client_of(call), &at, O_PATH | O_DIRECTORY, 0, &directory, NULL) == 0) {
+		process_set_cwd(call->process, &directory);
+	} else {
+		process_tell("the working directory is a local one that the mount hides, and relative paths "
+			     "lead there");
+	}
+	return 0;
 }
 
 /*
@@ -60,10 +73,11 @@ load(int argument_count, char **arguments, char **environment)
 	(void)argument_count;
 	(void)arguments;
 	environ = environ ?: environment;
-	read_settings();
+	mount_point_init();
+	linking_init();
 	main_process.umask = raw(SYS_umask, 0077);
 	raw(SYS_umask, main_process.umask);
-	if (patch_system_calls(is_hooked, &why) != 0) {
+	if (patch_system_calls(call_is_hooked, &why) != 0) {
 		refuse(&why);
 		return;
 	}
@@ -71,5 +85,8 @@ load(int argument_count, char **arguments, char **environment)
 	if (handover_is_waiting()) {
 		call_serve(&(struct call){.trap = &(struct trap){0}, .process = &main_process},
 			   handover_serve_arrival);
+	}
+	if (starts_in_mount((char[BBIO_PATH_MAX]){0}) != NULL) {
+		call_serve(&(struct call){.trap = &(struct trap){0}, .process = &main_process}, enter_mount);
 	}
 }

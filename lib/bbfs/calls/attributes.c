@@ -3,8 +3,8 @@
 
 #include "bbfs/calls/access.h"
 
-#define XATTR_PREFIX "user."
 #define XATTRS_MAX 255 /* so that their names fit in the 64 KiB that Linux will list */
+#define PRIVATE_NAME_MAX 200
 #define SET_TIMES (BBFS_SET_ATIME | BBFS_SET_MTIME | BBFS_SET_ATIME_NOW | BBFS_SET_MTIME_NOW)
 
 void
@@ -33,7 +33,7 @@ bbfs_getattr(struct bbfs *fs, uint64_t ino, struct bbfs_attr *attr)
 	*attr = (struct bbfs_attr){
 		.ino = ino,
 		.size = is_directory(inode) ? BLOCK : state->size,
-		.allocated_bytes = inode->blocks * BLOCK,
+		.allocated_bytes = bbfs_charged_blocks(inode) * BLOCK,
 		.mode = state->mode,
 		.nlink = state->nlink,
 		.uid = state->uid,
@@ -166,7 +166,7 @@ check_xattr(const struct bbfs_caller *caller, const struct inode *inode, const c
 	if (name[0] == '\0' || strnlen(name, BBFS_NAME_MAX + 1) > BBFS_NAME_MAX) {
 		return -ERANGE;
 	}
-	if (strncmp(name, XATTR_PREFIX, strlen(XATTR_PREFIX)) != 0) {
+	if (strncmp(name, USER_PREFIX, strlen(USER_PREFIX)) != 0) {
 		return -EOPNOTSUPP;
 	}
 	if (S_ISLNK(inode->state.mode)) {
@@ -178,19 +178,14 @@ check_xattr(const struct bbfs_caller *caller, const struct inode *inode, const c
 	if (!may(caller, inode, mask)) {
 		return -EACCES;
 	}
-	return name[strlen(XATTR_PREFIX)] == '\0' ? -EINVAL : 0;
+	return name[strlen(USER_PREFIX)] == '\0' ? -EINVAL : 0;
 }
 
-int
-bbfs_getxattr(struct bbfs *fs, const struct bbfs_caller *caller, uint64_t ino, const char *name, void *value,
-	      size_t size)
+static int
+copy_value(const struct xattr *xattr, void *value, size_t size)
 {
-	struct inode *inode = bbfs_inode(fs, ino);
-	int status = check_xattr(caller, inode, name, R_OK);
-	const struct xattr *xattr = status == 0 ? bbfs_xattr(inode, name, strlen(name)) : NULL;
-
 	if (xattr == NULL) {
-		return status ?: -ENODATA;
+		return -ENODATA;
 	}
 	const struct xattr_record *record = &xattr->record;
 	size_t length = record->header.size - sizeof(*record) - record->name_size;
@@ -205,6 +200,16 @@ bbfs_getxattr(struct bbfs *fs, const struct bbfs_caller *caller, uint64_t ino, c
 }
 
 int
+bbfs_getxattr(struct bbfs *fs, const struct bbfs_caller *caller, uint64_t ino, const char *name, void *value,
+	      size_t size)
+{
+	struct inode *inode = bbfs_inode(fs, ino);
+
+	return check_xattr(caller, inode, name, R_OK)
+		       ?: copy_value(bbfs_xattr(inode, name, strlen(name)), value, size);
+}
+
+int
 bbfs_listxattr(struct bbfs *fs, uint64_t ino, char *names, size_t size)
 {
 	const struct inode *inode = bbfs_inode(fs, ino);
@@ -216,7 +221,7 @@ bbfs_listxattr(struct bbfs *fs, uint64_t ino, char *names, size_t size)
 	for (const struct xattr *xattr = inode->xattrs; xattr != NULL; xattr = xattr->next) {
 		size_t name_size = xattr->record.name_size;
 
-		if (is_quota(xattr)) {
+		if (!is_users(xattr)) {
 			continue;
 		}
 		if (size > 0) {
@@ -247,7 +252,7 @@ count_xattrs(const struct inode *inode)
 	size_t count = 0;
 
 	for (const struct xattr *xattr = inode->xattrs; xattr != NULL; xattr = xattr->next) {
-		count += !is_quota(xattr);
+		count += is_users(xattr);
 	}
 	return count;
 }
@@ -294,6 +299,60 @@ bbfs_removexattr(struct bbfs *fs, const struct bbfs_caller *caller, uint64_t ino
 	if (status == 0) {
 		bbfs_emit_xattr(fs, RECORD_XATTR_GONE, ino, name, NULL, 0);
 		emit_xattr_changed(fs, caller, inode);
+	}
+	return status;
+}
+
+/* ---- Private attributes ---- */
+
+/* Returns the length of the name as it is stored, or 0 if it is too long. */
+static size_t
+private_name(char stored[BBFS_NAME_MAX + 1], const char *name)
+{
+	return strlen(name) > PRIVATE_NAME_MAX
+		       ? 0
+		       : (size_t)(stpcpy(stpcpy(stored, PRIVATE_PREFIX), name) - stored);
+}
+
+int
+bbfs_get_private(struct bbfs *fs, uint64_t ino, const char *name, void *value, size_t size)
+{
+	struct inode *inode = bbfs_inode(fs, ino);
+	char stored[BBFS_NAME_MAX + 1];
+
+	if (inode == NULL || inode->xattrs == NULL) {
+		return inode == NULL ? -ESTALE : -ENODATA;
+	}
+	size_t name_size = private_name(stored, name);
+
+	return name_size == 0 ? -ERANGE : copy_value(bbfs_xattr(inode, stored, name_size), value, size);
+}
+
+int
+bbfs_set_private(struct bbfs *fs, uint64_t ino, const char *name, const void *value, size_t size)
+{
+	struct inode *inode = bbfs_inode(fs, ino);
+	char stored[BBFS_NAME_MAX + 1];
+	size_t name_size = private_name(stored, name);
+
+	if (inode == NULL || name_size == 0) {
+		return inode == NULL ? -ESTALE : -ERANGE;
+	}
+	if (size > BBFS_XATTR_MAX) {
+		return -E2BIG;
+	}
+	const struct xattr *old = bbfs_xattr(inode, stored, name_size);
+
+	if (old == NULL && value == NULL) {
+		return 0;
+	}
+	uint64_t old_bytes = old != NULL ? bbfs_item_bytes(&old->item) : 0;
+	uint64_t bytes = XATTR_BYTES(name_size, value != NULL ? size : 0);
+	int status = bbfs_log_admit(fs, bytes, bytes - bb_min(old_bytes, bytes));
+
+	if (status == 0) {
+		bbfs_emit_xattr(fs, value != NULL ? RECORD_XATTR : RECORD_XATTR_GONE, ino, stored, value,
+				value != NULL ? size : 0);
 	}
 	return status;
 }

@@ -63,7 +63,7 @@ may_remove(const struct bbfs_caller *caller, const struct spot *spot, bool as_di
 static bool
 has_entries(const struct inode *inode)
 {
-	return is_directory(inode) && inode->contents.root != NULL;
+	return is_directory(inode) && (inode->contents.root != NULL || inode->anchored);
 }
 
 /* Whether the two count against one directory's quota, or against none. */
@@ -119,12 +119,22 @@ emit_name_lost(struct bbfs *fs, const struct spot *spot)
 
 /* ---- Making ---- */
 
+/* A file that came from another store may have the next one. */
+static uint64_t
+take_number(struct bbfs *fs)
+{
+	while (bbfs_inode(fs, fs->next_ino) != NULL) {
+		fs->next_ino++;
+	}
+	return fs->next_ino++;
+}
+
 static struct inode_record
 newborn(struct bbfs *fs, const struct bbfs_caller *caller, const struct inode *parent, uint32_t mode)
 {
 	bool inherits = parent->state.mode & S_ISGID;
 	struct inode_record state = {
-		.ino = fs->next_ino++,
+		.ino = take_number(fs),
 		.mode = mode & (S_IFMT | ALLPERMS),
 		.nlink = 1,
 		.uid = caller->uid,
@@ -393,19 +403,19 @@ check_rename_rights(const struct bbfs_caller *caller, const struct spot *from, c
 
 /* A file with one name takes its charge along. Anything else must be copied, as mv does on EXDEV. */
 static int
-check_crossing(const struct bbfs *fs, const struct spot *from, const struct spot *to, bool exchange)
+check_crossing(struct bbfs *fs, const struct spot *from, const struct spot *to, bool exchange)
 {
 	if (from->parent == to->parent || in_same_tree(fs, from->inode, to->parent)) {
 		return 0;
 	}
 	if (is_directory(from->inode) || from->inode->state.nlink > 1 ||
-	    bbfs_is_being_written(fs, from->inode)) {
+	    bbfs_changes_under_way(fs, from->inode->state.ino) > 0) {
 		return -EXDEV;
 	}
 	bool displaces =
 		to->inode != NULL && to->inode->state.nlink == 1 && (exchange || to->inode->holds == 0);
-	uint64_t growth =
-		from->inode->blocks - bb_min(displaces ? to->inode->blocks : 0, from->inode->blocks);
+	uint64_t blocks = bbfs_charged_blocks(from->inode);
+	uint64_t growth = blocks - bb_min(displaces ? bbfs_charged_blocks(to->inode) : 0, blocks);
 
 	return growth <= bbfs_account_room(bbfs_tree_account(fs, to->parent)) ? 0 : -EDQUOT;
 }
@@ -446,34 +456,57 @@ emit_move(struct bbfs *fs, const struct spot *from, const struct spot *to)
 	emit_name_lost(fs, to);
 }
 
+/* Fills in the spots. */
+static int
+check_rename(struct bbfs *fs, const struct bbfs_caller *caller, const struct bbfs_place *from_place,
+	     const struct bbfs_place *to_place, uint32_t flags, struct spot *from, struct spot *to)
+{
+	bool exchange = flags == RENAME_EXCHANGE;
+
+	if (flags != 0 && flags != RENAME_NOREPLACE && !exchange) {
+		return -EINVAL;
+	}
+	int status = locate(fs, from_place, from);
+
+	status = status ?: locate(fs, to_place, to);
+	status = status ?: check_rename_names(from, to, flags);
+	if (status != 0 || from->inode == to->inode) {
+		return status;
+	}
+	status = check_rename_rights(caller, from, to, exchange);
+	status = status ?: check_crossing(fs, from, to, exchange);
+	return status ?: exchange ? check_crossing(fs, to, from, true) : 0;
+}
+
+int
+bbfs_may_rename(struct bbfs *fs, const struct bbfs_caller *caller, const struct bbfs_place *from_place,
+		const struct bbfs_place *to_place, uint32_t flags)
+{
+	struct spot from, to;
+
+	return check_rename(fs, caller, from_place, to_place, flags, &from, &to);
+}
+
 int
 bbfs_rename(struct bbfs *fs, const struct bbfs_caller *caller, const struct bbfs_place *from_place,
 	    const struct bbfs_place *to_place, uint32_t flags)
 {
 	struct spot from, to;
+	int status = check_rename(fs, caller, from_place, to_place, flags, &from, &to);
 
-	if (flags != 0 && flags != RENAME_NOREPLACE && flags != RENAME_EXCHANGE) {
-		return -EINVAL;
-	}
-	int status = locate(fs, from_place, &from);
-
-	status = status ?: locate(fs, to_place, &to);
-	status = status ?: check_rename_names(&from, &to, flags);
 	if (status != 0 || from.inode == to.inode) {
 		return status;
 	}
 	uint64_t old_bytes = ENTRY_BYTES(strlen(from.name));
 	uint64_t new_bytes = to.entry == NULL ? ENTRY_BYTES(strlen(to.name)) : 0;
 
-	status = check_rename_rights(caller, &from, &to, flags == RENAME_EXCHANGE);
-	status = status ?: check_crossing(fs, &from, &to, flags == RENAME_EXCHANGE);
-	status = status ?: flags == RENAME_EXCHANGE ? check_crossing(fs, &to, &from, true) : 0;
-	status = status ?: bbfs_log_admit(fs, CHANGE_BYTES, new_bytes - bb_min(old_bytes, new_bytes));
+	status = bbfs_log_admit(fs, CHANGE_BYTES, new_bytes - bb_min(old_bytes, new_bytes));
 	if (status != 0) {
 		return status;
 	}
 	cross(fs, &from, &to);
 	if (flags == RENAME_EXCHANGE) {
+		assert(from.entry != NULL && to.entry != NULL);
 		cross(fs, &to, &from);
 	}
 	(flags == RENAME_EXCHANGE ? emit_exchange : emit_move)(fs, &from, &to);

@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#define COMPLAINTS_PER_SEC 20
+
 int
 bbfs_find_file(struct bbfs *fs, uint64_t ino, struct inode **inode)
 {
@@ -30,6 +32,9 @@ bbfs_op_begin(struct bbfs *fs, struct bbfs_io *io, enum op_kind kind)
 	op->waiter.done = waited;
 	op->fs = fs;
 	op->kind = kind;
+	op->along = NULL;
+	op->only_fills = false;
+	op->gained_blocks = 0;
 	op->group = (struct group){.origin = io->origin};
 	fs->op_count++;
 	fs->io_count++;
@@ -60,11 +65,25 @@ bbfs_op_end_later(struct op *op, int status)
 	bbfs_defer(op->fs, &op->waiter, status);
 }
 
+/* A dying device fails every call. */
+static bool
+may_complain(struct bbfs *fs)
+{
+	uint64_t second = fs->env.now_ns(fs->env.context) / BB_NS_PER_SEC;
+
+	fs->complaints = second == fs->complaints_second ? fs->complaints + 1 : 1;
+	fs->complaints_second = second;
+	return fs->complaints <= COMPLAINTS_PER_SEC;
+}
+
 void
 bbfs_op_complain(struct op *op, uint64_t block, const char *what)
 {
 	char path[BBFS_PATH_MAX];
 
+	if (!may_complain(op->fs)) {
+		return;
+	}
 	if (bbfs_path_of(op->fs, op->inode->state.ino, path) != 0) {
 		snprintf(path, sizeof(path), "inode %" PRIu64, op->inode->state.ino);
 	}

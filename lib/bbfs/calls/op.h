@@ -24,6 +24,9 @@ struct __attribute__((may_alias)) op {
 	struct inode *inode;
 	enum op_kind kind;
 	bool only_grows; /* of a truncation */
+	bool only_fills; /* of a write */
+	void (*along)(struct bbfs_io *io);
+	uint64_t gained_blocks;
 	struct group group;
 	TAILQ_ENTRY(op) link; /* in its lane, or among the readers */
 	uint64_t first_block;

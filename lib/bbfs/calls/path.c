@@ -2,11 +2,14 @@
 #include "bbfs/calls/access.h"
 
 #define LINKS_FOLLOWED_MAX 40
+#define OBJECTS_LABEL "stripes" /* what stands for their directory in a message */
 
 struct walk {
 	struct bbfs *fs;
 	const struct bbfs_caller *caller;
 	struct bbfs_place *place;
+	bbfs_gate_fn gate;
+	void *argument;
 	struct inode *at;
 	const char *rest; /* in the caller's path, or in place->escape once a link has been followed */
 };
@@ -17,7 +20,8 @@ bbfs_parent(struct bbfs *fs, struct inode *directory)
 	if (!LIST_EMPTY(&directory->names)) {
 		return LIST_FIRST(&directory->names)->parent;
 	}
-	return directory->state.ino == BBFS_ROOT ? directory : bbfs_inode(fs, directory->state.last_parent);
+	return directory->state.ino <= BBFS_OBJECTS ? directory
+						    : bbfs_inode(fs, directory->state.last_parent);
 }
 
 static size_t
@@ -50,6 +54,25 @@ splice_link(struct walk *walk, struct inode *link)
 	return spliced[0] == '/' ? BBFS_ESCAPED : 0;
 }
 
+/* Asks the gate about place->name, which is `size` bytes of the rest. */
+static int
+pass_gate(struct walk *walk, size_t size, const struct inode *found)
+{
+	const char *after = walk->rest + size;
+	size_t rest_size = strlen(walk->rest);
+
+	if (!walk->gate(walk->argument, walk->place->name, found != NULL ? found->state.ino : 0,
+			after[strspn(after, "/")] == '\0')) {
+		return 0;
+	}
+	if (rest_size + 1 >= BBFS_PATH_MAX) {
+		return -ENAMETOOLONG;
+	}
+	memmove(walk->place->escape + 1, walk->rest, rest_size + 1);
+	walk->place->escape[0] = '/';
+	return BBFS_STOPPED;
+}
+
 /* Takes one component into place->name. `found` is NULL if it does not exist. */
 static int
 look_up(struct walk *walk, struct inode **found)
@@ -63,6 +86,10 @@ look_up(struct walk *walk, struct inode **found)
 	if (!may(walk->caller, walk->at, X_OK)) {
 		return -EACCES;
 	}
+	if (walk->at->barred) {
+		place->parent = walk->at->state.ino;
+		return -EREMOTE;
+	}
 	if (size > BBFS_NAME_MAX) {
 		return walk->at->state.nlink > 0 ? -ENAMETOOLONG : -ENOENT;
 	}
@@ -74,6 +101,14 @@ look_up(struct walk *walk, struct inode **found)
 		struct entry *entry = bbfs_names_find(&walk->fs->names, walk->at, place->name, size);
 
 		*found = entry != NULL ? entry->inode : NULL;
+
+		int status = walk->gate != NULL && walk->at->state.ino == BBFS_ROOT
+				     ? pass_gate(walk, size, *found)
+				     : 0;
+
+		if (status != 0) {
+			return status;
+		}
 	} else if (walk->at->state.ino != BBFS_ROOT) {
 		*found = bbfs_parent(walk->fs, walk->at);
 	} else {
@@ -126,7 +161,16 @@ int
 bbfs_resolve(struct bbfs *fs, const struct bbfs_caller *caller, uint64_t base, const char *path,
 	     enum bbfs_follow follow, struct bbfs_place *place)
 {
+	return bbfs_resolve_gated(fs, caller, base, path, follow, NULL, NULL, place);
+}
+
+int
+bbfs_resolve_gated(struct bbfs *fs, const struct bbfs_caller *caller, uint64_t base, const char *path,
+		   enum bbfs_follow follow, bbfs_gate_fn gate, void *argument, struct bbfs_place *place)
+{
 	struct walk walk = {
+		.gate = gate,
+		.argument = argument,
 		.fs = fs,
 		.caller = caller,
 		.place = place,
@@ -154,6 +198,21 @@ bbfs_resolve(struct bbfs *fs, const struct bbfs_caller *caller, uint64_t base, c
 	return 0;
 }
 
+uint64_t
+bbfs_look_up(struct bbfs *fs, uint64_t directory, const char *name, struct bbfs_place *place)
+{
+	const struct inode *parent = bbfs_inode(fs, directory);
+	size_t size = strnlen(name, BBFS_NAME_MAX);
+	const struct entry *entry = parent != NULL ? bbfs_names_find(&fs->names, parent, name, size) : NULL;
+
+	place->parent = directory;
+	place->ino = entry != NULL ? entry->inode->state.ino : 0;
+	place->trailing_slash = false;
+	memmove(place->name, name, size);
+	place->name[size] = '\0';
+	return place->ino;
+}
+
 int
 bbfs_path_of(struct bbfs *fs, uint64_t ino, char path[BBFS_PATH_MAX])
 {
@@ -169,6 +228,11 @@ bbfs_path_of(struct bbfs *fs, uint64_t ino, char path[BBFS_PATH_MAX])
 	while (inode->state.ino != BBFS_ROOT) {
 		const struct entry *entry = LIST_FIRST(&inode->names);
 
+		if (inode->state.ino == BBFS_OBJECTS && start >= strlen(OBJECTS_LABEL)) {
+			start -= strlen(OBJECTS_LABEL);
+			memcpy(path + start, OBJECTS_LABEL, sizeof(OBJECTS_LABEL) - 1);
+			break;
+		}
 		if (entry == NULL || entry->name_size >= start) {
 			return entry == NULL ? -ENOENT : -ENAMETOOLONG;
 		}

@@ -66,7 +66,8 @@ list(struct bbfs *fs, const struct radix *accounts, bbfs_quota_fn each, void *ar
 		if (account->top != 0) {
 			quota.directory = LIST_FIRST(&bbfs_inode(fs, account->top)->names)->name;
 			each(argument, &quota);
-		} else if (accounts == &fs->users && (quota.limit_bytes != 0 || quota.used_bytes != 0)) {
+		} else if (accounts == &fs->users && account->id != BBFS_OBJECT_UID &&
+			   (quota.limit_bytes != 0 || quota.used_bytes != 0)) {
 			quota.uid = account->id;
 			each(argument, &quota);
 		}
@@ -89,4 +90,26 @@ bbfs_quota_room(struct bbfs *fs, uint64_t ino)
 						 bbfs_account_room(bbfs_tree_account(fs, inode)));
 
 	return blocks == UINT64_MAX ? UINT64_MAX : blocks * BLOCK;
+}
+
+static bool
+is_over(const struct account *account)
+{
+	return account != NULL && account->limit_bytes != 0 &&
+	       account->used_blocks + account->abroad_blocks > account->limit_bytes / BLOCK;
+}
+
+bool
+bbfs_is_over_quota(struct bbfs *fs, uint64_t ino)
+{
+	const struct inode *inode = bbfs_inode(fs, ino);
+
+	return inode != NULL &&
+	       (is_over(bbfs_user_account(fs, inode->state.uid)) || is_over(bbfs_tree_account(fs, inode)));
+}
+
+void
+bbfs_set_user_abroad(struct bbfs *fs, uint32_t uid, uint64_t bytes)
+{
+	bbfs_user_account(fs, uid)->abroad_blocks = bytes / BLOCK;
 }

@@ -9,7 +9,8 @@
 uint64_t
 bbfs_oldest_read(const struct bbfs *fs)
 {
-	return TAILQ_EMPTY(&fs->readers) ? UINT64_MAX : TAILQ_FIRST(&fs->readers)->sequence;
+	return bb_min(TAILQ_EMPTY(&fs->readers) ? UINT64_MAX : TAILQ_FIRST(&fs->readers)->sequence,
+		      TAILQ_EMPTY(&fs->loans) ? UINT64_MAX : TAILQ_FIRST(&fs->loans)->sequence);
 }
 
 static void
@@ -77,6 +78,76 @@ bbfs_read(struct bbfs *fs, struct bbfs_io *io)
 	}
 	op->sequence = fs->log.sequence;
 	TAILQ_INSERT_TAIL(&fs->readers, op, link);
+}
+
+/* ---- Lending ---- */
+
+/* Of the first of `count` blocks, whose CRCs it copies; or 0, which is a label's, if they are not in a row.
+ */
+static uint64_t
+address_of_row(const struct bbfs *fs, const struct inode *inode, uint64_t first, uint64_t count,
+	       uint32_t *crcs)
+{
+	const struct chunk *chunk = NULL;
+	uint64_t address = 0;
+
+	for (uint64_t i = 0; i < count; i++) {
+		unsigned slot = (first + i) % CHUNK_BLOCKS;
+
+		if (i == 0 || slot == 0) {
+			chunk = chunk_at(inode, first + i);
+		}
+		if (!chunk_has(chunk, slot)) {
+			return 0;
+		}
+		address = i == 0 ? chunk_address(chunk, slot) : address;
+		if (chunk_address(chunk, slot) != address + i ||
+		    fs->members[address_member(address)].device->memory == NULL) {
+			return 0;
+		}
+		crcs[i] = chunk->crcs[slot];
+	}
+	return address;
+}
+
+bool
+bbfs_borrow(struct bbfs *fs, struct bbfs_io *io, struct bbfs_loan *loan)
+{
+	struct inode *inode;
+
+	if (bbfs_find_file(fs, io->ino, &inode) != 0 || io->offset >= inode->state.size || io->length == 0 ||
+	    io->length > BBFS_IO_MAX) {
+		return false;
+	}
+	uint64_t length = bb_min(io->length, inode->state.size - io->offset);
+	uint64_t address = address_of_row(fs, inode, io->offset / BLOCK,
+					  blocks_for(io->offset % BLOCK + length), io->crcs);
+
+	if (address == 0) {
+		return false;
+	}
+	io->length = length;
+	loan->device = fs->members[address_member(address)].device;
+	loan->blocks = loan->device->memory + address_block(address) * BLOCK;
+	loan->sequence = fs->log.sequence;
+	TAILQ_INSERT_TAIL(&fs->loans, loan, link);
+	fs->op_count++;
+	fs->io_count++;
+	return true;
+}
+
+void
+bbfs_give_back(struct bbfs *fs, struct bbfs_loan *loan)
+{
+	TAILQ_REMOVE(&fs->loans, loan, link);
+	fs->op_count--;
+	fs->awake |= !STAILQ_EMPTY(&fs->space.retired) || fs->unmounted != NULL;
+}
+
+bool
+bbfs_wants_loans_back(const struct bbfs *fs)
+{
+	return !TAILQ_EMPTY(&fs->short_of_space) && !TAILQ_EMPTY(&fs->loans);
 }
 
 /* ---- Seeking. Each returns a block, or UINT64_MAX for none. ---- */

@@ -5,6 +5,7 @@
  */
 #include "bbfs/calls/access.h"
 #include "bbfs/calls/op.h"
+#include "bbfs/mirror.h"
 
 static void start(struct op *op);
 
@@ -58,17 +59,16 @@ claim(struct op *op, uint64_t first, uint64_t last, bool exclusive)
 	start_or_wait(op);
 }
 
-bool
-bbfs_is_being_written(const struct bbfs *fs, const struct inode *inode)
+unsigned
+bbfs_changes_under_way(struct bbfs *fs, uint64_t ino)
 {
 	const struct op *op;
+	unsigned count = 0;
 
-	TAILQ_FOREACH(op, &fs->lanes[inode->state.ino % LANES].ops, link) {
-		if (op->inode == inode) {
-			return true;
-		}
+	TAILQ_FOREACH(op, &lane_of(fs, ino)->ops, link) {
+		count += op->inode->state.ino == ino;
 	}
-	return false;
+	return count;
 }
 
 static void
@@ -166,10 +166,19 @@ emit_mappings(struct op *op)
 static void
 emit_change(struct op *op)
 {
-	const struct bbfs_io *io = io_of(op);
+	struct bbfs_io *io = io_of(op);
+
+	if (op->along != NULL) {
+		op->along(io);
+	}
 	struct inode_record state = op->inode->state;
+	uint64_t blocks_before = op->inode->blocks;
 
 	emit_mappings(op);
+	op->gained_blocks = op->inode->blocks - blocks_before;
+	if (op->only_fills) {
+		return;
+	}
 	if (op->kind == OP_TRUNCATE) {
 		if (io->offset < state.size) {
 			bbfs_emit_drop(op->fs, RECORD_CUT, state.ino, blocks_for(io->offset));
@@ -184,7 +193,11 @@ emit_change(struct op *op)
 	}
 	bbfs_touch(op->fs, &state, MODIFIED);
 	bbfs_emit_inode(op->fs, &state);
-	bbfs_emit_token(op->fs, io->token, op->kind == OP_APPEND ? io->offset : 0);
+	if (op->kind == OP_WRITE) {
+		bbfs_emit_write_token(op->fs, io, (uint32_t)op->gained_blocks);
+	} else {
+		bbfs_emit_token(op->fs, io->token, op->kind == OP_APPEND ? io->offset : state.ino);
+	}
 }
 
 /* Returns false if it must wait for the log. Holes are counted only when the worst case does not fit. */
@@ -195,13 +208,15 @@ try_to_log(struct op *op)
 	uint64_t bytes = mapping_bytes(op, op->block_count);
 	uint64_t growth =
 		log->live_bytes + bytes <= log->live_bytes_max ? bytes : mapping_bytes(op, count_holes(op));
-	int status = bbfs_log_admit(op->fs, CHANGE_BYTES + bytes, growth);
+	int status =
+		bbfs_begin(op->fs, CHANGE_BYTES + bytes + (op->along != NULL ? BBFS_ALONG_BYTES : 0), growth);
 
 	if (status == -EAGAIN) {
 		return false;
 	}
 	if (status == 0) {
 		emit_change(op);
+		bbfs_end(op->fs);
 	}
 	conclude(op, status);
 	return true;
@@ -398,7 +413,7 @@ append_offset(const struct inode *inode)
 static bool
 is_too_big(uint64_t offset, uint64_t length)
 {
-	return offset > FILE_SIZE_MAX || length > FILE_SIZE_MAX - offset;
+	return offset > BBFS_FILE_SIZE_MAX || length > BBFS_FILE_SIZE_MAX - offset;
 }
 
 static void
@@ -462,8 +477,8 @@ start(struct op *op)
 
 /* ---- The calls ---- */
 
-void
-bbfs_write(struct bbfs *fs, struct bbfs_io *io)
+static void
+write_range(struct bbfs *fs, struct bbfs_io *io, bool only_fills)
 {
 	struct op *op = bbfs_op_begin(fs, io, OP_WRITE);
 	uint64_t end = io->offset + io->length;
@@ -471,8 +486,21 @@ bbfs_write(struct bbfs *fs, struct bbfs_io *io)
 	if (op != NULL && (io->length == 0 || is_too_big(io->offset, io->length))) {
 		bbfs_op_end_later(op, io->length == 0 ? 0 : -EFBIG);
 	} else if (op != NULL) {
+		op->only_fills = only_fills;
 		claim(op, io->offset / BLOCK, (end - 1) / BLOCK, (io->offset | end) % BLOCK != 0);
 	}
+}
+
+void
+bbfs_write(struct bbfs *fs, struct bbfs_io *io)
+{
+	write_range(fs, io, false);
+}
+
+void
+bbfs_fill(struct bbfs *fs, struct bbfs_io *io)
+{
+	write_range(fs, io, true);
 }
 
 void
@@ -489,7 +517,7 @@ bbfs_append(struct bbfs *fs, struct bbfs_io *io)
 }
 
 static void
-resize(struct bbfs *fs, struct bbfs_io *io, bool only_grows)
+resize(struct bbfs *fs, struct bbfs_io *io, bool only_grows, void (*along)(struct bbfs_io *io))
 {
 	struct op *op = bbfs_op_begin(fs, io, OP_TRUNCATE);
 
@@ -497,6 +525,7 @@ resize(struct bbfs *fs, struct bbfs_io *io, bool only_grows)
 		bbfs_op_end_later(op, -EFBIG);
 	} else if (op != NULL) {
 		op->only_grows = only_grows;
+		op->along = along;
 		claim(op, io->offset / BLOCK, UINT64_MAX, true);
 	}
 }
@@ -504,13 +533,25 @@ resize(struct bbfs *fs, struct bbfs_io *io, bool only_grows)
 void
 bbfs_truncate(struct bbfs *fs, struct bbfs_io *io)
 {
-	resize(fs, io, false);
+	resize(fs, io, false, NULL);
+}
+
+void
+bbfs_truncate_along(struct bbfs *fs, struct bbfs_io *io, void (*along)(struct bbfs_io *io))
+{
+	resize(fs, io, false, along);
 }
 
 void
 bbfs_extend(struct bbfs *fs, struct bbfs_io *io)
 {
-	resize(fs, io, true);
+	resize(fs, io, true, NULL);
+}
+
+uint64_t
+bbfs_blocks_gained(const struct bbfs_io *io)
+{
+	return ((const struct op *)io->private_)->gained_blocks;
 }
 
 int

@@ -34,7 +34,7 @@ audit_inode(struct bbfs *fs, struct inode *inode)
 		return inode->contents_type != RECORD_ENTRY && name_count == inode->state.nlink;
 	}
 	return inode->contents_type != RECORD_BLOCKS && inode->state.next_cookie >= FIRST_COOKIE &&
-	       name_count == (inode->state.nlink > 0 && inode->state.ino != BBFS_ROOT) &&
+	       name_count == (inode->state.nlink > 0 && inode->state.ino > BBFS_OBJECTS) &&
 	       (inode->state.nlink == 0 || inode->state.nlink == 2 + count_subdirectories(inode));
 }
 
@@ -66,7 +66,7 @@ bbfs_audit(struct bbfs *fs)
 	struct item *item;
 
 	/* A format gives them far less. With too many, the checkpoint could never finish. */
-	if (fs->identity.token_slots * sizeof(struct token_record) > fs->log.live_bytes_max / 4) {
+	if (bbfs_tokens_bytes(fs) > fs->log.live_bytes_max / 4) {
 		return false;
 	}
 	TAILQ_FOREACH(item, &fs->log.items, link) {

@@ -9,6 +9,7 @@ struct transfer {
 	struct bbfs *fs;
 	struct group *group;
 	uint32_t member;
+	struct transfer *next_flush;
 };
 
 struct spare_block {
@@ -43,6 +44,34 @@ bbfs_own_group(void (*done)(struct bbfs *fs, struct group *group))
 	return (struct group){.retries = OWN_RETRIES, .done = done};
 }
 
+/*
+ * A device may drop what a failed flush covered, and report another, even one that overlaps it, as a success.
+ * So a member has one flush in flight, and after a failure none counts.
+ */
+static bool
+join_flushes(struct member *member, struct transfer *transfer)
+{
+	struct transfer **link = &member->flush;
+
+	while (*link != NULL) {
+		link = &(*link)->next_flush;
+	}
+	transfer->next_flush = NULL;
+	*link = transfer;
+	return member->flush == transfer;
+}
+
+static int
+end_flush(struct member *member, int status)
+{
+	member->flush_status = member->flush_status ?: status;
+	member->flush = member->flush->next_flush;
+	if (member->flush != NULL) {
+		member->device->submit(member->device, &member->flush->io);
+	}
+	return member->flush_status;
+}
+
 static void
 transferred(struct bbfs_device_io *io, int status)
 {
@@ -51,8 +80,9 @@ transferred(struct bbfs_device_io *io, int status)
 	struct group *group = transfer->group;
 	struct member *member = &fs->members[transfer->member];
 
-	/* A device may drop what a failed flush covered, and then report the next one as a success. */
-	if (status != 0 && group->retries > 0 && io->op != BBFS_DEVICE_FLUSH) {
+	if (io->op == BBFS_DEVICE_FLUSH) {
+		status = end_flush(member, status);
+	} else if (status != 0 && group->retries > 0) {
 		group->retries--;
 		member->device->submit(member->device, io);
 		return;
@@ -89,7 +119,9 @@ bbfs_submit(struct bbfs *fs, struct group *group, enum bbfs_device_op op, void *
 	transfer->member = address_member(address);
 	member->busy_blocks += blocks;
 	group->pending++;
-	member->device->submit(member->device, &transfer->io);
+	if (op != BBFS_DEVICE_FLUSH || join_flushes(member, transfer)) {
+		member->device->submit(member->device, &transfer->io);
+	}
 }
 
 void

@@ -15,7 +15,6 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "these structures are s
 #define BATCH_BLOCKS_MAX 64
 #define RING_BATCHES_MIN 32 /* on each device */
 #define TOKEN_SLOTS_MAX 65536
-#define FILE_SIZE_MAX (UINT64_C(1) << 60)
 #define INO_BITS 48	/* the bits above are for a shard, and are 0 */
 #define ADDRESS_BITS 40 /* an address is a block's number, with its member's number above */
 #define CHUNK_BLOCKS 32
@@ -24,6 +23,9 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "these structures are s
 /* An attribute of this name holds a top-level directory's quota in 8 bytes; one on the root, with a uid in
  * decimal after it, a user's. */
 #define QUOTA_PREFIX "quota."
+#define PRIVATE_PREFIX "private."
+#define USER_PREFIX "user."
+#define ELSEWHERE_NAME "elsewhere" /* a file's count of blocks in other stores, in 8 bytes */
 
 /* One sector, so that it is never torn. The first three fields mean the same in every version. */
 struct label {
@@ -68,6 +70,7 @@ enum record_type {
 	RECORD_XATTR,
 	RECORD_XATTR_GONE,
 	RECORD_TOKEN,
+	RECORD_HOLE,
 	RECORD_TYPES,
 };
 
@@ -111,7 +114,7 @@ struct inode_record {
 };
 
 /* RECORD_INODE_GONE; RECORD_ENTRY_GONE, whose key is a cookie; RECORD_CUT, whose key is the first block to
- * go. */
+ * go; RECORD_HOLE, whose key is the one chunk to go. */
 struct drop_record {
 	struct record header;
 	uint32_t zero;
@@ -148,12 +151,19 @@ struct xattr_record {
 	char name_and_value[];
 };
 
+enum token_ring {
+	RING_OF_CALLS,
+	RING_OF_WRITES,
+	TOKEN_RINGS
+};
+
 struct token_record {
 	struct record header;
-	uint32_t zero;
-	uint64_t serial; /* from 1; it takes slot serial % token_slots */
+	uint32_t ring;
+	uint64_t serial; /* from 1; it takes slot serial % token_slots of its ring */
 	uint64_t token;
-	uint64_t result;
+	uint64_t result; /* for a write, its witness in the upper half and the blocks that it gained in the
+			    lower */
 };
 
 static_assert(sizeof(struct label) == 512 && sizeof(struct batch) == 40, "format 1");

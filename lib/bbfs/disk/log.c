@@ -95,7 +95,7 @@ bbfs_log_admit(struct bbfs *fs, uint64_t bytes, uint64_t growth)
 {
 	const struct log *log = &fs->log;
 
-	if (fs->failure != 0) {
+	if (fs->failure != 0 || log->begun > 0) {
 		return fs->failure;
 	}
 	if (growth > 0 && log->live_bytes + growth > log->live_bytes_max) {
@@ -107,6 +107,21 @@ bbfs_log_admit(struct bbfs *fs, uint64_t bytes, uint64_t growth)
 	fs->change_count++;
 	fs->awake = true;
 	return 0;
+}
+
+int
+bbfs_begin(struct bbfs *fs, uint64_t bytes, uint64_t growth)
+{
+	int status = bbfs_log_admit(fs, bytes, growth);
+
+	fs->log.begun += status == 0;
+	return status;
+}
+
+void
+bbfs_end(struct bbfs *fs)
+{
+	fs->log.begun--;
 }
 
 void *

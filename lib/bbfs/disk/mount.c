@@ -238,7 +238,7 @@ hand_over(struct bbfs *fs)
 	for (uint32_t i = fs->mount->old_member_count; i < fs->member_count && !fs->formatted; i++) {
 		bbfs_say(fs, "%s was blank, and has joined the store", fs->members[i].device->name);
 	}
-	fs->orphans_expire_ns = fs->env.now_ns(fs->env.context) + fs->mount->orphan_grace_ns;
+	fs->orphans_expire_ns = fs->env.now_ns(fs->env.context) + fs->orphan_grace_ns;
 	finish(fs, 0);
 }
 
@@ -299,13 +299,13 @@ int
 bbfs_mount(const struct bbfs_mount_options *options, bbfs_mounted_fn done, void *argument,
 	   struct bb_error *error)
 {
-	const struct bbfs_env *env = &options->env;
 	int status = check_devices(options, error);
 
 	if (status != 0) {
 		return status;
 	}
-	struct bbfs *fs = bbfs_new(env);
+	struct bbfs *fs = bbfs_new(&options->env);
+	const struct bbfs_env *env = &fs->env;
 	struct mount *mount = fs->mount = bbfs_must(calloc(1, sizeof(*mount)));
 
 	mount->window = env->alloc_buffer(env->context, WINDOW_BLOCKS * BLOCK);
@@ -322,7 +322,7 @@ bbfs_mount(const struct bbfs_mount_options *options, bbfs_mounted_fn done, void 
 	mount->argument = argument;
 	mount->erase = options->erase;
 	mount->mode = options->mode;
-	mount->orphan_grace_ns = options->orphan_grace_ns;
+	fs->orphan_grace_ns = options->orphan_grace_ns;
 	mount->device_count = options->device_count;
 	for (uint32_t i = 0; i < options->device_count; i++) {
 		mount->surveys[i].device = options->devices[i];

@@ -41,7 +41,6 @@ struct mount {
 	void *argument;
 	bool erase;
 	enum bbfs_mount_mode mode;
-	uint64_t orphan_grace_ns;
 	struct bb_error error;
 
 	char *window;

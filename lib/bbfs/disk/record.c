@@ -15,6 +15,9 @@ bbfs_emit_inode(struct bbfs *fs, const struct inode_record *state)
 void
 bbfs_emit_drop(struct bbfs *fs, enum record_type type, uint64_t ino, uint64_t key)
 {
+	if (type == RECORD_INODE_GONE && fs->gone != NULL && bbfs_inode(fs, ino)->xattrs != NULL) {
+		fs->gone(fs, ino);
+	}
 	struct drop_record *record = bbfs_log_draft(fs, type, sizeof(*record));
 
 	record->ino = ino;
@@ -50,17 +53,31 @@ bbfs_emit_xattr(struct bbfs *fs, enum record_type type, uint64_t ino, const char
 	bbfs_log_emit(fs, &record->header);
 }
 
-void
-bbfs_emit_token(struct bbfs *fs, uint64_t token, uint64_t result)
+static void
+emit_token(struct bbfs *fs, enum token_ring ring, uint64_t token, uint64_t spent_token, uint64_t result)
 {
 	if (token != 0) {
 		struct token_record *record = bbfs_log_draft(fs, RECORD_TOKEN, sizeof(*record));
 
-		record->serial = fs->tokens.serial + 1;
+		record->ring = ring;
+		record->serial = bbfs_token_serial(fs, ring, spent_token);
 		record->token = token;
 		record->result = result;
 		bbfs_log_emit(fs, &record->header);
 	}
+}
+
+void
+bbfs_emit_token(struct bbfs *fs, uint64_t token, uint64_t result)
+{
+	emit_token(fs, RING_OF_CALLS, token, 0, result);
+}
+
+void
+bbfs_emit_write_token(struct bbfs *fs, const struct bbfs_io *io, uint32_t blocks_gained)
+{
+	emit_token(fs, RING_OF_WRITES, io->token, io->spent_token,
+		   (uint64_t)io->witness << 32 | blocks_gained);
 }
 
 static uint64_t
@@ -185,7 +202,7 @@ bbfs_emit_again(struct bbfs *fs, struct item *item)
 static bool
 is_ino(const struct bbfs *fs, uint64_t ino)
 {
-	return ino == BBFS_ROOT || (ino > fs->identity.ino_base && ino < fs->next_ino);
+	return ino != 0 && ino != fs->identity.ino_base && ino >> INO_BITS == 0;
 }
 
 static bool
@@ -194,7 +211,7 @@ inode_is_sound(const struct bbfs *fs, const void *bytes)
 	const struct inode_record *record = bytes;
 
 	return record->header.size == sizeof(*record) && is_ino(fs, record->ino) &&
-	       record->size <= FILE_SIZE_MAX && record->append_end <= FILE_SIZE_MAX &&
+	       record->size <= BBFS_FILE_SIZE_MAX && record->append_end <= BBFS_FILE_SIZE_MAX &&
 	       (S_ISREG(record->mode) || S_ISDIR(record->mode) || S_ISLNK(record->mode));
 }
 
@@ -223,7 +240,7 @@ blocks_are_sound(const struct bbfs *fs, const void *bytes)
 	struct mapping mapping;
 
 	if (!is_ino(fs, record->ino) || record->mask == 0 ||
-	    record->chunk >= FILE_SIZE_MAX / BLOCK / CHUNK_BLOCKS ||
+	    record->chunk >= BBFS_FILE_SIZE_MAX / BLOCK / CHUNK_BLOCKS ||
 	    record->header.size != blocks_record_size(__builtin_popcount(record->mask), scattered)) {
 		return false;
 	}
@@ -255,7 +272,7 @@ token_is_sound(const struct bbfs *fs, const void *bytes)
 	const struct token_record *record = bytes;
 
 	(void)fs;
-	return record->header.size == sizeof(*record) && record->token != 0;
+	return record->header.size == sizeof(*record) && record->token != 0 && record->ring < TOKEN_RINGS;
 }
 
 bool
@@ -271,6 +288,7 @@ bbfs_record_is_sound(const struct bbfs *fs, const struct record *record, uint64_
 		[RECORD_ENTRY_GONE] = {sizeof(struct drop_record), drop_is_sound},
 		[RECORD_BLOCKS] = {sizeof(struct blocks_record), blocks_are_sound},
 		[RECORD_CUT] = {sizeof(struct drop_record), drop_is_sound},
+		[RECORD_HOLE] = {sizeof(struct drop_record), drop_is_sound},
 		[RECORD_XATTR] = {sizeof(struct xattr_record), xattr_is_sound},
 		[RECORD_XATTR_GONE] = {sizeof(struct xattr_record), xattr_is_sound},
 		[RECORD_TOKEN] = {sizeof(struct token_record), token_is_sound},

@@ -213,7 +213,7 @@ static bool
 is_sound(struct bbfs *fs, const struct batch *batch)
 {
 	if (!leads_on(fs, batch) || !bbfs_can_hold_batch(fs, batch->next) || batch->next_ino < fs->next_ino ||
-	    batch->next_ino >> INO_BITS != 0) {
+	    batch->next_ino >> INO_BITS != 0 || batch->sequence > INT64_MAX) {
 		return false;
 	}
 	fs->next_ino = batch->next_ino;

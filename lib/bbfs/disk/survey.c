@@ -26,7 +26,7 @@ is_plausible(const struct label *label)
 	       label->batch_blocks <= BATCH_BLOCKS_MAX && label->token_slots > 0 &&
 	       label->token_slots <= TOKEN_SLOTS_MAX && label->blocks >= DEVICE_BLOCKS_MIN &&
 	       label->ring_blocks >= (uint64_t)RING_BATCHES_MIN * label->batch_blocks &&
-	       label->ring_blocks <= label->blocks / 2 && label->ino_base > BBFS_ROOT &&
+	       label->ring_blocks <= label->blocks / 2 && label->ino_base > BBFS_OBJECTS &&
 	       label->ino_base >> INO_BITS == 0;
 }
 
@@ -260,7 +260,7 @@ draw_identity(struct bbfs *fs)
 	fs->env.random(fs->env.context, &identity->log_id, sizeof(identity->log_id));
 	fs->env.random(fs->env.context, &identity->ino_base, sizeof(identity->ino_base));
 	/* In the lower half, which leaves the upper half to count through. */
-	identity->ino_base = identity->ino_base >> (65 - INO_BITS) | 2;
+	identity->ino_base = identity->ino_base >> (65 - INO_BITS) | 4;
 }
 
 void

@@ -64,9 +64,11 @@ bbfs_charge(struct bbfs *fs, const struct inode *inode, int64_t blocks)
 void
 bbfs_set_tree(struct bbfs *fs, struct inode *inode, uint16_t tree)
 {
-	bbfs_charge(fs, inode, -(int64_t)inode->blocks);
+	int64_t blocks = (int64_t)bbfs_charged_blocks(inode);
+
+	bbfs_charge(fs, inode, -blocks);
 	inode->tree = tree;
-	bbfs_charge(fs, inode, (int64_t)inode->blocks);
+	bbfs_charge(fs, inode, blocks);
 }
 
 uint64_t
@@ -77,7 +79,8 @@ bbfs_account_room(const struct account *account)
 	}
 	uint64_t limit = account->limit_bytes / BLOCK;
 
-	return limit - bb_min(account->used_blocks + account->promised_blocks, limit);
+	return limit -
+	       bb_min(account->used_blocks + account->promised_blocks + account->abroad_blocks, limit);
 }
 
 uint16_t

@@ -150,6 +150,19 @@ bbfs_chunks_cut(struct bbfs *fs, struct inode *inode, uint64_t first_block)
 	account(fs, inode, -(int64_t)bbfs_radix_cut(&fs->forest, &inode->contents, index, drop, fs));
 }
 
+void
+bbfs_chunks_drop(struct bbfs *fs, struct inode *inode, uint64_t index)
+{
+	struct chunk *chunk = bbfs_radix_get(&inode->contents, index);
+
+	if (chunk != NULL) {
+		bbfs_radix_set(&fs->forest, &inode->contents, index, chunk,
+			       -__builtin_popcount(chunk->present));
+		bbfs_radix_remove(&fs->forest, &inode->contents, index);
+		account(fs, inode, -(int64_t)drop(fs, chunk));
+	}
+}
+
 bool
 bbfs_chunks_reap(struct bbfs *fs)
 {

@@ -64,16 +64,19 @@ discard(struct bbfs *fs, struct item *item)
 
 /* ---- Inodes ---- */
 
+/* The store's own numbers come first, so that the map is shallow while it has no others. */
 static uint64_t
 key_of(const struct bbfs *fs, uint64_t ino)
 {
-	return ino == BBFS_ROOT ? 0 : ino - fs->identity.ino_base;
+	return ino == BBFS_ROOT ? 0 : (ino - fs->identity.ino_base) % (UINT64_C(1) << INO_BITS);
 }
 
 struct inode *
 bbfs_inode(const struct bbfs *fs, uint64_t ino)
 {
-	return ino == fs->identity.ino_base ? NULL : bbfs_radix_get(&fs->inodes, key_of(fs, ino));
+	return ino == fs->identity.ino_base || ino >> INO_BITS != 0
+		       ? NULL
+		       : bbfs_radix_get(&fs->inodes, key_of(fs, ino));
 }
 
 uint64_t
@@ -110,13 +113,42 @@ summon_holder(struct bbfs *fs, uint64_t ino, enum record_type contents_type)
 	return inode->contents_type == contents_type ? inode : NULL;
 }
 
+/* 0 unless it is the count of blocks elsewhere. */
+static uint64_t
+blocks_in(const struct xattr_record *record)
+{
+	uint64_t blocks = 0;
+
+	if (record->name_size == strlen(ELSEWHERE_NAME) &&
+	    record->header.size == sizeof(*record) + record->name_size + sizeof(blocks) &&
+	    memcmp(record->name_and_value, ELSEWHERE_NAME, record->name_size) == 0) {
+		memcpy(&blocks, record->name_and_value + record->name_size, sizeof(blocks));
+	}
+	return bb_min(blocks, BBFS_FILE_SIZE_MAX / BLOCK);
+}
+
+uint64_t
+bbfs_charged_blocks(const struct inode *inode)
+{
+	uint64_t elsewhere = 0;
+
+	for (const struct xattr *xattr = inode->xattrs; xattr != NULL && elsewhere == 0;
+	     xattr = xattr->next) {
+		elsewhere = blocks_in(&xattr->record);
+	}
+	return inode->blocks + elsewhere;
+}
+
 static bool
 apply_inode(struct bbfs *fs, const void *bytes)
 {
 	const struct inode_record *record = bytes;
 	struct inode *inode = summon(fs, record->ino);
-	int64_t handed_over = record->uid != inode->state.uid ? (int64_t)inode->blocks : 0;
+	int64_t handed_over = record->uid != inode->state.uid ? (int64_t)bbfs_charged_blocks(inode) : 0;
 
+	if (record->size != inode->state.size) {
+		fs->resized_sequence = fs->log.sequence;
+	}
 	bbfs_charge(fs, inode, -handed_over);
 	inode->state = *record;
 	bbfs_charge(fs, inode, handed_over);
@@ -125,10 +157,11 @@ apply_inode(struct bbfs *fs, const void *bytes)
 }
 
 static void
-remove_xattr(struct bbfs *fs, struct xattr **link)
+remove_xattr(struct bbfs *fs, struct inode *inode, struct xattr **link)
 {
 	struct xattr *xattr = *link;
 
+	bbfs_charge(fs, inode, -(int64_t)blocks_in(&xattr->record));
 	*link = xattr->next;
 	discard(fs, &xattr->item);
 	free(xattr);
@@ -150,7 +183,7 @@ apply_inode_gone(struct bbfs *fs, const void *bytes)
 		return false;
 	}
 	while (inode->xattrs != NULL) {
-		remove_xattr(fs, &inode->xattrs);
+		remove_xattr(fs, inode, &inode->xattrs);
 	}
 	discard(fs, &inode->item);
 	bbfs_radix_remove(&fs->forest, &fs->inodes, key_of(fs, record->ino));
@@ -234,6 +267,18 @@ apply_cut(struct bbfs *fs, const void *bytes)
 	return inode != NULL;
 }
 
+static bool
+apply_hole(struct bbfs *fs, const void *bytes)
+{
+	const struct drop_record *record = bytes;
+	struct inode *inode = summon_holder(fs, record->ino, RECORD_BLOCKS);
+
+	if (inode != NULL) {
+		bbfs_chunks_drop(fs, inode, record->key);
+	}
+	return inode != NULL;
+}
+
 /* ---- Extended attributes and tokens ---- */
 
 static struct xattr **
@@ -258,20 +303,27 @@ static bool
 apply_xattr(struct bbfs *fs, const void *bytes)
 {
 	const struct xattr_record *record = bytes;
-	struct xattr **link = xattr_link(summon(fs, record->ino), record->name_and_value, record->name_size);
+	struct inode *inode = summon(fs, record->ino);
+	struct xattr **link = xattr_link(inode, record->name_and_value, record->name_size);
+	struct xattr *xattr = *link;
+	bool goes = record->header.type != RECORD_XATTR;
 
-	if (*link != NULL) {
-		remove_xattr(fs, link);
+	/* One of the same size changes in place, since a count of blocks does so with each write. */
+	if (xattr != NULL && (goes || xattr->record.header.size != record->header.size)) {
+		remove_xattr(fs, inode, link);
+		xattr = NULL;
 	}
-	if (record->header.type == RECORD_XATTR) {
-		struct xattr *xattr =
-			bbfs_must(calloc(1, offsetof(struct xattr, record) + record->header.size));
-
-		memcpy(&xattr->record, record, record->header.size);
+	if (goes) {
+		return true;
+	}
+	if (xattr == NULL) {
+		xattr = bbfs_must(calloc(1, offsetof(struct xattr, record) + record->header.size));
 		xattr->next = *link;
 		*link = xattr;
-		keep(fs, &xattr->item, RECORD_XATTR);
 	}
+	bbfs_charge(fs, inode, (int64_t)(blocks_in(record) - blocks_in(&xattr->record)));
+	memcpy(&xattr->record, record, record->header.size);
+	keep(fs, &xattr->item, RECORD_XATTR);
 	return true;
 }
 
@@ -290,7 +342,7 @@ bbfs_apply(struct bbfs *fs, const struct record *record)
 		[RECORD_ENTRY] = apply_entry,	[RECORD_ENTRY_GONE] = apply_entry_gone,
 		[RECORD_BLOCKS] = apply_blocks, [RECORD_CUT] = apply_cut,
 		[RECORD_XATTR] = apply_xattr,	[RECORD_XATTR_GONE] = apply_xattr,
-		[RECORD_TOKEN] = apply_token,
+		[RECORD_TOKEN] = apply_token,	[RECORD_HOLE] = apply_hole,
 	};
 
 	return appliers[record->type](fs, record);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "bdev/fairshare/replica.h"
 #include "bdev/fairshare/rpc_params.h"
 #include "bdev/fairshare/service.h"
 #include "fairshare/control.h"
@@ -56,7 +57,23 @@ begin_report(struct spdk_jsonrpc_request *request, const struct spdk_json_val *p
 	return spdk_jsonrpc_begin_result(request);
 }
 
+/* Answers a setter. Returns where to write the setting's calls if it has changed and is being copied. */
+static struct spdk_json_write_ctx *
+end_setter(struct spdk_jsonrpc_request *request, int rc, const struct bb_error *error)
+{
+	rpc_reply(request, rc, error);
+	return rc == 0 ? replica_begin(request) : NULL;
+}
+
 /* ---- The policy ---- */
+
+static void
+save_policy(struct spdk_json_write_ctx *w)
+{
+	rpc_config_begin(w, "fairshare_set_policy");
+	spdk_json_write_named_string(w, "policy", fairshare_get_policy(fairshare_service()));
+	rpc_config_end(w);
+}
 
 METHOD(fairshare_set_policy)
 {
@@ -65,9 +82,13 @@ METHOD(fairshare_set_policy)
 	} args;
 	static const struct rpc_param table[] = {{RPC_TEXT(struct args, policy, 0), .required = true}};
 	struct bb_error error;
+	struct spdk_json_write_ctx *w;
 
-	if (READ_PARAMS(table, &args)) {
-		rpc_reply(request, fairshare_set_policy(fairshare_service(), args.policy, &error), &error);
+	if (READ_PARAMS(table, &args) &&
+	    (w = end_setter(request, fairshare_set_policy(fairshare_service(), args.policy, &error),
+			    &error)) != NULL) {
+		save_policy(w);
+		replica_end(w, "policy", NULL, false);
 	}
 }
 
@@ -169,6 +190,16 @@ write_job_settings(struct spdk_json_write_ctx *w, const struct fairshare_job_set
 	write_limits(w, &settings->limits);
 }
 
+static void
+save_job(void *w, const struct fairshare_job_report *report)
+{
+	if (report->registered != NULL) {
+		rpc_config_begin(w, "fairshare_set_job");
+		write_job_settings(w, report->registered);
+		rpc_config_end(w);
+	}
+}
+
 METHOD(fairshare_set_job)
 {
 	static const struct rpc_param table[] = {
@@ -186,20 +217,19 @@ METHOD(fairshare_set_job)
 	struct bb_error error;
 
 	/* The first reading finds the job, and the second lays the parameters over what it has. */
-	if (READ_PARAMS(table, &given)) {
-		fairshare_get_job(fairshare_service(), given.id, &settings);
-		READ_PARAMS(table, &settings);
-		rpc_reply(request, fairshare_set_job(fairshare_service(), &settings, &error), &error);
+	if (!READ_PARAMS(table, &given)) {
+		return;
 	}
-}
+	/* A copy from another target is whole, and what it leaves out is not set. */
+	fairshare_get_job(fairshare_service(), request != NULL ? given.id : "", &settings);
+	READ_PARAMS(table, &settings);
 
-static void
-save_job(void *w, const struct fairshare_job_report *report)
-{
-	if (report->registered != NULL) {
-		rpc_config_begin(w, "fairshare_set_job");
-		write_job_settings(w, report->registered);
-		rpc_config_end(w);
+	struct spdk_json_write_ctx *w =
+		end_setter(request, fairshare_set_job(fairshare_service(), &settings, &error), &error);
+
+	if (w != NULL) {
+		save_job(w, &(struct fairshare_job_report){.registered = &settings});
+		replica_end(w, "job", settings.id, false);
 	}
 }
 
@@ -210,9 +240,15 @@ METHOD(fairshare_delete_job)
 	} args;
 	static const struct rpc_param table[] = {{RPC_TEXT(struct args, id, 1), .required = true}};
 	struct bb_error error;
+	struct spdk_json_write_ctx *w;
 
-	if (READ_PARAMS(table, &args)) {
-		rpc_reply(request, fairshare_delete_job(fairshare_service(), args.id, &error), &error);
+	if (READ_PARAMS(table, &args) &&
+	    (w = end_setter(request, fairshare_delete_job(fairshare_service(), args.id, &error), &error)) !=
+		    NULL) {
+		rpc_config_begin(w, "fairshare_delete_job");
+		write_name(w, "id", args.id);
+		rpc_config_end(w);
+		replica_end(w, "job", args.id, true);
 	}
 }
 
@@ -250,25 +286,6 @@ METHOD(fairshare_get_jobs)
 	}
 }
 
-METHOD(fairshare_set_limit)
-{
-	static const struct rpc_param table[] = {
-		{RPC_CHOICE(struct fairshare_label_settings, level, fairshare_level_names), .required = true},
-		{RPC_TEXT(struct fairshare_label_settings, name, 1), .required = true},
-		{RPC_REAL(struct fairshare_label_settings, weight, FAIRSHARE_WEIGHT_MAX)},
-		LIMITS(struct fairshare_label_settings),
-	};
-	struct fairshare_label_settings given;
-	struct fairshare_label_settings settings;
-	struct bb_error error;
-
-	if (READ_PARAMS(table, &given)) {
-		fairshare_get_label(fairshare_service(), given.level, given.name, &settings);
-		READ_PARAMS(table, &settings);
-		rpc_reply(request, fairshare_set_label(fairshare_service(), &settings, &error), &error);
-	}
-}
-
 static void
 write_label_settings(struct spdk_json_write_ctx *w, const struct fairshare_label_settings *settings)
 {
@@ -284,6 +301,35 @@ save_label(void *w, const struct fairshare_label_settings *settings)
 	rpc_config_begin(w, "fairshare_set_limit");
 	write_label_settings(w, settings);
 	rpc_config_end(w);
+}
+
+METHOD(fairshare_set_limit)
+{
+	static const struct rpc_param table[] = {
+		{RPC_CHOICE(struct fairshare_label_settings, level, fairshare_level_names), .required = true},
+		{RPC_TEXT(struct fairshare_label_settings, name, 1), .required = true},
+		{RPC_REAL(struct fairshare_label_settings, weight, FAIRSHARE_WEIGHT_MAX)},
+		LIMITS(struct fairshare_label_settings),
+	};
+	struct fairshare_label_settings given;
+	struct fairshare_label_settings settings;
+	struct bb_error error;
+
+	if (!READ_PARAMS(table, &given)) {
+		return;
+	}
+	fairshare_get_label(fairshare_service(), given.level, given.name, &settings);
+	READ_PARAMS(table, &settings);
+
+	struct spdk_json_write_ctx *w =
+		end_setter(request, fairshare_set_label(fairshare_service(), &settings, &error), &error);
+	const struct fairshare_limits none = {0};
+
+	if (w != NULL) {
+		save_label(w, &settings);
+		replica_end(w, fairshare_level_names[settings.level], settings.name,
+			    settings.weight == 1 && memcmp(&settings.limits, &none, sizeof(none)) == 0);
+	}
 }
 
 static void
@@ -308,19 +354,6 @@ METHOD(fairshare_get_limits)
 
 /* ---- Rules ---- */
 
-METHOD(fairshare_set_tbf_rule)
-{
-	struct args {
-		char rule[4 * FAIRSHARE_RULE_MAX];
-	} args;
-	static const struct rpc_param table[] = {{RPC_TEXT(struct args, rule, 0), .required = true}};
-	struct bb_error error;
-
-	if (READ_PARAMS(table, &args)) {
-		rpc_reply(request, fairshare_set_rule(fairshare_service(), args.rule, &error), &error);
-	}
-}
-
 /* Each goes in last but for the default, which restores their order. */
 static void
 save_rule(void *w, const struct fairshare_rule *rule)
@@ -333,6 +366,23 @@ save_rule(void *w, const struct fairshare_rule *rule)
 						 rule->name, rule->expression, rule->rate, rule->realtime);
 	}
 	rpc_config_end(w);
+}
+
+METHOD(fairshare_set_tbf_rule)
+{
+	struct args {
+		char rule[4 * FAIRSHARE_RULE_MAX];
+	} args;
+	static const struct rpc_param table[] = {{RPC_TEXT(struct args, rule, 0), .required = true}};
+	struct bb_error error;
+	struct spdk_json_write_ctx *w;
+
+	if (READ_PARAMS(table, &args) &&
+	    (w = end_setter(request, fairshare_set_rule(fairshare_service(), args.rule, &error), &error)) !=
+		    NULL) {
+		fairshare_each_rule(fairshare_service(), save_rule, w);
+		replica_end(w, "rules", NULL, false);
+	}
 }
 
 static void
@@ -363,23 +413,6 @@ METHOD(fairshare_get_tbf_rules)
 static const char *const pick_names[] = {
 	[FAIRSHARE_PICK_TAGS] = "tags", [FAIRSHARE_PICK_RANDOM] = "random", NULL};
 
-METHOD(fairshare_set_options)
-{
-	static const struct rpc_param table[] = {
-		{RPC_COUNT(struct fairshare_options, lambda_ms, 1, 60 * 1000)},
-		{RPC_CHOICE(struct fairshare_options, pick, pick_names)},
-		{RPC_COUNT(struct fairshare_options, job_timeout_sec, 0, 365 * 24 * 3600)},
-		{RPC_COUNT(struct fairshare_options, claim_percent, 0, 90)},
-		{RPC_BOOL(struct fairshare_options, tbf_spare)},
-	};
-	struct fairshare_options options = fairshare_get_options(fairshare_service());
-
-	if (READ_PARAMS(table, &options)) {
-		fairshare_set_options(fairshare_service(), &options);
-		rpc_reply(request, 0, NULL);
-	}
-}
-
 static void
 write_options(struct spdk_json_write_ctx *w)
 {
@@ -390,6 +423,40 @@ write_options(struct spdk_json_write_ctx *w)
 	spdk_json_write_named_uint64(w, "job_timeout_sec", options.job_timeout_sec);
 	spdk_json_write_named_uint64(w, "claim_percent", options.claim_percent);
 	spdk_json_write_named_bool(w, "tbf_spare", options.tbf_spare);
+	spdk_json_write_named_bool(w, "pool_unregistered", options.pool_unregistered);
+}
+
+static void
+save_options(struct spdk_json_write_ctx *w)
+{
+	rpc_config_begin(w, "fairshare_set_options");
+	write_options(w);
+	rpc_config_end(w);
+}
+
+METHOD(fairshare_set_options)
+{
+	static const struct rpc_param table[] = {
+		{RPC_COUNT(struct fairshare_options, lambda_ms, 1, 60 * 1000)},
+		{RPC_CHOICE(struct fairshare_options, pick, pick_names)},
+		{RPC_COUNT(struct fairshare_options, job_timeout_sec, 0, 365 * 24 * 3600)},
+		{RPC_COUNT(struct fairshare_options, claim_percent, 0, 90)},
+		{RPC_BOOL(struct fairshare_options, tbf_spare)},
+		{RPC_BOOL(struct fairshare_options, pool_unregistered)},
+	};
+	struct fairshare_options options = fairshare_get_options(fairshare_service());
+
+	if (!READ_PARAMS(table, &options)) {
+		return;
+	}
+	fairshare_set_options(fairshare_service(), &options);
+
+	struct spdk_json_write_ctx *w = end_setter(request, 0, NULL);
+
+	if (w != NULL) {
+		save_options(w);
+		replica_end(w, "options", NULL, false);
+	}
 }
 
 METHOD(fairshare_get_options)
@@ -495,16 +562,35 @@ fairshare_rpc_write_config(struct spdk_json_write_ctx *w)
 {
 	const struct fairshare *fs = fairshare_service();
 
-	rpc_config_begin(w, "fairshare_set_options");
-	write_options(w);
-	rpc_config_end(w);
-	rpc_config_begin(w, "fairshare_set_policy");
-	spdk_json_write_named_string(w, "policy", fairshare_get_policy(fs));
-	rpc_config_end(w);
+	save_options(w);
+	save_policy(w);
 	rpc_config_begin(w, "fairshare_set_costs");
 	write_fixed_costs(w);
 	rpc_config_end(w);
 	fairshare_each_rule(fs, save_rule, w);
 	fairshare_each_label(fs, save_label, w);
 	fairshare_each_job(fs, save_job, w);
+}
+
+spdk_rpc_method_handler
+replica_find_setter(const struct spdk_json_val *method)
+{
+	static const struct {
+		const char *name;
+		spdk_rpc_method_handler handler;
+	} setters[] = {
+		{"fairshare_set_policy", fairshare_set_policy_method},
+		{"fairshare_set_job", fairshare_set_job_method},
+		{"fairshare_delete_job", fairshare_delete_job_method},
+		{"fairshare_set_limit", fairshare_set_limit_method},
+		{"fairshare_set_tbf_rule", fairshare_set_tbf_rule_method},
+		{"fairshare_set_options", fairshare_set_options_method},
+	};
+
+	for (size_t i = 0; i < BB_COUNT_OF(setters); i++) {
+		if (spdk_json_strequal(method, setters[i].name)) {
+			return setters[i].handler;
+		}
+	}
+	return NULL;
 }

@@ -232,9 +232,24 @@ rpc_mend_utf8(char *text)
 	}
 }
 
+static int last_status;
+static struct bb_error last_error;
+
+int
+rpc_last_reply(struct bb_error *error)
+{
+	*error = last_error;
+	return last_status;
+}
+
 void
 rpc_reply(struct spdk_jsonrpc_request *request, int rc, const struct bb_error *error)
 {
+	if (request == NULL) {
+		last_status = rc;
+		last_error = rc != 0 ? *error : last_error;
+		return;
+	}
 	if (rc == 0) {
 		spdk_jsonrpc_send_bool_response(request, true);
 		return;

@@ -50,6 +50,9 @@ bool rpc_params_read(struct spdk_jsonrpc_request *request, const struct spdk_jso
 /* Answers with `true` if `rc` is 0, and otherwise with the error. */
 void rpc_reply(struct spdk_jsonrpc_request *request, int rc, const struct bb_error *error);
 
+/* What rpc_reply() was last given for a NULL request, which stands for a call from within the application. */
+int rpc_last_reply(struct bb_error *error);
+
 /* Turns bytes that are not UTF-8 into '?'. SPDK would send a broken reply for them. */
 void rpc_mend_utf8(char *text);
 

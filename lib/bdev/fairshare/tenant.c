@@ -67,15 +67,15 @@ wait_for_turn(const struct tenant *tenant, struct tenant_io *io)
 	struct fairshare_queue *queue = io->channel->queue;
 	uint64_t now_ns = fairshare_service_poll_ns();
 
+	if (tenant->backend->picks_on_arrival && fairshare_pass(queue, &io->scheduled, now_ns)) {
+		start(io, true);
+		return;
+	}
 	if (fairshare_enqueue(queue, &io->scheduled, now_ns) != 0) {
 		spdk_bdev_io_complete(spdk_bdev_io_from_ctx(io), SPDK_BDEV_IO_STATUS_NOMEM);
 		return;
 	}
 	TAILQ_INSERT_TAIL(&io->channel->waiting, io, link);
-	if (tenant->backend->picks_on_arrival && fairshare_queue_length(queue) == 1 &&
-	    fairshare_pick(queue, now_ns) != NULL) {
-		tenant_io_start(&io->scheduled);
-	}
 }
 
 static void

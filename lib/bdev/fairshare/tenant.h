@@ -43,7 +43,7 @@ struct tenant_backend {
 
 	/* Ends with tenant_io_end(). */
 	void (*start)(struct tenant_io *io);
-	bool picks_on_arrival; /* an I/O that has the queue to itself need not wait for the poller */
+	bool picks_on_arrival; /* an I/O that has nobody to wait for need not wait for the poller */
 	/* Its channels have gone. Calls tenant_released(), now or later, and then frees it. */
 	void (*release)(struct tenant *tenant);
 };

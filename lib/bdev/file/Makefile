@@ -1,2 +1,2 @@
 $(call library,bdev_file,*.c,-luring -lblkid)
-$(call compile_with,bdev_file.c,$$(SPDK_CFLAGS),$(SPDK_READY))
+$(call compile_with,bdev_file.c early.c,$$(SPDK_CFLAGS),$(SPDK_READY))

@@ -5,6 +5,7 @@
 #include "bdev/file/bdev_file.h"
 
 #include <liburing.h>
+#include <sched.h>
 #include <stdatomic.h>
 
 #include "spdk/bdev_module.h"
@@ -12,35 +13,36 @@
 #include "spdk/thread.h"
 #include "spdk/util.h"
 
+#include "bdev/common/disk.h"
+#include "bdev/file/early.h"
+
 #define RING_DEPTH 512
 #define REAP_BATCH 64
 
 struct file_disk {
-	struct spdk_bdev bdev;
+	struct disk common;
 	int fd;
 	bool direct;
 	bool block_device;
-	bool zeroes_ranges;
 	atomic_uint busy_channels; /* a reset ends when there are none */
+	struct early_write *early; /* it counts as in flight on the channel that took it */
 };
 
 struct file_channel {
 	struct file_disk *disk;
 	struct io_uring ring;
 	struct spdk_poller *poller;
-	unsigned in_flight; /* at most RING_DEPTH, so a submission entry is always to be had */
+	unsigned in_flight;	     /* at most RING_DEPTH, so a submission entry is always to be had */
+	unsigned flushes;	     /* among them */
+	STAILQ_HEAD(, file_io) held; /* likewise: they wait for the early write */
+	bool lingers; /* for one poll, so that the early write and the next go to the disk together */
 	struct spdk_bdev_io *reset;
 };
 
 struct file_io {
 	uint64_t done_bytes;
+	STAILQ_ENTRY(file_io) link;
 };
-
-static int
-module_init(void)
-{
-	return 0;
-}
 
 static int
 context_size(void)
@@ -50,7 +52,7 @@ context_size(void)
 
 static struct spdk_bdev_module file_module = {
 	.name = "bb_file",
-	.module_init = module_init,
+	.module_init = disk_init_module,
 	.get_ctx_size = context_size,
 };
 
@@ -118,18 +120,47 @@ prepare(struct file_channel *channel, struct spdk_bdev_io *io)
 
 	if (moves_data(io)) {
 		prepare_transfer(sqe, disk->fd, io);
-	} else if (io->type == SPDK_BDEV_IO_TYPE_FLUSH) {
-		io_uring_prep_fsync(sqe, disk->fd, IORING_FSYNC_DATASYNC);
 	} else {
-		/* A file keeps its blocks even when they are unmapped, so that no later write lacks space. */
-		bool discard = io->type == SPDK_BDEV_IO_TYPE_UNMAP && disk->block_device;
-		int mode = FALLOC_FL_KEEP_SIZE | (discard ? FALLOC_FL_PUNCH_HOLE : FALLOC_FL_ZERO_RANGE);
-
-		/* liburing 2.3's own helper cuts the length to 32 bits. */
-		io_uring_prep_rw(IORING_OP_FALLOCATE, sqe, disk->fd, NULL, mode, offset_of(io));
-		sqe->addr = size_of(io);
+		io_uring_prep_fsync(sqe, disk->fd, IORING_FSYNC_DATASYNC);
 	}
 	io_uring_sqe_set_data(sqe, io);
+}
+
+static void
+prepare_early(struct file_channel *channel)
+{
+	struct io_uring_sqe *sqe = io_uring_get_sqe(&channel->ring);
+
+	early_prepare(channel->disk->early, sqe, channel->disk->fd);
+	io_uring_sqe_set_data(sqe, channel->disk->early);
+}
+
+static bool
+write_early(struct file_channel *channel, struct spdk_bdev_io *io)
+{
+	struct file_disk *disk = channel->disk;
+
+	if (io->type != SPDK_BDEV_IO_TYPE_WRITE || io->u.bdev.num_blocks > EARLY_BLOCKS_MAX ||
+	    !disk->direct || channel->in_flight > 0 ||
+	    !atomic_compare_exchange_strong(&disk->busy_channels, &(unsigned){0}, 1)) {
+		return false;
+	}
+	channel->in_flight++;
+	early_take(disk->early, io->u.bdev.iovs, io->u.bdev.iovcnt, io->u.bdev.offset_blocks,
+		   io->u.bdev.num_blocks);
+	prepare_early(channel);
+	channel->lingers = true;
+	spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_SUCCESS);
+	return true;
+}
+
+/* A flush is of the whole file, whatever its range. */
+static bool
+must_wait(const struct file_disk *disk, const struct spdk_bdev_io *io)
+{
+	return io->type == SPDK_BDEV_IO_TYPE_FLUSH
+		       ? early_overlaps(disk->early, 0, disk->common.bdev.blockcnt)
+		       : early_overlaps(disk->early, io->u.bdev.offset_blocks, io->u.bdev.num_blocks);
 }
 
 static void
@@ -139,19 +170,47 @@ start(struct file_channel *channel, struct spdk_bdev_io *io)
 		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_NOMEM);
 		return;
 	}
+	if (write_early(channel, io)) {
+		return;
+	}
 	if (channel->in_flight++ == 0) {
 		atomic_fetch_add(&channel->disk->busy_channels, 1);
 	}
+	channel->flushes += io->type == SPDK_BDEV_IO_TYPE_FLUSH;
 	context_of(io)->done_bytes = 0;
-	prepare(channel, io);
+	if (must_wait(channel->disk, io)) {
+		STAILQ_INSERT_TAIL(&channel->held, context_of(io), link);
+	} else {
+		prepare(channel, io);
+	}
+}
+
+static void
+let_held_go(struct file_channel *channel)
+{
+	for (struct file_io *held; (held = STAILQ_FIRST(&channel->held)) != NULL &&
+				   !must_wait(channel->disk, spdk_bdev_io_from_ctx(held));) {
+		STAILQ_REMOVE_HEAD(&channel->held, link);
+		prepare(channel, spdk_bdev_io_from_ctx(held));
+	}
+}
+
+static void
+count_out(struct file_channel *channel)
+{
+	if (--channel->in_flight == 0) {
+		atomic_fetch_sub(&channel->disk->busy_channels, 1);
+	}
 }
 
 static void
 finish(struct file_channel *channel, struct spdk_bdev_io *io, int rc)
 {
-	if (--channel->in_flight == 0) {
-		atomic_fetch_sub(&channel->disk->busy_channels, 1);
+	if (io->type == SPDK_BDEV_IO_TYPE_FLUSH) {
+		channel->flushes--;
+		rc = rc ?: channel->disk->early->loss;
 	}
+	count_out(channel);
 	if (rc == 0) {
 		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_SUCCESS);
 	} else {
@@ -164,8 +223,6 @@ advance(struct file_channel *channel, struct spdk_bdev_io *io, int result)
 {
 	if (result == -EAGAIN || result == -EINTR) {
 		prepare(channel, io);
-	} else if (result == -EOPNOTSUPP && io->type == SPDK_BDEV_IO_TYPE_UNMAP) {
-		finish(channel, io, 0); /* It is only advice. */
 	} else if (result < 0 || !moves_data(io)) {
 		finish(channel, io, result);
 	} else if (result == 0) {
@@ -187,13 +244,34 @@ reap(struct file_channel *channel)
 	struct io_uring_cqe *cqe;
 
 	for (unsigned i = 0; i < count && io_uring_peek_cqe(&channel->ring, &cqe) == 0; i++) {
-		struct spdk_bdev_io *io = io_uring_cqe_get_data(cqe);
+		void *owner = io_uring_cqe_get_data(cqe);
 		int result = cqe->res;
 
 		io_uring_cqe_seen(&channel->ring, cqe);
-		advance(channel, io, result);
+		if (owner != channel && owner != channel->disk->early) {
+			advance(channel, owner, result);
+		} else if (owner == channel || early_end(owner, result)) {
+			count_out(channel);
+		} else {
+			prepare_early(channel);
+		}
 	}
 	return count;
+}
+
+/* Entries that the kernel does not take now stay in the ring, and go with the next poll. */
+static void
+submit_gathered(struct file_channel *channel)
+{
+	/* The kernel rings a disk's doorbell once for a batch only if that has three entries or more. */
+	if (io_uring_sq_ready(&channel->ring) == 2 && channel->in_flight < RING_DEPTH) {
+		struct io_uring_sqe *sqe = io_uring_get_sqe(&channel->ring);
+
+		io_uring_prep_nop(sqe);
+		io_uring_sqe_set_data(sqe, channel);
+		channel->in_flight++;
+	}
+	io_uring_submit(&channel->ring);
 }
 
 static int
@@ -202,10 +280,17 @@ poll_channel(void *context)
 	struct file_channel *channel = context;
 	unsigned work = reap(channel);
 
-	/* Entries that the kernel does not take now stay in the ring, and go with the next poll. */
-	if (io_uring_sq_ready(&channel->ring) > 0) {
-		io_uring_submit(&channel->ring);
+	let_held_go(channel);
+	if (channel->lingers) {
+		channel->lingers = false;
 		work++;
+	} else if (io_uring_sq_ready(&channel->ring) > 0) {
+		submit_gathered(channel);
+		work++;
+	} else if (work == 0 && channel->flushes > 0) {
+		/* The kernel's thread for a flush has this core too, and may otherwise wait a whole time
+		 * slice. */
+		sched_yield();
 	}
 	if (channel->reset != NULL && atomic_load(&channel->disk->busy_channels) == 0) {
 		struct spdk_bdev_io *reset = channel->reset;
@@ -230,20 +315,9 @@ buffer_ready(struct spdk_io_channel *ch, struct spdk_bdev_io *io, bool success)
 static bool
 type_supported(void *context, enum spdk_bdev_io_type type)
 {
-	const struct file_disk *disk = context;
-
-	switch (type) {
-	case SPDK_BDEV_IO_TYPE_READ:
-	case SPDK_BDEV_IO_TYPE_WRITE:
-	case SPDK_BDEV_IO_TYPE_FLUSH:
-	case SPDK_BDEV_IO_TYPE_RESET:
-		return true;
-	case SPDK_BDEV_IO_TYPE_UNMAP:
-	case SPDK_BDEV_IO_TYPE_WRITE_ZEROES:
-		return disk->zeroes_ranges;
-	default:
-		return false;
-	}
+	(void)context;
+	return type == SPDK_BDEV_IO_TYPE_READ || type == SPDK_BDEV_IO_TYPE_WRITE ||
+	       type == SPDK_BDEV_IO_TYPE_FLUSH || type == SPDK_BDEV_IO_TYPE_RESET;
 }
 
 static void
@@ -272,8 +346,10 @@ create_channel(void *device, void *context)
 	int rc = io_uring_queue_init(RING_DEPTH, &channel->ring, 0);
 
 	channel->disk = device;
+	STAILQ_INIT(&channel->held);
 	if (rc != 0) {
-		SPDK_ERRLOG("%s: cannot make an io_uring: %s\n", channel->disk->bdev.name, strerror(-rc));
+		SPDK_ERRLOG("%s: cannot make an io_uring: %s\n", channel->disk->common.bdev.name,
+			    strerror(-rc));
 		return rc;
 	}
 	channel->poller = spdk_poller_register_named(poll_channel, channel, 0, "bdev_file");
@@ -291,13 +367,12 @@ destroy_channel(void *device, void *context)
 
 	(void)device;
 	spdk_poller_unregister(&channel->poller);
+	/* Only an early write can be left, by a user that did not flush. The store always does. */
+	while (channel->in_flight > 0) {
+		io_uring_submit_and_wait(&channel->ring, 1);
+		reap(channel);
+	}
 	io_uring_queue_exit(&channel->ring);
-}
-
-static struct spdk_io_channel *
-get_channel(void *context)
-{
-	return spdk_get_io_channel(context);
 }
 
 static int
@@ -311,45 +386,29 @@ dump_info(void *context, struct spdk_json_write_ctx *w)
 	return spdk_json_write_object_end(w);
 }
 
-static void
-free_disk(void *device)
-{
-	struct file_disk *disk = device;
-
-	free(disk->bdev.name);
-	free(disk);
-}
-
-static void
-channels_gone(void *device)
-{
-	struct file_disk *disk = device;
-
-	close(disk->fd);
-	spdk_bdev_destruct_done(&disk->bdev, 0);
-	free_disk(disk);
-}
-
-static void
-unregister_device(void *context)
-{
-	spdk_io_device_unregister(context, channels_gone);
-}
-
-static int
-destruct(void *context)
-{
-	/* By a message, since the bdev layer still uses the bdev when this returns. */
-	spdk_thread_send_msg(spdk_thread_get_app_thread(), unregister_device, context);
-	return 1;
-}
-
 static const struct spdk_bdev_fn_table file_functions = {
-	.destruct = destruct,
+	.destruct = disk_destruct,
 	.submit_request = submit_request,
 	.io_type_supported = type_supported,
-	.get_io_channel = get_channel,
+	.get_io_channel = disk_get_channel,
 	.dump_info_json = dump_info,
+};
+
+static void
+release(struct disk *disk)
+{
+	close(((struct file_disk *)disk)->fd);
+	free(((struct file_disk *)disk)->early);
+}
+
+static const struct disk_kind file_kind = {
+	.module = &file_module,
+	.functions = &file_functions,
+	.product_name = "bbtarget file",
+	.channel_bytes = sizeof(struct file_channel),
+	.open_channel = create_channel,
+	.close_channel = destroy_channel,
+	.release = release,
 };
 
 static int
@@ -374,16 +433,12 @@ check_io_uring(const char *name, struct bb_error *error)
 }
 
 static void
-learn_abilities(struct file_disk *disk, off_t size_bytes)
+learn_abilities(struct file_disk *disk)
 {
 	struct stat st;
 
 	disk->block_device = fstat(disk->fd, &st) == 0 && S_ISBLK(st.st_mode);
 	disk->direct = fcntl(disk->fd, F_SETFL, fcntl(disk->fd, F_GETFL) | O_DIRECT) == 0;
-	/* A file is tried past its end, where there is nothing to lose. */
-	disk->zeroes_ranges =
-		disk->block_device ||
-		fallocate(disk->fd, FALLOC_FL_ZERO_RANGE | FALLOC_FL_KEEP_SIZE, size_bytes, 1) == 0;
 }
 
 int
@@ -400,26 +455,17 @@ bdev_file_create(const char *name, int fd, struct bb_error *error)
 		return bb_fail(error, -EINVAL, "%s is too small to be a device; give a larger one", name);
 	}
 	disk = calloc(1, sizeof(*disk));
-	if (disk == NULL) {
+	if (disk == NULL ||
+	    (disk->early = aligned_alloc(BDEV_FILE_BLOCK_BYTES, sizeof(*disk->early))) == NULL) {
+		free(disk);
 		return bb_fail(error, -ENOMEM, "no memory for the device %s", name);
 	}
+	memset(disk->early, 0, sizeof(*disk->early));
 	disk->fd = fd;
-	learn_abilities(disk, size_bytes);
-	disk->bdev.name = strdup(name);
-	disk->bdev.product_name = "bbtarget file";
-	disk->bdev.ctxt = disk;
-	disk->bdev.module = &file_module;
-	disk->bdev.fn_table = &file_functions;
-	disk->bdev.write_cache = 1;
-	disk->bdev.blocklen = BDEV_FILE_BLOCK_BYTES;
-	disk->bdev.blockcnt = (uint64_t)size_bytes / BDEV_FILE_BLOCK_BYTES;
-	disk->bdev.required_alignment = disk->direct ? spdk_u32log2(BDEV_FILE_BLOCK_BYTES) : 0;
-
-	spdk_io_device_register(disk, create_channel, destroy_channel, sizeof(struct file_channel), name);
-	rc = disk->bdev.name == NULL ? -ENOMEM : spdk_bdev_register(&disk->bdev);
-	if (rc != 0) {
-		spdk_io_device_unregister(disk, free_disk);
-		return bb_fail(error, rc, "cannot register the bdev %s: %s", name, strerror(-rc));
-	}
-	return 0;
+	learn_abilities(disk);
+	disk->common.bdev.write_cache = 1;
+	disk->common.bdev.blocklen = BDEV_FILE_BLOCK_BYTES;
+	disk->common.bdev.blockcnt = (uint64_t)size_bytes / BDEV_FILE_BLOCK_BYTES;
+	disk->common.bdev.required_alignment = disk->direct ? spdk_u32log2(BDEV_FILE_BLOCK_BYTES) : 0;
+	return disk_register(&disk->common, &file_kind, name, error);
 }

@@ -13,11 +13,16 @@
 
 /*
  * Opens and locks `path` for a bdev, making it `create_bytes` long if it is missing and that is not 0.
- * Refuses one that is mounted or held by another target, and, unless `erase`, one in which libblkid finds a
- * signature. Needs no SPDK, so it can run before the application starts. Returns the descriptor.
+ * Refuses one that is mounted or held by another target, and, unless `erase`, one that is no store's and in
+ * which libblkid finds a signature. Needs no SPDK, so it can run before the application starts. Returns the
+ * descriptor.
  */
 int bdev_file_open(const char *path, uint64_t create_bytes, bool erase, bool *created,
 		   struct bb_error *error);
 
-/* Registers the bdev, which takes over `fd` if this succeeds. It is not written by save_config. */
+/* Removes every signature that libblkid finds, so that nothing else takes the device for its own. It blocks.
+ */
+int bdev_file_wipe(const char *path, struct bb_error *error);
+
+/* Registers the bdev, which takes over `fd`; a failure may close it. It is not written by save_config. */
 int bdev_file_create(const char *name, int fd, struct bb_error *error);

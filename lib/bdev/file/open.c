@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "bbfs/disk/format.h"
 #include "util/units.h"
 #include "util/util.h"
 
@@ -141,6 +142,45 @@ open_existing(const char *path, const struct stat *st, struct bb_error *error)
 	return fd;
 }
 
+static void
+look_for_signatures(blkid_probe probe)
+{
+	blkid_probe_enable_superblocks(probe, 1);
+	blkid_probe_set_superblocks_flags(probe, BLKID_SUBLKS_TYPE | BLKID_SUBLKS_MAGIC);
+	blkid_probe_enable_partitions(probe, 1);
+	blkid_probe_set_partitions_flags(probe, BLKID_PARTS_MAGIC);
+}
+
+int
+bdev_file_wipe(const char *path, struct bb_error *error)
+{
+	int fd = open(path, O_RDWR | O_CLOEXEC);
+	blkid_probe probe = blkid_new_probe();
+	int rc = fd >= 0 && probe != NULL ? blkid_probe_set_device(probe, fd, 0, 0) : -1;
+
+	if (rc == 0) {
+		look_for_signatures(probe);
+	}
+	while (rc == 0) {
+		rc = blkid_do_probe(probe) ?: blkid_do_wipe(probe, 0);
+	}
+	blkid_free_probe(probe);
+	if (fd >= 0) {
+		close(fd);
+	}
+	return rc > 0 ? 0 : bb_fail(error, -EIO, "cannot erase the signatures on %s; check the device", path);
+}
+
+/* Anything else on such a device is its users' data, which may look like any signature. */
+static bool
+starts_with_label(int fd)
+{
+	char magic[sizeof(LABEL_MAGIC)];
+
+	return pread(fd, magic, sizeof(magic), 0) == sizeof(magic) &&
+	       memcmp(magic, LABEL_MAGIC, sizeof(magic)) == 0;
+}
+
 static int
 refuse_signature(const char *path, int fd, struct bb_error *error)
 {
@@ -149,8 +189,7 @@ refuse_signature(const char *path, int fd, struct bb_error *error)
 	int rc = -1;
 
 	if (probe != NULL && blkid_probe_set_device(probe, fd, 0, 0) == 0) {
-		blkid_probe_enable_superblocks(probe, 1);
-		blkid_probe_enable_partitions(probe, 1);
+		look_for_signatures(probe);
 		rc = blkid_do_fullprobe(probe);
 	}
 	if (rc == 0) {
@@ -176,7 +215,7 @@ check_contents(const char *path, int fd, bool erase, struct bb_error *error)
 			       "%s is too small to be a device; remove it and give --size, or name another",
 			       path);
 	}
-	return erase ? 0 : refuse_signature(path, fd, error);
+	return erase || starts_with_label(fd) ? 0 : refuse_signature(path, fd, error);
 }
 
 int

@@ -1,5 +1,7 @@
 #include "bdev/ram/bdev_ram.h"
 
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #ifdef __SSE2__
 #include <emmintrin.h>
 #endif
@@ -8,6 +10,7 @@
 #include "spdk/thread.h"
 #include "spdk/util.h"
 
+#include "bdev/common/disk.h"
 #include "util/units.h"
 #include "util/util.h"
 
@@ -15,18 +18,13 @@
 #define STREAM_BYTES (32 * BB_KIB)
 
 struct ram_bdev {
-	struct spdk_bdev bdev;
+	struct disk common;
 	char *memory;
 	uint64_t size_bytes;
+	int fd; /* of the file that it maps, or -1 */
 };
 
-static int
-init_module(void)
-{
-	return 0;
-}
-
-static struct spdk_bdev_module ram_module = {.name = "bb_ram", .module_init = init_module};
+static struct spdk_bdev_module ram_module = {.name = "bb_ram", .module_init = disk_init_module};
 SPDK_BDEV_MODULE_REGISTER(bb_ram, &ram_module)
 
 static char *
@@ -90,12 +88,6 @@ supports(void *context, enum spdk_bdev_io_type type)
 	       type == SPDK_BDEV_IO_TYPE_FLUSH || type == SPDK_BDEV_IO_TYPE_RESET;
 }
 
-static struct spdk_io_channel *
-get_channel(void *context)
-{
-	return spdk_get_io_channel(context);
-}
-
 static int
 create_channel(void *device, void *channel)
 {
@@ -111,63 +103,119 @@ destroy_channel(void *device, void *channel)
 	(void)channel;
 }
 
-static void
-free_ram(void *context)
-{
-	struct ram_bdev *ram = context;
-
-	munmap(ram->memory, ram->size_bytes);
-	free(ram->bdev.name);
-	free(ram);
-}
-
-static int
-destruct(void *context)
-{
-	spdk_io_device_unregister(context, free_ram);
-	return 0;
-}
-
 static const struct spdk_bdev_fn_table functions = {
-	.destruct = destruct,
+	.destruct = disk_destruct,
 	.submit_request = submit,
 	.io_type_supported = supports,
-	.get_io_channel = get_channel,
+	.get_io_channel = disk_get_channel,
 };
+
+static void
+release(struct disk *disk)
+{
+	struct ram_bdev *ram = (struct ram_bdev *)disk;
+
+	munmap(ram->memory, ram->size_bytes);
+	if (ram->fd >= 0) {
+		close(ram->fd);
+	}
+}
+
+static const struct disk_kind ram_kind = {
+	.module = &ram_module,
+	.functions = &functions,
+	.product_name = "bbtarget RAM",
+	.open_channel = create_channel,
+	.close_channel = destroy_channel,
+	.release = release,
+};
+
+/* Takes over `memory`, and unless it fails at once, `fd`. */
+static int
+create(const char *name, char *memory, uint64_t size_bytes, int fd, struct bb_error *error)
+{
+	struct ram_bdev *ram = calloc(1, sizeof(*ram));
+
+	if (ram == NULL) {
+		munmap(memory, size_bytes);
+		return bb_fail(error, -ENOMEM, "no memory for the device %s", name);
+	}
+	madvise(memory, size_bytes, MADV_DONTDUMP);
+	ram->memory = memory;
+	ram->size_bytes = size_bytes;
+	ram->fd = fd;
+	ram->common.bdev.blocklen = BLOCK_BYTES;
+	ram->common.bdev.blockcnt = size_bytes / BLOCK_BYTES;
+	return disk_register(&ram->common, &ram_kind, name, error);
+}
 
 int
 bdev_ram_create(const char *name, uint64_t size_bytes, struct bb_error *error)
 {
-	struct ram_bdev *ram = calloc(1, sizeof(*ram));
 	char *memory = mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-	if (ram == NULL || memory == MAP_FAILED) {
-		free(ram);
-		munmap(memory, size_bytes);
+	if (memory == MAP_FAILED) {
 		return bb_fail(error, -ENOMEM, "cannot map %s for a RAM device; ask for less",
 			       bb_format_size(size_bytes).text);
 	}
 	madvise(memory, size_bytes, MADV_HUGEPAGE);
-	madvise(memory, size_bytes, MADV_DONTDUMP);
 	for (uint64_t at = 0; at < size_bytes; at += BLOCK_BYTES) {
 		((volatile char *)memory)[at] = 0;
 	}
-	ram->memory = memory;
-	ram->size_bytes = size_bytes;
-	ram->bdev.name = strdup(name);
-	ram->bdev.product_name = "bbtarget RAM";
-	ram->bdev.blocklen = BLOCK_BYTES;
-	ram->bdev.blockcnt = size_bytes / BLOCK_BYTES;
-	ram->bdev.ctxt = ram;
-	ram->bdev.fn_table = &functions;
-	ram->bdev.module = &ram_module;
-	spdk_io_device_register(ram, create_channel, destroy_channel, 0, name);
+	return create(name, memory, size_bytes, -1, error);
+}
 
-	int rc = spdk_bdev_register(&ram->bdev);
+/* The span of all mapped files. */
+static uintptr_t mapped_start = UINTPTR_MAX, mapped_end;
 
-	if (rc != 0) {
-		destruct(ram);
-		return bb_fail(error, rc, "cannot register the bdev %s: %s", name, strerror(-rc));
+/* From touching a page that a file no longer has. Any other goes on to end the process as usual. */
+static void
+on_bus_error(int number, siginfo_t *info, void *context)
+{
+	static const char line[] = "bbtarget: a device's file in memory has been cut short; stopping\n";
+
+	(void)context;
+	if (info->si_code == BUS_ADRERR && (uintptr_t)info->si_addr >= mapped_start &&
+	    (uintptr_t)info->si_addr < mapped_end && write(STDERR_FILENO, line, sizeof(line) - 1) > 0) {
+		_exit(EXIT_FAILURE);
 	}
-	return 0;
+	raise(number);
+}
+
+bool
+bdev_ram_can_map(int fd)
+{
+	struct statfs place;
+	struct stat st;
+
+	return fstat(fd, &st) == 0 && S_ISREG(st.st_mode) && st.st_blocks * 512 >= st.st_size &&
+	       fstatfs(fd, &place) == 0 && place.f_type == TMPFS_MAGIC;
+}
+
+int
+bdev_ram_map(const char *name, int fd, struct bb_error *error)
+{
+	const struct sigaction explain = {.sa_sigaction = on_bus_error,
+					  .sa_flags = SA_SIGINFO | SA_RESETHAND};
+	uint64_t size_bytes = (uint64_t)lseek(fd, 0, SEEK_END);
+	char *memory = mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	if (memory == MAP_FAILED) {
+		return bb_fail(error, -ENOMEM, "cannot map the %s of %s: %s", bb_format_size(size_bytes).text,
+			       name, strerror(errno));
+	}
+	madvise(memory, size_bytes, MADV_HUGEPAGE);
+	mapped_start = bb_min(mapped_start, (uintptr_t)memory);
+	mapped_end = bb_max(mapped_end, (uintptr_t)memory + size_bytes);
+	sigaction(SIGBUS, &explain, NULL);
+	for (uint64_t at = 0; at < size_bytes; at += BLOCK_BYTES) {
+		(void)((volatile char *)memory)[at];
+	}
+	return create(name, memory, size_bytes, fd, error);
+}
+
+char *
+bdev_ram_memory(const struct spdk_bdev *bdev)
+{
+	return bdev->module == &ram_module ? ((struct ram_bdev *)bdev->ctxt)->memory : NULL;
 }

@@ -4,11 +4,13 @@
 #include "spdk/bdev_module.h"
 #include "spdk/thread.h"
 
+#include "bdev/common/disk.h"
 #include "bdev/slow/timing.h"
+#include "util/clock.h"
 #include "util/util.h"
 
 struct slow_disk {
-	struct spdk_bdev bdev;
+	struct disk common;
 	struct spdk_bdev *base;
 	struct spdk_bdev_desc *base_desc;
 	struct slow_timing timing;
@@ -28,12 +30,6 @@ struct slow_channel {
 };
 
 static int
-module_init(void)
-{
-	return 0;
-}
-
-static int
 context_size(void)
 {
 	return sizeof(struct slow_io);
@@ -41,7 +37,7 @@ context_size(void)
 
 static struct spdk_bdev_module slow_module = {
 	.name = "bb_slow",
-	.module_init = module_init,
+	.module_init = disk_init_module,
 	.get_ctx_size = context_size,
 };
 
@@ -51,10 +47,7 @@ SPDK_BDEV_MODULE_REGISTER(bb_slow, &slow_module)
 static uint64_t
 now_ns(void)
 {
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (uint64_t)now.tv_sec * BB_NS_PER_SEC + (uint64_t)now.tv_nsec;
+	return bb_clock_ns(CLOCK_MONOTONIC);
 }
 
 static void
@@ -204,12 +197,6 @@ destroy_channel(void *device, void *context)
 	spdk_put_io_channel(channel->base);
 }
 
-static struct spdk_io_channel *
-get_channel(void *context)
-{
-	return spdk_get_io_channel(context);
-}
-
 static int
 dump_info(void *context, struct spdk_json_write_ctx *w)
 {
@@ -225,51 +212,30 @@ dump_info(void *context, struct spdk_json_write_ctx *w)
 }
 
 static void
-free_disk(void *device)
+release(struct disk *common)
 {
-	struct slow_disk *disk = device;
+	struct slow_disk *disk = (struct slow_disk *)common;
 
-	free(disk->bdev.name);
-	free(disk);
-}
-
-static void
-release_base(struct slow_disk *disk)
-{
 	spdk_bdev_module_release_bdev(disk->base);
 	spdk_bdev_close(disk->base_desc);
 }
 
-static void
-channels_gone(void *device)
-{
-	struct slow_disk *disk = device;
-
-	release_base(disk);
-	spdk_bdev_destruct_done(&disk->bdev, 0);
-	free_disk(disk);
-}
-
-static void
-unregister_device(void *context)
-{
-	spdk_io_device_unregister(context, channels_gone);
-}
-
-static int
-destruct(void *context)
-{
-	/* The base must be closed on the thread that opened it. */
-	spdk_thread_send_msg(spdk_thread_get_app_thread(), unregister_device, context);
-	return 1;
-}
-
 static const struct spdk_bdev_fn_table slow_functions = {
-	.destruct = destruct,
+	.destruct = disk_destruct,
 	.submit_request = submit_request,
 	.io_type_supported = type_supported,
-	.get_io_channel = get_channel,
+	.get_io_channel = disk_get_channel,
 	.dump_info_json = dump_info,
+};
+
+static const struct disk_kind slow_kind = {
+	.module = &slow_module,
+	.functions = &slow_functions,
+	.product_name = "bbtarget slow device",
+	.channel_bytes = sizeof(struct slow_channel),
+	.open_channel = create_channel,
+	.close_channel = destroy_channel,
+	.release = release,
 };
 
 static void
@@ -279,7 +245,7 @@ base_event(enum spdk_bdev_event_type type, struct spdk_bdev *base, void *context
 
 	(void)base;
 	if (type == SPDK_BDEV_EVENT_REMOVE) {
-		spdk_bdev_unregister(&disk->bdev, NULL, NULL);
+		spdk_bdev_unregister(&disk->common.bdev, NULL, NULL);
 	}
 }
 
@@ -303,7 +269,7 @@ static void
 set_speed(struct slow_disk *disk, const struct bdev_slow_speed *speed)
 {
 	slow_timing_set(&disk->timing, speed);
-	disk->bdev.write_cache = spdk_bdev_has_write_cache(disk->base) || speed->flush_ns != 0;
+	disk->common.bdev.write_cache = spdk_bdev_has_write_cache(disk->base) || speed->flush_ns != 0;
 }
 
 int
@@ -320,23 +286,10 @@ bdev_slow_create(const char *name, const char *base_name, const struct bdev_slow
 			       base_name, strerror(-rc));
 	}
 	set_speed(disk, speed);
-	disk->bdev.name = strdup(name);
-	disk->bdev.product_name = "bbtarget slow device";
-	disk->bdev.ctxt = disk;
-	disk->bdev.module = &slow_module;
-	disk->bdev.fn_table = &slow_functions;
-	disk->bdev.blocklen = spdk_bdev_get_block_size(disk->base);
-	disk->bdev.blockcnt = spdk_bdev_get_num_blocks(disk->base);
-	disk->bdev.required_alignment = disk->base->required_alignment;
-
-	spdk_io_device_register(disk, create_channel, destroy_channel, sizeof(struct slow_channel), name);
-	rc = disk->bdev.name == NULL ? -ENOMEM : spdk_bdev_register(&disk->bdev);
-	if (rc != 0) {
-		release_base(disk);
-		spdk_io_device_unregister(disk, free_disk);
-		return bb_fail(error, rc, "cannot register the bdev %s: %s", name, strerror(-rc));
-	}
-	return 0;
+	disk->common.bdev.blocklen = spdk_bdev_get_block_size(disk->base);
+	disk->common.bdev.blockcnt = spdk_bdev_get_num_blocks(disk->base);
+	disk->common.bdev.required_alignment = disk->base->required_alignment;
+	return disk_register(&disk->common, &slow_kind, name, error);
 }
 
 int

@@ -12,6 +12,7 @@
 
 /* A target cannot start or stop while an I/O is under way, and one at 400 bytes a second takes minutes. */
 #define RATE_MIN_BYTES_PER_SEC (64 * BB_KIB)
+#define TIME_MAX_NS (10 * BB_NS_PER_SEC)
 
 static int
 parse_rate(const char *text, uint64_t *bytes_per_sec, struct bb_error *error)
@@ -29,7 +30,13 @@ static int
 parse_time(const char *text, uint64_t *ns, struct bb_error *error)
 {
 	/* Zero is the one number that needs no unit. */
-	return bb_parse_time(text, strcmp(text, "0") == 0, ns, error);
+	int rc = bb_parse_time(text, strcmp(text, "0") == 0, ns, error);
+
+	if (rc == 0 && *ns > TIME_MAX_NS) {
+		return bb_fail(error, -EINVAL, "a time of \"%s\" is above 10 s; check its unit, as in 50us",
+			       text);
+	}
+	return rc;
 }
 
 static const struct field {

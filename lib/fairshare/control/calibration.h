@@ -3,7 +3,7 @@
  *
  * Time is cut into samples. In one that kept the device busy, the costs of what was completed must add up to
  * its length, whatever the bottleneck is, and a Kalman filter solves those equations as they come. The budget
- * is tried a step higher or lower in every other sample, and settles at the least that loses no throughput.
+ * is tried a step higher or lower from time to time, and settles at the least that loses no throughput.
  */
 #pragma once
 
@@ -58,8 +58,9 @@ struct fs_calibration {
 	uint64_t start_busy_ns[FAIRSHARE_QUEUES_MAX];
 };
 
-/* `fixed_ns` has the operator's costs, with 0 for those to be learnt. */
 void fs_calibration_init(struct fs_calibration *calibration, const double *seed_ns);
+
+/* `fixed_ns` has the operator's costs, with 0 for those to be learnt. */
 void fs_calibration_tick(struct fs_calibration *calibration, struct fairshare_device *device,
 			 const double *fixed_ns, uint64_t now_ns);
 void fs_calibration_publish(struct fs_calibration *calibration, struct fairshare_device *device,

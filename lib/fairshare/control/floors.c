@@ -29,6 +29,17 @@ capacity_of(const struct fairshare *fs)
 	return sum;
 }
 
+/* Of all the targets together. */
+static struct capacity
+whole_capacity_of(const struct fairshare *fs)
+{
+	struct capacity capacity = capacity_of(fs);
+	double ratio = fs->cluster.targets > 0 ? fs->cluster.capacity_ratio : 1;
+
+	return (struct capacity){capacity.bytes_per_sec * ratio, capacity.ios_per_sec * ratio,
+				 capacity.devices};
+}
+
 static double
 part_of(struct capacity capacity, uint64_t bytes_per_sec, uint64_t ios_per_sec)
 {
@@ -54,13 +65,14 @@ fs_floors_check(const struct fairshare *fs, const char *holder, const struct fai
 			       "); change one of them",
 			       holder, limits->floor_ios_per_sec, limits->cap_ios_per_sec);
 	}
-	struct capacity capacity = capacity_of(fs);
+	struct capacity capacity = whole_capacity_of(fs);
 	double asked = part_of(capacity, limits->floor_bytes_per_sec, limits->floor_ios_per_sec);
 	double left = FLOORS_PART - part_of(capacity, fs->floors.bytes_per_sec - old->floor_bytes_per_sec,
 					    fs->floors.ios_per_sec - old->floor_ios_per_sec);
 
 	/* When the capacity has fallen, a floor can still be kept or lowered. */
-	if (asked <= fmax(left, part_of(capacity, old->floor_bytes_per_sec, old->floor_ios_per_sec))) {
+	if (fs->cluster.trusts_floors ||
+	    asked <= fmax(left, part_of(capacity, old->floor_bytes_per_sec, old->floor_ios_per_sec))) {
 		return 0;
 	}
 	return bb_fail(
@@ -70,6 +82,23 @@ fs_floors_check(const struct fairshare *fs, const char *holder, const struct fai
 		holder, bb_format_size((uint64_t)capacity.bytes_per_sec).text,
 		bb_format_size((uint64_t)(fmax(left, 0) * capacity.bytes_per_sec)).text,
 		fmax(left, 0) * capacity.ios_per_sec);
+}
+
+int
+fairshare_check_floors(const struct fairshare *fs, struct bb_error *error)
+{
+	struct capacity capacity = whole_capacity_of(fs);
+	double part = part_of(capacity, fs->floors.bytes_per_sec, fs->floors.ios_per_sec);
+
+	if (part <= FLOORS_PART) {
+		return 0;
+	}
+	return bb_fail(
+		error, -ENOSPC,
+		"the floors cannot be met: they come to %.0f %% of a capacity of %s/s, and may take %.0f %%; "
+		"each gets %.0f %% of what it asks until some are lowered",
+		100 * part, bb_format_size((uint64_t)capacity.bytes_per_sec).text, 100 * FLOORS_PART,
+		100 * FLOORS_PART / part);
 }
 
 void
@@ -185,7 +214,7 @@ int
 fs_floors_grant(struct fairshare *fs)
 {
 	struct fs_floors *floors = &fs->floors;
-	struct capacity capacity = capacity_of(fs);
+	struct capacity capacity = whole_capacity_of(fs);
 	double operator_part = part_of(capacity, floors->bytes_per_sec, floors->ios_per_sec);
 	double pool_part =
 		fmin((double)fs->options.claim_percent / 100, fmax(FLOORS_PART - operator_part, 0));
@@ -193,11 +222,22 @@ fs_floors_grant(struct fairshare *fs)
 	int rc = grant_claims(fs, pool_part * capacity.bytes_per_sec, &granted);
 	double claimed_part = part_of(capacity, (uint64_t)granted, 0);
 
+	/* What is granted is the cluster's. The device time that it may take is this target's. */
+	if (fs->cluster.targets > 0) {
+		struct fs_local_floors local = fs_parts_sum_floors(fs);
+
+		capacity = capacity_of(fs);
+		operator_part = part_of(capacity, local.bytes_per_sec, local.ios_per_sec);
+		claimed_part = part_of(capacity, local.claimed_bytes_per_sec, 0);
+		pool_part = fmin(pool_part, fmax(FLOORS_PART - operator_part, pool_part / 10));
+	}
 	floors->capacity_bytes_per_sec = capacity.bytes_per_sec;
 	floors->capacity_ios_per_sec = capacity.ios_per_sec;
 	floors->claim_leeway = claimed_part > 0 ? capacity.devices * pool_part / claimed_part : 1;
 	floors->operator_leeway =
-		operator_part > 0 ? capacity.devices * (FLOORS_PART - claimed_part) / operator_part : 1;
+		operator_part > 0
+			? capacity.devices * (FLOORS_PART - fmin(claimed_part, pool_part)) / operator_part
+			: 1;
 	return rc;
 }
 

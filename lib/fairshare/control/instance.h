@@ -7,6 +7,7 @@
 #define HASH_NONFATAL_OOM 1
 #include <uthash.h>
 
+#include "fairshare/cluster/parts.h"
 #include "fairshare/control/calibration.h"
 #include "fairshare/control/policy.h"
 #include "fairshare/rivals/gift.h"
@@ -61,11 +62,18 @@ struct fs_job {
 		uint64_t bandwidth_bytes_per_sec;
 	} claim;
 	struct fs_label *labels[FAIRSHARE_LEVELS];
+	const struct tbf_rule
+		*rules[FAIRSHARE_KINDS]; /* as matched at `rules_edition`, which is 0 if never */
+	uint64_t rules_edition;
 	uint64_t serial;
 	uint32_t clients;
+	uint64_t joined_ns; /* by its first client */
 	uint64_t left_ns;
 	uint64_t aged_ns; /* when its latencies were last halved */
 	uint64_t aged_ops;
+	uint32_t aged_latencies[FS_LATENCY_BUCKETS]; /* what the halving has taken off */
+	uint64_t counted_device_ns;		     /* for the cluster */
+	uint64_t counted_ops;
 	bool live; /* it has a client, and is not silent */
 	uint64_t granted_bytes_per_sec;
 	struct gift_account gift_account;
@@ -76,6 +84,19 @@ struct fs_job {
 
 #define FS_EACH(item, first) \
 	for (__typeof__(*(first)) *(item) = (first); (item) != NULL; (item) = (item)->hh.next)
+
+/* Its requests, and the further pieces of those that came in several. */
+static inline uint64_t
+fs_pieces_served(const struct fs_job *job)
+{
+	return fs_total(&job->shared, ops) + fs_total(&job->shared, continuations);
+}
+
+static inline uint32_t
+fs_recent_latencies(const struct fs_job *job, unsigned bucket)
+{
+	return fs_total(&job->shared, latencies[bucket]) - job->aged_latencies[bucket];
+}
 
 uint64_t fs_job_size(const struct fs_job *job);
 struct fairshare_limits fs_job_limits(const struct fs_job *job);
@@ -129,6 +150,7 @@ struct fs_branch {
 	double live_weight; /* of its children */
 	double value;	    /* its entry in its level's matrix, or what that would be if it were live */
 	double product;
+	struct fs_part part;
 	UT_hash_handle hh;
 };
 
@@ -202,6 +224,8 @@ struct fairshare {
 
 	struct fs_job *jobs;
 	struct fs_job *job_cursor;
+	void (*job_ended)(void *context, const struct fairshare_job_report *report);
+	void *job_ended_context;
 	struct fs_slots job_slots;
 	struct fs_label *labels[FAIRSHARE_LEVELS];
 	uint64_t serial;
@@ -209,6 +233,7 @@ struct fairshare {
 	struct fs_forest forest;
 	struct tbf_rules rules;
 	struct fs_gift gift;
+	struct fs_cluster cluster;
 };
 
 /* Publishes a new table if something has changed, but no more often than the cost of building one warrants.

@@ -190,6 +190,17 @@ forget_job(struct fairshare *fs, struct fs_job *job)
 	free(job);
 }
 
+static void
+tell_of_end(const struct fairshare *fs, const struct fs_job *job)
+{
+	struct fairshare_job_report report;
+
+	if (fs->job_ended != NULL) {
+		fairshare_report_job(fs, &job->shared, &report);
+		fs->job_ended(fs->job_ended_context, &report);
+	}
+}
+
 /* A new job has no labels yet. The caller gives it some, or forgets it. */
 static int
 need_job(struct fairshare *fs, const char *id, struct fs_job **found, struct bb_error *error)
@@ -204,13 +215,14 @@ need_job(struct fairshare *fs, const char *id, struct fs_job **found, struct bb_
 			"finished ones to time out",
 			id, FAIRSHARE_JOBS_MAX);
 	}
-	struct fs_job *job = calloc(1, sizeof(*job));
+	struct fs_job *job = aligned_alloc(FS_CACHE_LINE, sizeof(*job));
+	uint32_t slot = job != NULL ? fs_slots_take(&fs->job_slots, fs->oldest_generation) : FS_NONE;
 
-	if (job == NULL ||
-	    (job->shared.slot = fs_slots_take(&fs->job_slots, fs->oldest_generation)) == FS_NONE) {
+	if (slot == FS_NONE) {
 		free(job);
 		return no_memory(error);
 	}
+	*job = (struct fs_job){.shared.slot = slot};
 	job->settings = default_settings(id);
 	job->claim.uid = job->claim.gid = FAIRSHARE_NO_UID;
 	job->serial = ++fs->serial;
@@ -295,6 +307,9 @@ fairshare_delete_job(struct fairshare *fs, const char *id, struct bb_error *erro
 	if (job == NULL) {
 		return bb_fail(error, -ENOENT, "there is no job '%s'; fairshare_get_jobs lists them", id);
 	}
+	if (job->clients == 0) {
+		tell_of_end(fs, job);
+	}
 	if (job->clients > 0 && !relabel(fs, job, none.labels, job->claim.labels)) {
 		return no_memory(error);
 	}
@@ -306,6 +321,14 @@ fairshare_delete_job(struct fairshare *fs, const char *id, struct bb_error *erro
 		forget_job(fs, job);
 	}
 	return 0;
+}
+
+bool
+fairshare_is_pooled(const struct fairshare *fs, const char *id)
+{
+	const struct fs_job *job = find_job(fs, id);
+
+	return fs->options.pool_unregistered && (job == NULL || !job->registered);
 }
 
 /* The first client's word holds while the job has clients, except that its own user can revise the numbers.
@@ -326,13 +349,16 @@ take_claim(struct fairshare *fs, struct fs_job *job, const struct fairshare_clai
 			return false;
 		}
 		memcpy(job->claim.labels, labels, sizeof(labels));
-		fs->changed |= job->claim.uid != claim->uid || job->claim.gid != claim->gid;
+		if (job->claim.uid != claim->uid || job->claim.gid != claim->gid) {
+			job->rules_edition = 0;
+			fs->changed = true;
+		}
 		job->claim.uid = claim->uid;
 		job->claim.gid = claim->gid;
-		job->claim.bandwidth_bytes_per_sec = 0;
+		job->claim.size = job->claim.bandwidth_bytes_per_sec = 0;
 	}
 	if (claim->uid == job->claim.uid) {
-		job->claim.size = claim->size;
+		job->claim.size = claim->size ?: job->claim.size;
 		job->claim.bandwidth_bytes_per_sec =
 			bb_min(claim->bandwidth_bytes_per_sec, FAIRSHARE_RATE_MAX)
 				?: job->claim.bandwidth_bytes_per_sec;
@@ -342,8 +368,18 @@ take_claim(struct fairshare *fs, struct fs_job *job, const struct fairshare_clai
 }
 
 static void
-explain_grant(struct fairshare *fs, const struct fs_job *job, uint64_t asked, struct bb_error *message)
+explain_grant(struct fairshare *fs, const struct fs_job *job, const struct fairshare_claim *claim,
+	      struct bb_error *message)
 {
+	uint64_t asked = claim->bandwidth_bytes_per_sec;
+
+	if (asked > 0 && claim->uid != job->claim.uid) {
+		bb_error_set(message,
+			     "job '%s' is being run by uid %" PRIu32
+			     ", who alone can ask for bandwidth for it",
+			     job->settings.id, job->claim.uid);
+		return;
+	}
 	if (asked == 0 || fs_floors_grant(fs) != 0) {
 		return;
 	}
@@ -368,10 +404,22 @@ static void
 update_liveness(struct fairshare *fs, struct fs_job *job, uint64_t now_ns)
 {
 	bool live = job->clients > 0 && (fs_before(now_ns, fs_load(&job->shared.seen_ns) + FS_SILENCE_NS) ||
-					 fs_load(&job->shared.queued) > 0);
+					 fs_total(&job->shared, queued) > 0);
 
 	fs->changed |= job->live != live;
 	job->live = live;
+}
+
+/* A finished job's id may be reused by someone else, who must not inherit its account. */
+static void
+end_if_anothers(struct fairshare *fs, const struct fairshare_claim *claim)
+{
+	struct fs_job *job = find_job(fs, claim->id);
+
+	if (job != NULL && job->clients == 0 && !job->registered && job->claim.uid != claim->uid) {
+		tell_of_end(fs, job);
+		forget_job(fs, job);
+	}
 }
 
 int
@@ -385,6 +433,8 @@ fairshare_job_join(struct fairshare *fs, const struct fairshare_claim *claim, ui
 		return bb_fail(message, -EINVAL, "the job id is empty or too long; give one of 1 to %d bytes",
 			       FAIRSHARE_NAME_MAX);
 	}
+	end_if_anothers(fs, claim);
+
 	int rc = need_job(fs, claim->id, &job, message);
 
 	if (rc != 0) {
@@ -400,10 +450,11 @@ fairshare_job_join(struct fairshare *fs, const struct fairshare_claim *claim, ui
 		return fail_to_label(fs, job, message);
 	}
 	job->clients++;
+	job->joined_ns = job->joined_ns ?: now_ns;
 	fs_store(&job->shared.seen_ns, now_ns);
 	update_liveness(fs, job, now_ns);
 	bb_error_set(message, "%s", "");
-	explain_grant(fs, job, claim->bandwidth_bytes_per_sec, message);
+	explain_grant(fs, job, claim, message);
 	fs_publish_if_due(fs, now_ns);
 	*joined = &job->shared;
 	return 0;
@@ -424,7 +475,7 @@ fairshare_job_leave(struct fairshare *fs, struct fairshare_job *shared, uint64_t
 static void
 age_latencies(struct fs_job *job, uint64_t now_ns)
 {
-	uint64_t ops = fs_load(&job->shared.ops);
+	uint64_t ops = fs_pieces_served(job);
 
 	if (now_ns - job->aged_ns < LATENCY_HALF_LIFE_NS || ops - job->aged_ops < LATENCY_AGING_OPS) {
 		return;
@@ -432,11 +483,9 @@ age_latencies(struct fs_job *job, uint64_t now_ns)
 	job->aged_ns = now_ns;
 	job->aged_ops = ops;
 	for (unsigned i = 0; i < FS_LATENCY_BUCKETS; i++) {
-		uint32_t count = fs_load(&job->shared.latencies[i]);
+		uint32_t count = fs_recent_latencies(job, i);
 
-		if (count > 0) {
-			fs_add(&job->shared.latencies[i], count / 2 - count);
-		}
+		job->aged_latencies[i] += count - count / 2;
 	}
 }
 
@@ -451,6 +500,7 @@ fs_registry_age(struct fairshare *fs, unsigned count, uint64_t now_ns)
 		age_latencies(job, now_ns);
 		if (job->clients == 0 && !job->registered &&
 		    fs_before(job->left_ns + fs->options.job_timeout_sec * BB_NS_PER_SEC, now_ns)) {
+			tell_of_end(fs, job);
 			forget_job(fs, job);
 		}
 	}

@@ -19,24 +19,54 @@ percentile(const uint32_t *counts, uint64_t total, double part)
 }
 
 static void
-report_counters(const struct fairshare_job *job, struct fairshare_job_report *report)
+report_counters(const struct fs_job *job, struct fairshare_job_report *report)
 {
 	uint32_t counts[FS_LATENCY_BUCKETS];
 	uint64_t total = 0;
 
 	for (unsigned i = 0; i < FS_LATENCY_BUCKETS; i++) {
-		counts[i] = fs_load(&job->latencies[i]);
+		counts[i] = fs_recent_latencies(job, i);
 		total += counts[i];
 	}
 	report->latency_p50_ns = percentile(counts, total, 0.5);
 	report->latency_p99_ns = percentile(counts, total, 0.99);
 	report->latency_p999_ns = percentile(counts, total, 0.999);
-	report->read_bytes = fs_load(&job->bytes[FAIRSHARE_READ]);
-	report->write_bytes = fs_load(&job->bytes[FAIRSHARE_WRITE]);
-	report->ops = fs_load(&job->ops);
-	report->queued = fs_load(&job->queued);
-	report->device_ns = fs_load(&job->device_ns);
-	report->wait_ns = fs_load(&job->wait_ns);
+	report->read_bytes = fs_total(&job->shared, bytes[FAIRSHARE_READ]);
+	report->write_bytes = fs_total(&job->shared, bytes[FAIRSHARE_WRITE]);
+	report->ops = fs_total(&job->shared, ops);
+	report->queued = fs_total(&job->shared, queued);
+	report->device_ns = fs_total(&job->shared, device_ns);
+	report->wait_ns = fs_total(&job->shared, wait_ns);
+}
+
+const char *
+fairshare_job_id(const struct fairshare_job *job)
+{
+	return BB_CONTAINER_OF(job, struct fs_job, shared)->settings.id;
+}
+
+void
+fairshare_report_job(const struct fairshare *fs, const struct fairshare_job *shared,
+		     struct fairshare_job_report *report)
+{
+	const struct fs_job *job = BB_CONTAINER_OF(shared, struct fs_job, shared);
+
+	*report = (struct fairshare_job_report){
+		.registered = job->registered ? &job->settings : NULL,
+		.effective = job->settings,
+		.active = job->clients > 0,
+		.share = job->live && !fs->changed ? job->leaf->product : 0,
+		.first_joined_ns = job->joined_ns,
+		.last_left_ns = job->left_ns,
+	};
+	for (int level = 0; level < FAIRSHARE_LEVELS; level++) {
+		memcpy(report->effective.labels[level], job->labels[level]->settings.name,
+		       sizeof(report->effective.labels[level]));
+	}
+	report->effective.size = fs_job_size(job);
+	report->effective.priority = job->settings.priority ?: 1;
+	report->effective.limits = fs_job_limits(job);
+	report_counters(job, report);
 }
 
 void
@@ -44,23 +74,19 @@ fairshare_each_job(const struct fairshare *fs,
 		   void (*visit)(void *context, const struct fairshare_job_report *report), void *context)
 {
 	FS_EACH(job, fs->jobs) {
-		struct fairshare_job_report report = {
-			.registered = job->registered ? &job->settings : NULL,
-			.effective = job->settings,
-			.active = job->clients > 0,
-			.share = job->live && !fs->changed ? job->leaf->product : 0,
-		};
+		struct fairshare_job_report report;
 
-		for (int level = 0; level < FAIRSHARE_LEVELS; level++) {
-			memcpy(report.effective.labels[level], job->labels[level]->settings.name,
-			       sizeof(report.effective.labels[level]));
-		}
-		report.effective.size = fs_job_size(job);
-		report.effective.priority = job->settings.priority ?: 1;
-		report.effective.limits = fs_job_limits(job);
-		report_counters(&job->shared, &report);
+		fairshare_report_job(fs, &job->shared, &report);
 		visit(context, &report);
 	}
+}
+
+void
+fairshare_watch_ends(struct fairshare *fs,
+		     void (*ended)(void *context, const struct fairshare_job_report *report), void *context)
+{
+	fs->job_ended = ended;
+	fs->job_ended_context = context;
 }
 
 const char *

@@ -29,11 +29,16 @@ struct builder {
 	bool failed;
 };
 
-static const struct tbf_rule *
-rule_for(const struct fairshare *fs, const struct fs_job *job, enum fairshare_kind kind)
+/* Matching reads the rules' text, which is too slow to do for each table. */
+static void
+match_rules(const struct fairshare *fs, struct fs_job *job)
 {
-	return tbf_match(&fs->rules,
-			 &(struct tbf_subject){job->settings.id, job->claim.uid, job->claim.gid, kind});
+	for (unsigned kind = 0; kind < FAIRSHARE_KINDS && job->rules_edition != fs->rules.edition; kind++) {
+		job->rules[kind] =
+			tbf_match(&fs->rules, &(struct tbf_subject){job->settings.id, job->claim.uid,
+								    job->claim.gid, kind});
+	}
+	job->rules_edition = fs->rules.edition;
 }
 
 static double
@@ -47,7 +52,7 @@ job_weight(const struct fairshare *fs, const struct fs_job *job)
 	case FS_GIFT:
 		return fs_gift_weight(fs, job);
 	case FS_TBF:
-		return rule_for(fs, job, FAIRSHARE_WRITE)->rate;
+		return job->rules[FAIRSHARE_WRITE]->rate;
 	default:
 		return 1;
 	}
@@ -65,13 +70,13 @@ plant_job(struct fairshare *fs, struct fs_job *job)
 			return false;
 		}
 		branch->name = label->settings.name;
-		branch->weight = label->settings.weight;
+		branch->weight = fs_part_weigh(fs, branch, label->settings.weight);
 	}
 	if ((branch = fs_forest_need(fs, branch, job->serial, 0)) == NULL) {
 		return false;
 	}
 	branch->name = job->settings.id;
-	branch->weight = job_weight(fs, job);
+	branch->weight = fs_part_weigh(fs, branch, job_weight(fs, job));
 	branch->job = job->shared.slot;
 	job->leaf = branch;
 	for (; job->live && branch->parent != NULL && !branch->live; branch = branch->parent) {
@@ -108,7 +113,7 @@ extend(struct builder *builder, void *array, uint32_t count, size_t item_size)
 }
 
 static void
-add_meter(struct builder *builder, struct fs_branch *row, struct fs_meter meter)
+add_meter(struct builder *builder, const struct fs_job *job, struct fs_branch *row, struct fs_meter meter)
 {
 	struct fairshare *fs = builder->fs;
 
@@ -119,9 +124,29 @@ add_meter(struct builder *builder, struct fs_branch *row, struct fs_meter meter)
 		if (row->published_weight == 0) {
 			fs_store(meter.clock_ns, fs->now_ns);
 		}
+		/* A rule's rate is for each target, as Lustre's is for each server. */
+		if ((row->key.role & ROLE_BUCKET) == 0) {
+			fs_part_meter(fs, job, row, &meter);
+		}
 		row->meter = builder->meter_count++;
 		builder->table->meters[row->meter] = meter;
 	}
+}
+
+/* The jobs of one bucket may pay it for different kinds of request. Such a job has a twin, on the same clock.
+ */
+static uint32_t
+meter_for_kinds(struct builder *builder, uint32_t meter, unsigned kinds)
+{
+	struct fs_table *table = builder->table;
+
+	if (builder->failed || table->meters[meter].kinds == kinds ||
+	    !extend(builder, &table->meters, builder->meter_count, sizeof(*table->meters))) {
+		return meter;
+	}
+	table->meters[builder->meter_count] = table->meters[meter];
+	table->meters[builder->meter_count].kinds = kinds;
+	return builder->meter_count++;
 }
 
 /* Copies `original` under `row`, with its ancestors unless it is to be `alone` there. */
@@ -155,10 +180,10 @@ link_job(struct builder *builder, const struct fs_job *job, uint32_t root, uint6
 		return;
 	}
 	if (row->meter == FS_NONE) {
-		add_meter(builder, row, meter);
+		add_meter(builder, job, row, meter);
 	}
 	leaf->job = job->shared.slot;
-	leaf->meter = row->meter;
+	leaf->meter = meter_for_kinds(builder, row->meter, meter.kinds);
 	builder->table->links[builder->link_count++] = leaf->slot;
 	entry->caps += root == FS_CAPS_ROOT;
 	entry->floors += root == FS_FLOORS_ROOT;
@@ -229,9 +254,9 @@ bucket_owner(const struct tbf_rule *rule, const struct fs_job *job)
 
 /* A token bucket that holds requests back is a cap. One that gives them precedence is a floor. */
 static void
-link_buckets(struct builder *builder, const struct fs_job *job, const struct tbf_rule *const *rules,
-	     uint32_t root)
+link_buckets(struct builder *builder, const struct fs_job *job, uint32_t root)
 {
+	const struct tbf_rule *const *rules = job->rules;
 	const struct fairshare *fs = builder->fs;
 	bool is_tbf = fs->policy.basis == FS_TBF;
 
@@ -251,8 +276,7 @@ link_buckets(struct builder *builder, const struct fs_job *job, const struct tbf
 		/* The kinds that one rule governs share a bucket, which the first of them links. */
 		if (__builtin_ctz(meter.kinds) == (int)kind && (is_tbf || rule != &fs->rules.fallback)) {
 			link_job(builder, job, root, bucket_owner(rule, job),
-				 rule->serial << 25 | rule->rate << 5 | meter.kinds << 2 | ROLE_BUCKET,
-				 meter);
+				 rule->serial << 25 | rule->rate << 5 | ROLE_BUCKET, meter);
 		}
 	}
 }
@@ -262,26 +286,22 @@ enter_job(struct builder *builder, const struct fs_job *job)
 {
 	struct fs_entry *entry = &builder->table->jobs[job->shared.slot];
 	struct fairshare_limits limits = fs_job_limits(job);
-	const struct tbf_rule *rules[FAIRSHARE_KINDS];
 
 	entry->leaf = job->leaf->slot;
 	entry->first_link = builder->link_count;
 	entry->tickets = 1 + (uint32_t)(job->leaf->product * 0x1p31);
-	for (unsigned kind = 0; kind < FAIRSHARE_KINDS; kind++) {
-		rules[kind] = rule_for(builder->fs, job, kind);
-		/* The spare goes out in requests, in proportion to the rates. The job's weight is its writes'
-		 * rate. */
-		if (builder->fs->policy.basis == FS_TBF) {
-			entry->token_ns[kind] =
-				(uint32_t)fmin(ceil(TOKEN_NS * job->leaf->weight / rules[kind]->rate), 1e9);
-		}
+	/* The spare goes out in requests, in proportion to the rates. The job's weight is its writes' rate.
+	 */
+	for (unsigned kind = 0; kind < FAIRSHARE_KINDS && builder->fs->policy.basis == FS_TBF; kind++) {
+		entry->token_ns[kind] =
+			(uint32_t)fmin(ceil(TOKEN_NS * job->leaf->weight / job->rules[kind]->rate), 1e9);
 	}
-	link_buckets(builder, job, rules, FS_CAPS_ROOT);
+	link_buckets(builder, job, FS_CAPS_ROOT);
 	link_caps(builder, job, job->serial, &limits);
 	for (int level = FAIRSHARE_LEVELS - 1; level >= 0; level--) {
 		link_caps(builder, job, job->labels[level]->serial, &job->labels[level]->settings.limits);
 	}
-	link_buckets(builder, job, rules, FS_FLOORS_ROOT);
+	link_buckets(builder, job, FS_FLOORS_ROOT);
 	link_floors(builder, job, job->serial, &limits, job->granted_bytes_per_sec > 0);
 	for (int level = FAIRSHARE_LEVELS - 1; level >= 0; level--) {
 		link_floors(builder, job, job->labels[level]->serial, &job->labels[level]->settings.limits,
@@ -313,6 +333,7 @@ fill(struct fairshare *fs, struct fs_table *table)
 	}
 	fs_forest_begin(&fs->forest);
 	FS_EACH(job, fs->jobs) {
+		match_rules(fs, job);
 		if (!plant_job(fs, job)) {
 			return false;
 		}

@@ -3,15 +3,16 @@
  * is longest overdue chooses, and if none is due, the policy does.
  */
 #include "fairshare/reactor/queue.h"
-#include "util/random.h"
 
-/* Keeps a tag's step far from wrapping round. */
+/* Keeps a tag's step far from wrapping round, and a cost within 31 bits. */
 #define COST_MAX_NS 1e9
 /* Service above a floor counts towards it for no longer than this. */
 #define FLOOR_AHEAD_NS (10 * BB_NS_PER_MS)
-/* One in so many of the floors' picks goes to a sibling of the job, which its floor could otherwise starve.
- */
-#define SIBLING_TURN 64
+/* The most that a cap lends, and no more than its burst. */
+#define CAP_LOAN_NS (10 * BB_NS_PER_MS)
+/* One part in so many of the floors' time goes to their jobs' siblings, which they could otherwise starve. */
+#define SIBLINGS_PART 64
+#define SURVEY_INTERVAL_NS (50 * BB_NS_PER_US)
 
 static inline const uint32_t *
 cap_leaves(const struct fs_table *table, uint32_t job)
@@ -56,6 +57,27 @@ meter_step(const struct fs_meter *meter, const struct fairshare_request *request
 	return (uint64_t)(0.5 + (by_rate > by_time ? by_rate : by_time));
 }
 
+/* `times` is 1, or -1 for a refund. */
+static inline void
+count_usage(const struct fs_meter *meter, const struct fairshare_request *request, int64_t times)
+{
+	if (meter->usage != NULL) {
+		fs_add(meter->usage,
+		       times * FS_USAGE_UNIT * (meter->ns_per_op > 0 ? !request->continues : request->bytes));
+	}
+}
+
+/* Whether the request was waiting when the cap opened, a moment ago. */
+static inline void
+note_if_held(const struct fs_meter *meter, const struct fairshare_request *request, uint64_t opened_ns,
+	     uint64_t now_ns)
+{
+	if (meter->usage != NULL && fs_before(request->private_.arrival_ns, opened_ns) &&
+	    fs_before(now_ns, opened_ns + meter->depth_ns / 2) && !(fs_load(meter->usage) & FS_USAGE_HELD)) {
+		atomic_fetch_or(meter->usage, FS_USAGE_HELD);
+	}
+}
+
 /* A meter's row waits under its root, in the order of the meters' clocks, while any of its leaves waits. */
 static void
 meter_insert(struct fairshare_queue *queue, uint32_t leaf, uint64_t cost_ns)
@@ -92,15 +114,7 @@ meter_next(struct fairshare_queue *queue, uint32_t root)
 	while ((clock_ns = fs_load(meter_of(queue->table, first->node)->clock_ns)) != first->key) {
 		fs_heap_update(queue, first->node, clock_ns);
 	}
-	if (!fs_before(queue->now_ns, clock_ns)) {
-		return fs_tags_next(queue, first->node);
-	}
-	/* Meanwhile the rows take turns to show the peers who waits here, or a peer that is quicker would
-	 * always win. */
-	if (queue->peers != 0) {
-		fs_tags_next(queue, first[bb_random_below(&queue->random, queue->places[root].waiting)].node);
-	}
-	return FS_NONE;
+	return fs_before(queue->now_ns, clock_ns) ? FS_NONE : fs_tags_next(queue, first->node);
 }
 
 static void
@@ -127,6 +141,42 @@ leave_floors(struct fairshare_queue *queue, uint32_t job)
 	}
 }
 
+/* Fails if the cap's clock is no longer `clock_ns`. */
+static bool
+pay_cap(const struct fairshare_queue *queue, const struct fs_meter *meter,
+	const struct fairshare_request *request, uint64_t cost_ns, uint64_t clock_ns)
+{
+	uint64_t paid_ns =
+		fs_later(clock_ns, queue->now_ns - meter->depth_ns) + meter_step(meter, request, cost_ns);
+
+	if (!atomic_compare_exchange_strong(meter->clock_ns, &clock_ns, paid_ns)) {
+		return false;
+	}
+	count_usage(meter, request, 1);
+	note_if_held(meter, request, clock_ns, queue->now_ns);
+	return true;
+}
+
+/*
+ * A lane is away from its cap while its first request waits further on, and another job may get its turn
+ * meanwhile. So one that comes back to find itself passed over goes through on a loan, which keeps the cap
+ * shut for longer.
+ */
+static bool
+borrow_from_cap(struct fairshare_queue *queue, uint32_t leaf, const struct fairshare_request *request,
+		uint64_t cost_ns)
+{
+	const struct fs_meter *meter = meter_of(queue->table, leaf);
+	uint64_t clock_ns = fs_load(meter->clock_ns);
+
+	if (clock_ns - queue->now_ns >= bb_min(meter->depth_ns, CAP_LOAN_NS) ||
+	    !fs_tags_lag(queue, leaf, meter->row) || !pay_cap(queue, meter, request, cost_ns, clock_ns)) {
+		return false;
+	}
+	fs_tags_prolong(queue, leaf, meter->row, cost_ns);
+	return true;
+}
+
 void
 fs_lane_enter(struct fairshare_queue *queue, uint32_t job, bool woken)
 {
@@ -139,11 +189,17 @@ fs_lane_enter(struct fairshare_queue *queue, uint32_t job, bool woken)
 	uint64_t cost_ns = woken ? cost_of(queue, lane->first) : 0;
 
 	for (; lane->cap < table->jobs[job].caps; lane->cap++) {
-		if (counts(table, cap_leaves(table, job)[lane->cap], lane->first)) {
+		uint32_t leaf = cap_leaves(table, job)[lane->cap];
+
+		if (!counts(table, leaf, lane->first)) {
+			continue;
+		}
+		meter_insert(queue, leaf, cost_ns);
+		if (!woken || !borrow_from_cap(queue, leaf, lane->first, cost_ns)) {
 			lane->state = FS_LANE_CAPPED;
-			meter_insert(queue, cap_leaves(table, job)[lane->cap], cost_ns);
 			return;
 		}
+		meter_remove(queue, leaf);
 	}
 	lane->state = FS_LANE_READY;
 	queue->order->insert(queue, job, cost_ns);
@@ -173,11 +229,8 @@ open_caps(struct fairshare_queue *queue)
 		const struct fs_meter *meter = meter_of(queue->table, leaf);
 		struct fs_lane *lane = &queue->lanes[node->job];
 		uint64_t cost_ns = cost_of(queue, lane->first);
-		uint64_t clock_ns = fs_heap_top(queue, FS_CAPS_ROOT)->key;
-		uint64_t paid_ns = fs_later(clock_ns, queue->now_ns - meter->depth_ns) +
-				   meter_step(meter, lane->first, cost_ns);
 
-		if (atomic_compare_exchange_strong(meter->clock_ns, &clock_ns, paid_ns)) {
+		if (pay_cap(queue, meter, lane->first, cost_ns, fs_heap_top(queue, FS_CAPS_ROOT)->key)) {
 			fs_tags_charge(queue, leaf, meter->row, cost_ns, true);
 			fs_lane_leave(queue, node->job);
 			lane->cap++;
@@ -190,9 +243,11 @@ static struct fs_choice
 choose_by_floor(struct fairshare_queue *queue, uint32_t leaf)
 {
 	const struct fs_node *nodes = queue->table->nodes;
-	struct fs_choice choice = {nodes[leaf].job, meter_of(queue->table, leaf)->row};
+	struct fs_choice choice = {.job = nodes[leaf].job,
+				   .floor = meter_of(queue->table, leaf)->row,
+				   .floored = &queue->lanes[nodes[leaf].job]};
 
-	if (queue->floor_picks % SIBLING_TURN != 0 || queue->table->discipline != FS_BY_TAGS) {
+	if (choice.floored->siblings_due_ns <= 0 || queue->table->discipline != FS_BY_TAGS) {
 		return choice;
 	}
 	uint32_t ancestors[FAIRSHARE_DEPTH_MAX];
@@ -202,17 +257,36 @@ choose_by_floor(struct fairshare_queue *queue, uint32_t leaf)
 	     node = nodes[node].parent) {
 		ancestors[count++] = node;
 	}
-	uint32_t sibling = count > 0
-				   ? fs_tags_next(queue, ancestors[queue->floor_picks / SIBLING_TURN % count])
-				   : FS_NONE;
+	uint32_t row = count > 0 ? ancestors[choice.floored->sibling_turns % count] : FS_NONE;
+	uint32_t sibling = row != FS_NONE ? fs_tags_next(queue, row) : FS_NONE;
 
-	choice.job = sibling == FS_NONE ? choice.job : nodes[sibling].job;
+	if (sibling != FS_NONE) {
+		choice.job = nodes[sibling].job;
+		choice.siblings_row = row;
+	}
 	return choice;
+}
+
+static void
+survey(struct fairshare_queue *queue)
+{
+	queue->survey_ns = queue->now_ns + SURVEY_INTERVAL_NS;
+	if (queue->table->discipline == FS_BY_TAGS) {
+		fs_tags_survey(queue, FS_POLICY_ROOT);
+	}
+	for (uint32_t root = FS_CAPS_ROOT; root <= FS_FLOORS_ROOT; root++) {
+		if (queue->places[root].waiting > 0) {
+			fs_tags_survey(queue, fs_heap_any(queue, root));
+		}
+	}
 }
 
 struct fs_choice
 fs_lane_choose(struct fairshare_queue *queue)
 {
+	if (queue->peers != 0 && !fs_before(queue->now_ns, queue->survey_ns)) {
+		survey(queue);
+	}
 	open_caps(queue);
 
 	uint32_t leaf = meter_next(queue, FS_FLOORS_ROOT);
@@ -225,10 +299,10 @@ fs_lane_choose(struct fairshare_queue *queue)
 	}
 	FS_EACH_PEER(queue, peer) {
 		if (fs_load(&queue->device->ports[peer].floor_due)) {
-			return (struct fs_choice){FS_NONE, FS_NONE};
+			return (struct fs_choice){.job = FS_NONE, .floor = FS_NONE};
 		}
 	}
-	return (struct fs_choice){queue->order->next(queue), FS_NONE};
+	return (struct fs_choice){.job = queue->order->next(queue), .floor = FS_NONE};
 }
 
 /* All service counts towards a job's floors, whoever chose it. */
@@ -251,6 +325,7 @@ charge_floors(struct fairshare_queue *queue, struct fs_choice choice, const stru
 						     fs_later(clock_ns, queue->now_ns - meter->depth_ns) +
 							     step_ns)) {
 		}
+		count_usage(meter, request, 1);
 		fs_tags_charge(queue, leaves[i], row, request->private_.cost_ns, row == choice.floor);
 	}
 }
@@ -290,6 +365,64 @@ fs_lane_unlink(struct fs_lane *lane, struct fairshare_request *request)
 	*(next != NULL ? &next->private_.previous : &lane->last) = request->private_.previous;
 }
 
+static inline void
+price(struct fairshare_queue *queue, uint32_t job, struct fairshare_request *request)
+{
+	uint64_t token_ns = queue->table->jobs[job].token_ns[request->kind];
+
+	request->private_.cost_ns = cost_of(queue, request);
+	request->private_.charge_ns = token_ns > 0 ? token_ns * !request->continues
+						   : apply_probe(queue, &queue->lanes[job], request);
+}
+
+bool
+fs_lane_pass(struct fairshare_queue *queue, struct fairshare_request *request)
+{
+	const struct fs_table *table = queue->table;
+	uint32_t job = request->job->slot;
+
+	if (table->discipline != FS_BY_TAGS || !fs_is_listed(table, job) || job >= queue->lane_count ||
+	    table->jobs[job].caps + table->jobs[job].floors > 0) {
+		return false;
+	}
+	FS_EACH_PEER(queue, peer) {
+		if (fs_load(&fs_clock(&queue->device->clocks, FS_POLICY_ROOT)->heads[peer]) != 0) {
+			return false;
+		}
+	}
+	price(queue, job, request);
+	fs_tags_pass(queue, table->jobs[job].leaf, request->private_.cost_ns, request->private_.charge_ns);
+	return true;
+}
+
+static void
+count_siblings_part(struct fs_lane *floored, int32_t cost_ns)
+{
+	if (floored->siblings_due_ns > 0) {
+		floored->siblings_due_ns -= cost_ns;
+		floored->sibling_turns++;
+	} else {
+		floored->siblings_due_ns += cost_ns / (SIBLINGS_PART - 1) + 1;
+	}
+}
+
+static inline void
+charge_policy(struct fairshare_queue *queue, struct fs_choice choice, const struct fairshare_request *request)
+{
+	uint64_t charge_ns = request->private_.charge_ns;
+
+	if (choice.siblings_row != FS_POLICY_ROOT) {
+		fs_tags_charge(queue, queue->table->jobs[choice.job].leaf, choice.siblings_row, charge_ns,
+			       true);
+		fs_tags_charge(queue, choice.siblings_row, FS_POLICY_ROOT, charge_ns, false);
+	} else {
+		queue->order->served(queue, choice.job, charge_ns, choice.floor == FS_NONE);
+	}
+	if (choice.floored != NULL) {
+		count_siblings_part(choice.floored, (int32_t)request->private_.cost_ns);
+	}
+}
+
 struct fairshare_request *
 fs_lane_serve(struct fairshare_queue *queue, struct fs_choice choice)
 {
@@ -297,15 +430,9 @@ fs_lane_serve(struct fairshare_queue *queue, struct fs_choice choice)
 	struct fs_lane *lane = &queue->lanes[choice.job];
 	struct fairshare_request *request = lane->first;
 
-	request->private_.cost_ns = cost_of(queue, request);
-	uint64_t token_ns = entry->token_ns[request->kind];
-
-	request->private_.charge_ns =
-		token_ns > 0 ? token_ns * !request->continues : apply_probe(queue, lane, request);
+	price(queue, choice.job, request);
 	fs_lane_unlink(lane, request);
-	queue->order->served(queue, choice.job, request->private_.charge_ns, choice.floor == FS_NONE);
-	queue->floor_picks += choice.floor != FS_NONE;
-
+	charge_policy(queue, choice, request);
 	if (entry->floors > 0) {
 		charge_floors(queue, choice, request);
 	}
@@ -337,6 +464,7 @@ fs_lane_refund(struct fairshare_queue *queue, const struct fairshare_request *re
 			uint64_t step_ns = meter_step(meter, request, request->private_.cost_ns);
 			uint64_t clock_ns = fs_add(meter->clock_ns, -step_ns) - step_ns;
 
+			count_usage(meter, request, -1);
 			if (queue->places[row].position != 0) {
 				fs_heap_update(queue, row, clock_ns);
 			}

@@ -5,6 +5,13 @@
 /* For so long after the budget held a queue back, the device counts as contended. */
 #define CONTENDED_NS (10 * BB_NS_PER_MS)
 
+/*
+ * Among this many waiting jobs, strict turns would leave each small reply a message of its own, which costs
+ * several times the request. So a job's turn lasts for this much device time, as if it were one request.
+ */
+#define CROWD 16
+#define TURN_NS (100 * BB_NS_PER_US)
+
 static inline uint32_t
 leaf_of(const struct fairshare_queue *queue, uint32_t job)
 {
@@ -14,18 +21,24 @@ leaf_of(const struct fairshare_queue *queue, uint32_t job)
 static void
 tags_insert(struct fairshare_queue *queue, uint32_t job, uint64_t cost_ns)
 {
+	queue->turn.ready_lanes++;
 	fs_tags_insert(queue, leaf_of(queue, job), FS_POLICY_ROOT, cost_ns);
 }
 
 static void
 tags_remove(struct fairshare_queue *queue, uint32_t job)
 {
+	queue->turn.ready_lanes--;
+	queue->turn.left_ns = job == queue->turn.job ? 0 : queue->turn.left_ns;
 	fs_tags_remove(queue, leaf_of(queue, job), FS_POLICY_ROOT);
 }
 
 static uint32_t
 tags_next(struct fairshare_queue *queue)
 {
+	if (queue->turn.left_ns > 0) {
+		return queue->turn.job;
+	}
 	uint32_t leaf = fs_tags_next(queue, FS_POLICY_ROOT);
 
 	return leaf == FS_NONE ? FS_NONE : queue->table->nodes[leaf].job;
@@ -35,7 +48,17 @@ static void
 tags_served(struct fairshare_queue *queue, uint32_t job, uint64_t cost_ns, bool in_turn)
 {
 	uint32_t leaf = leaf_of(queue, job);
+	struct fs_turn *turn = &queue->turn;
 
+	if (in_turn && turn->left_ns > 0) {
+		fs_tags_prolong(queue, leaf, FS_POLICY_ROOT, cost_ns);
+		turn->left_ns -= bb_min(turn->left_ns, cost_ns);
+		return;
+	}
+	if (in_turn && turn->ready_lanes >= CROWD && cost_ns < TURN_NS / 4) {
+		turn->job = job;
+		turn->left_ns = TURN_NS - cost_ns;
+	}
 	fs_tags_charge(queue, leaf, FS_POLICY_ROOT, cost_ns, in_turn);
 	fs_look_ahead(queue, leaf);
 }

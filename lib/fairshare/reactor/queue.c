@@ -11,6 +11,16 @@
 #define STALL_NS (3 * BB_NS_PER_MS)
 #define PEERS_INTERVAL_NS (50 * BB_NS_PER_US)
 
+/* Adds to one of a job's counters. */
+#define TALLY(queue, job, counter, value) \
+	do { \
+		if (fs_load(&(job)->keeper) == (queue)->port) { \
+			fs_bump(&(job)->kept.counter, value); \
+		} else { \
+			fs_add(&(job)->others.counter, value); \
+		} \
+	} while (0)
+
 static const struct fs_table no_table;
 
 static bool
@@ -51,7 +61,7 @@ reserve_for(struct fairshare_queue *queue, const struct fs_table *table)
 
 	if (places > queue->place_count) {
 		if (!grow(&queue->places, queue->place_count, places, sizeof(*queue->places)) ||
-		    !grow(&queue->heaps, queue->place_count, places, sizeof(*queue->heaps))) {
+		    !grow(&queue->heaps, queue->place_count, places, 2 * sizeof(*queue->heaps))) {
 			return false;
 		}
 		queue->place_count = places;
@@ -175,6 +185,9 @@ fairshare_queue_poll(struct fairshare_queue *queue, uint64_t now_ns)
 	}
 	if ((queue->worked || queue->in_flight > 0) && queue->polled_ns != 0) {
 		fs_bump(&queue->port->usage.busy_ns, now_ns - queue->polled_ns);
+		if (queue->refused_ns >= queue->polled_ns) {
+			fs_bump(&queue->port->usage.full_ns, now_ns - queue->polled_ns);
+		}
 	}
 	queue->worked = false;
 	queue->polled_ns = now_ns;
@@ -195,6 +208,23 @@ fairshare_job_heartbeat(struct fairshare_job *job, uint64_t now_ns)
 	}
 }
 
+static inline void
+note_arrival(struct fairshare_queue *queue, struct fairshare_request *request, uint64_t now_ns)
+{
+	struct fairshare_job *job = request->job;
+
+	request->private_.arrival_ns = now_ns;
+	fs_bump(&queue->port->usage.arrivals, 1);
+	fs_bump(&queue->port->usage.company, queue->length + queue->in_flight);
+	fairshare_job_heartbeat(job, now_ns);
+	if (fs_load(&job->keeper) == NULL) {
+		atomic_compare_exchange_strong(&job->keeper, &(const struct fs_port *){NULL}, queue->port);
+	}
+	if (!(fs_load(&job->devices) & queue->device->bit)) {
+		atomic_fetch_or(&job->devices, queue->device->bit);
+	}
+}
+
 int
 fairshare_enqueue(struct fairshare_queue *queue, struct fairshare_request *request, uint64_t now_ns)
 {
@@ -206,9 +236,9 @@ fairshare_enqueue(struct fairshare_queue *queue, struct fairshare_request *reque
 	struct fs_lane *lane = &queue->lanes[job->slot];
 	bool was_empty = lane->first == NULL;
 
+	queue->now_ns = now_ns;
 	queue->last_order = bb_max(now_ns, queue->last_order + 1);
 	request->private_.order = queue->last_order;
-	request->private_.arrival_ns = now_ns;
 	request->private_.next = NULL;
 	request->private_.previous = lane->last;
 	*(was_empty ? &lane->first : &lane->last->private_.next) = request;
@@ -217,22 +247,16 @@ fairshare_enqueue(struct fairshare_queue *queue, struct fairshare_request *reque
 	if (was_empty) {
 		fs_lane_enter(queue, job->slot, true);
 	}
-
-	fs_bump(&queue->port->usage.arrivals, 1);
-	fs_bump(&queue->port->usage.company, queue->length + queue->in_flight);
+	note_arrival(queue, request, now_ns);
 	queue->length++;
-	fs_add(&job->queued, 1);
-	fairshare_job_heartbeat(job, now_ns);
-	if (!(fs_load(&job->devices) & queue->device->bit)) {
-		atomic_fetch_or(&job->devices, queue->device->bit);
-	}
+	TALLY(queue, job, queued, 1);
 	return 0;
 }
 
 static void
 count_out(struct fairshare_queue *queue, struct fairshare_job *job)
 {
-	fs_add(&job->queued, -UINT64_C(1));
+	TALLY(queue, job, queued, -UINT64_C(1));
 	if (--queue->length == 0 && fs_load(&queue->port->floor_due)) {
 		fs_store(&queue->port->floor_due, false);
 	}
@@ -261,6 +285,21 @@ break_standoff(struct fairshare_queue *queue, uint64_t held_ns)
 		queue->peers_ns = queue->now_ns;
 		queue->standoff_ns = 0;
 	}
+}
+
+static inline void
+note_start(struct fairshare_queue *queue, struct fairshare_request *request, uint64_t budget_ns)
+{
+	queue->in_flight++;
+	queue->worked = true;
+	/* However large the requests are, two fit, so that one can travel while the device works on the
+	 * other. */
+	request->private_.held_ns = bb_min(request->private_.cost_ns, budget_ns / 2 + 1);
+	fs_bump(&queue->port->held_ns, request->private_.held_ns);
+	fs_bump(&queue->port->usage.switches, request->job->slot != queue->last_job);
+	queue->last_job = request->job->slot;
+	queue->standoff_ns = 0;
+	request->private_.picked_ns = queue->now_ns;
 }
 
 struct fairshare_request *
@@ -292,17 +331,27 @@ fairshare_pick(struct fairshare_queue *queue, uint64_t now_ns)
 	struct fairshare_request *request = fs_lane_serve(queue, choice);
 
 	count_out(queue, request->job);
-	queue->in_flight++;
-	queue->worked = true;
-	/* However large the requests are, two fit, so that one can travel while the device works on the
-	 * other. */
-	request->private_.held_ns = bb_min(request->private_.cost_ns, budget_ns / 2 + 1);
-	fs_bump(&queue->port->held_ns, request->private_.held_ns);
-	fs_bump(&queue->port->usage.switches, choice.job != queue->last_job);
-	queue->last_job = choice.job;
-	queue->standoff_ns = 0;
-	request->private_.picked_ns = now_ns;
+	note_start(queue, request, budget_ns);
 	return request;
+}
+
+bool
+fairshare_pass(struct fairshare_queue *queue, struct fairshare_request *request, uint64_t now_ns)
+{
+	if (queue->length > 0) {
+		return false;
+	}
+	queue->now_ns = now_ns;
+	meet_peers(queue, now_ns);
+
+	uint64_t budget_ns = fs_load(&queue->device->budget_ns);
+
+	if (held_by_all(queue) >= budget_ns || !fs_lane_pass(queue, request)) {
+		return false;
+	}
+	note_arrival(queue, request, now_ns);
+	note_start(queue, request, budget_ns);
+	return true;
 }
 
 void
@@ -360,11 +409,15 @@ fairshare_complete(struct fairshare_queue *queue, struct fairshare_request *requ
 	fs_bump(&usage->units[fs_byte_cost(request->kind)], bytes);
 	fs_bump(&usage->class_ns[fs_class(request)], request->private_.cost_ns);
 
-	fs_add(&job->ops, 1);
-	fs_add(&job->bytes[request->kind], bytes);
-	fs_add(&job->device_ns, request->private_.cost_ns);
-	fs_add(&job->wait_ns, elapsed(request->private_.arrival_ns, request->private_.picked_ns));
-	fs_add(&job->latencies[fs_latency_bucket(elapsed(request->private_.arrival_ns, now_ns))], 1);
+	if (request->continues) {
+		TALLY(queue, job, continuations, 1);
+	} else {
+		TALLY(queue, job, ops, 1);
+	}
+	TALLY(queue, job, bytes[request->kind], bytes);
+	TALLY(queue, job, device_ns, request->private_.cost_ns);
+	TALLY(queue, job, wait_ns, elapsed(request->private_.arrival_ns, request->private_.picked_ns));
+	TALLY(queue, job, latencies[fs_latency_bucket(elapsed(request->private_.arrival_ns, now_ns))], 1);
 }
 
 uint64_t

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "fairshare/shared.h"
+#include "util/random.h"
 
 enum fs_lane_state {
 	FS_LANE_OUT,	/* empty, or its job is not in the table yet */
@@ -18,8 +19,10 @@ struct fs_lane {
 	struct fairshare_job *job;
 	struct fairshare_request *first;
 	struct fairshare_request *last;
-	uint64_t loan_ns; /* overcharged for the calibration, and owed back */
-	uint16_t state;
+	uint64_t loan_ns;	 /* overcharged for the calibration, and owed back */
+	int32_t siblings_due_ns; /* from the picks that its floors gave it */
+	uint8_t sibling_turns;
+	uint8_t state;
 	uint16_t cap;
 };
 
@@ -35,12 +38,22 @@ struct fs_heap_item {
 	uint32_t node;
 };
 
-/* Nodes of the current table, or 0, each named for what is to be fetched from it next. */
+#define FS_LOOKAHEAD_PICKS 8
+
+/* For each of the last picks, a row that will soon be served and its next leaf. 0 where there is none. */
 struct fs_lookahead {
-	uint32_t row_for_heap;
-	uint32_t row_for_leaf;
-	uint32_t leaf_for_lane;
-	uint32_t leaf_for_request;
+	struct fs_trail {
+		uint32_t row;
+		uint32_t leaf;
+	} trails[FS_LOOKAHEAD_PICKS];
+	unsigned newest;
+};
+
+/* Under FS_BY_TAGS: a job that goes on being served, whatever the tags say. */
+struct fs_turn {
+	uint32_t ready_lanes;
+	uint32_t job;
+	uint64_t left_ns;
 };
 
 struct fairshare_queue {
@@ -63,11 +76,12 @@ struct fairshare_queue {
 	uint64_t last_order;
 	uint64_t random;
 	uint32_t last_job;
-	uint32_t floor_picks;
 	struct fs_lookahead lookahead;
+	struct fs_turn turn;
 
 	uint64_t peers; /* a bit for each other queue of the device that is running */
 	uint64_t peers_ns;
+	uint64_t survey_ns; /* when the next is due */
 	uint64_t now_ns;
 	uint64_t polled_ns;
 	uint64_t refused_ns;  /* when the budget last held it back */
@@ -82,15 +96,34 @@ struct fairshare_queue {
 
 /* ---- heap.c: each node's waiting children, least key first ---- */
 
+/* It has two places for each child. */
+static inline struct fs_heap_item *
+fs_heap_of(const struct fairshare_queue *queue, uint32_t parent)
+{
+	return &queue->heaps[2 * (size_t)queue->table->nodes[parent].heap_at];
+}
+
 static inline struct fs_heap_item *
 fs_heap_top(const struct fairshare_queue *queue, uint32_t parent)
 {
-	return &queue->heaps[queue->table->nodes[parent].heap_at];
+	return &fs_heap_of(queue, parent)[1];
+}
+
+/* One of its waiting children, at random. */
+static inline uint32_t
+fs_heap_any(struct fairshare_queue *queue, uint32_t parent)
+{
+	uint32_t count = queue->places[parent].waiting;
+
+	return fs_heap_of(queue, parent)[count + bb_random_below(&queue->random, count)].node;
 }
 
 void fs_heap_insert(struct fairshare_queue *queue, uint32_t node, uint64_t key);
 void fs_heap_remove(struct fairshare_queue *queue, uint32_t node);
 void fs_heap_update(struct fairshare_queue *queue, uint32_t node, uint64_t key);
+
+/* The least key of the node's siblings. It waits, and so does one of them. */
+uint64_t fs_heap_least_other(const struct fairshare_queue *queue, uint32_t node);
 
 /* ---- tags.c: start-time fair queueing, from a leaf up to the top of its tree ---- */
 
@@ -101,9 +134,21 @@ void fs_tags_remove(struct fairshare_queue *queue, uint32_t leaf, uint32_t top);
 /* The leaf to serve under `top`, or FS_NONE if none waits or it is another queue's turn. */
 uint32_t fs_tags_next(struct fairshare_queue *queue, uint32_t top);
 
+/* Shows the peers the true heads of the rows on one path down from `top`, taken at random. */
+void fs_tags_survey(struct fairshare_queue *queue, uint32_t top);
+
 /* `in_turn` is false for service that these tags did not choose. */
 void fs_tags_charge(struct fairshare_queue *queue, uint32_t leaf, uint32_t top, uint64_t cost_ns,
 		    bool in_turn);
+
+/* Wakes and charges a leaf of the policy's tree while none waits there, without entering it in the heaps. */
+void fs_tags_pass(struct fairshare_queue *queue, uint32_t leaf, uint64_t cost_ns, uint64_t charge_ns);
+
+/* Whether a waiting leaf has been passed over, at some level where another waits too. */
+bool fs_tags_lag(const struct fairshare_queue *queue, uint32_t leaf, uint32_t top);
+
+/* Adds to the last charge in turn, so the rows' virtual clocks stay where that began. */
+void fs_tags_prolong(struct fairshare_queue *queue, uint32_t leaf, uint32_t top, uint64_t cost_ns);
 void fs_tags_refund(struct fairshare_queue *queue, uint32_t leaf, uint32_t top, uint64_t cost_ns);
 
 /* ---- lookahead.c ---- */
@@ -129,14 +174,19 @@ void fs_lane_enter(struct fairshare_queue *queue, uint32_t job, bool woken);
 void fs_lane_leave(struct fairshare_queue *queue, uint32_t job);
 
 struct fs_choice {
-	uint32_t job;	/* or FS_NONE */
-	uint32_t floor; /* the row of the floor that chose it, or FS_NONE */
+	uint32_t job;		 /* or FS_NONE */
+	uint32_t floor;		 /* the row of the floor that chose it, or FS_NONE */
+	struct fs_lane *floored; /* the lane that the floor chose, which may give its turn to a sibling */
+	uint32_t siblings_row;	 /* whose tags then chose it, or FS_POLICY_ROOT if none did */
 };
 
 struct fs_choice fs_lane_choose(struct fairshare_queue *queue);
 
 /* Takes out the chosen lane's first request and charges for it. */
 struct fairshare_request *fs_lane_serve(struct fairshare_queue *queue, struct fs_choice choice);
+
+/* On an empty queue: charges for a request that no limit concerns, unless another queue has one ready. */
+bool fs_lane_pass(struct fairshare_queue *queue, struct fairshare_request *request);
 void fs_lane_refund(struct fairshare_queue *queue, const struct fairshare_request *request);
 
 void fs_lane_unlink(struct fs_lane *lane, struct fairshare_request *request);

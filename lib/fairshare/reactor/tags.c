@@ -98,18 +98,38 @@ is_too_far_ahead(const struct fairshare_queue *queue, uint32_t row, struct fs_he
 	return false;
 }
 
+static inline const struct fs_heap_item *
+true_top(struct fairshare_queue *queue, uint32_t row)
+{
+	const struct fs_heap_item *first = fs_heap_top(queue, row);
+	uint64_t tag;
+
+	while ((tag = fs_load(&clock_of(queue, first->node)->tag)) != first->key) {
+		fs_heap_update(queue, first->node, tag);
+	}
+	return first;
+}
+
+/*
+ * A row that a quicker peer always serves first never comes to the top here. The head that is shown for it
+ * would go stale, and the peer would not give way to the children that wait only on this queue.
+ */
+void
+fs_tags_survey(struct fairshare_queue *queue, uint32_t top)
+{
+	for (uint32_t row = top; queue->places[row].waiting > 0; row = fs_heap_any(queue, row)) {
+		show_head(queue, row, true_top(queue, row)->node);
+	}
+}
+
 uint32_t
 fs_tags_next(struct fairshare_queue *queue, uint32_t top)
 {
 	uint32_t node = top;
 
 	while (queue->places[node].waiting > 0) {
-		const struct fs_heap_item *first = fs_heap_top(queue, node);
-		uint64_t tag;
+		const struct fs_heap_item *first = true_top(queue, node);
 
-		while ((tag = fs_load(&clock_of(queue, first->node)->tag)) != first->key) {
-			fs_heap_update(queue, first->node, tag);
-		}
 		if (queue->peers != 0) {
 			show_head(queue, node, first->node);
 			if (is_too_far_ahead(queue, node, *first)) {
@@ -135,6 +155,24 @@ advance(const struct fairshare_queue *queue, struct fs_clock *clock, uint64_t st
 	return tag;
 }
 
+/*
+ * Service beyond its share runs up a bounded debt, so a node is not punished when its floor goes. The bound
+ * is beyond the tag of whoever is next, which one large request can put far past the row's time. Were it
+ * short of that, the node would get turns on top of a floor that already exceeds its share. It also leaves
+ * room for two requests of the node's own, each a `step` of its tag: one in turn and one for the floor.
+ */
+static uint64_t
+debt_limit(const struct fairshare_queue *queue, uint32_t node, uint64_t step)
+{
+	uint32_t row = queue->table->nodes[node].parent;
+	uint64_t next = fs_load(&clock_of(queue, row)->virtual);
+
+	if (queue->places[row].waiting > 1) {
+		next = fs_later(next, fs_heap_least_other(queue, node));
+	}
+	return next + ticks(queue->table->nodes[row].credit / queue->places[row].waiting_weight) + 2 * step;
+}
+
 void
 fs_tags_charge(struct fairshare_queue *queue, uint32_t leaf, uint32_t top, uint64_t cost_ns, bool in_turn)
 {
@@ -151,17 +189,63 @@ fs_tags_charge(struct fairshare_queue *queue, uint32_t leaf, uint32_t top, uint6
 
 			fs_store(&row->virtual, fs_later(start, fs_load(&row->virtual)));
 			fs_heap_update(queue, node, start + step);
-			continue;
-		}
-		/* Service beyond its share runs up a bounded debt, so it is not punished when the floor goes.
-		 */
-		double credit =
-			queue->table->nodes[self->parent].credit / queue->places[self->parent].waiting_weight;
-		uint64_t limit = fs_load(&row->virtual) + ticks(credit);
-
-		if (fs_before(fs_load(&clock->tag), limit)) {
+		} else if (fs_before(fs_load(&clock->tag), debt_limit(queue, node, step))) {
 			fs_add(&clock->tag, step);
 		}
+	}
+}
+
+void
+fs_tags_pass(struct fairshare_queue *queue, uint32_t leaf, uint64_t cost_ns, uint64_t charge_ns)
+{
+	for (uint32_t node = leaf; node != FS_POLICY_ROOT; node = queue->table->nodes[node].parent) {
+		const struct fs_node *self = &queue->table->nodes[node];
+		struct fs_clock *clock = clock_of(queue, node);
+		struct fs_clock *row = clock_of(queue, self->parent);
+
+		if (fs_before(fs_load(&clock->tag), fs_load(&row->virtual))) {
+			wake(queue, node, cost_ns);
+		}
+		uint64_t start = advance(queue, clock, ticks((double)charge_ns * self->stride));
+
+		fs_store(&row->virtual, fs_later(start, fs_load(&row->virtual)));
+	}
+}
+
+static bool
+has_rival(const struct fairshare_queue *queue, uint32_t row, uint32_t node)
+{
+	FS_EACH_PEER(queue, peer) {
+		uint32_t other = fs_load(&clock_of(queue, row)->heads[peer]);
+
+		if (other != 0 && other != node) {
+			return true;
+		}
+	}
+	return queue->places[row].waiting > 1;
+}
+
+bool
+fs_tags_lag(const struct fairshare_queue *queue, uint32_t leaf, uint32_t top)
+{
+	for (uint32_t node = leaf, row; node != top; node = row) {
+		row = queue->table->nodes[node].parent;
+		if (fs_before(fs_load(&clock_of(queue, node)->tag),
+			      fs_load(&clock_of(queue, row)->virtual)) &&
+		    has_rival(queue, row, node)) {
+			return true;
+		}
+	}
+	return false;
+}
+
+void
+fs_tags_prolong(struct fairshare_queue *queue, uint32_t leaf, uint32_t top, uint64_t cost_ns)
+{
+	/* The heaps' copies are corrected when they come to the top. */
+	for (uint32_t node = leaf; node != top; node = queue->table->nodes[node].parent) {
+		advance(queue, clock_of(queue, node),
+			ticks((double)cost_ns * queue->table->nodes[node].stride));
 	}
 }
 

@@ -63,7 +63,7 @@ begin_round(struct fairshare *fs)
 	}
 	*round = (struct gift_round){.system = fs->gift.system};
 	FS_EACH(job, fs->jobs) {
-		uint64_t servers = fs_load(&job->shared.queued) > 0
+		uint64_t servers = fs_total(&job->shared, queued) > 0
 					   ? fs_load(&job->shared.devices)
 					   : atomic_exchange(&job->shared.devices, 0);
 

@@ -402,6 +402,7 @@ tbf_command(struct tbf_rules *rules, const char *command, struct bb_error *error
 		return refuse(error, name,
 			      "is not a rule's name; give 1 to 15 letters, digits or underscores");
 	}
+	rules->edition++;
 	return handlers[found](rules, name, rest, error);
 }
 
@@ -409,6 +410,7 @@ void
 tbf_init(struct tbf_rules *rules)
 {
 	*rules = (struct tbf_rules){.first = &rules->fallback,
+				    .edition = 1,
 				    .fallback = {.name = "default", .rate = RATE_DEFAULT}};
 }
 

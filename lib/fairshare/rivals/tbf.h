@@ -27,6 +27,7 @@ struct tbf_rules {
 	struct tbf_rule fallback; /* "default", always the last */
 	unsigned count;
 	uint64_t serial;
+	uint64_t edition; /* from 1; each command begins another */
 };
 
 struct tbf_subject {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .build import Build
-from .process import Process, Word
+from .process import Command, Process, Word
 
 # One section, as in {"name": "a", "rw": "write", "filename": "/bb/a", "size": "1m", "thread": 1}.
 Options = Mapping[str, Word]
@@ -43,14 +43,14 @@ class Job:
 
 
 class Fio(Process):
-    """`how` is for Process."""
+    """`launcher` is a command that runs it. `how` is for Process."""
 
-    def __init__(self, build: Build, jobs: Sequence[Options], **how: Any) -> None:
+    def __init__(self, build: Build, jobs: Sequence[Options], launcher: Command = (), **how: Any) -> None:
         # Without verify_state_save=0, a verifying job leaves a file in the working directory.
         command: list[Word] = [build.fio, "--output-format=json", "--eta=never", "--verify_state_save=0"]
         for index, job in enumerate(jobs):
             command += [f"--{name}={value}" for name, value in {"name": f"job{index}", **job}.items()]
-        super().__init__(command, **how)
+        super().__init__([*launcher, *command], **how)
 
     @property
     def jobs(self) -> list[Job]:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pwd
+import select
 import shlex
 import signal
 import subprocess
@@ -50,8 +51,17 @@ def _launcher(env: Mapping[str, Word], user: str | None, cpu: int | None) -> lis
         words += [f"--reuid={entry.pw_uid}", f"--regid={entry.pw_gid}", "--clear-groups"]
     if cpu is not None:
         words += ["taskset", "-c", str(cpu)]
-    # Last, so that a preload applies to the command alone.
-    return [*words, "env", *(f"{name}={value}" for name, value in env.items())]
+    # Last, so that a preload applies to the command alone. nohup and & pass ignored signals on.
+    words += ["env", "--default-signal=HUP,INT,QUIT"]
+    return [*words, *(f"{name}={value}" for name, value in env.items())]
+
+
+def _sleep_until_end(child: int, seconds: float) -> None:
+    """Popen.wait() looks only every 50 ms, which would show in what is timed. This needs Linux 5.3."""
+    with contextlib.suppress(OSError), open(os.pidfd_open(child), "rb", buffering=0) as ended:
+        waiter = select.poll()
+        waiter.register(ended, select.POLLIN)
+        waiter.poll(max(seconds, 0) * 1000)
 
 
 def _descendants(pid: int) -> list[int]:
@@ -106,7 +116,8 @@ class Process:
                     stderr=self._err,
                     env=inherited,
                     cwd=cwd,
-                    start_new_session=True,
+                    # Not a session, which Linux would schedule apart, whatever the caller's niceness.
+                    process_group=0,
                 )
 
             on_main = threading.current_thread() is threading.main_thread()
@@ -142,8 +153,11 @@ class Process:
 
     def wait(self, timeout: float = 120, check: bool = True) -> Self:
         """Kills it, and fails, if it outlasts `timeout`. With `check`, fails unless it exits with 0."""
+        deadline = time.monotonic() + timeout
+        if self.returncode is None:
+            _sleep_until_end(self.pid, timeout)
         try:
-            self._popen.wait(timeout)
+            self._popen.wait(max(deadline - time.monotonic(), 0))
         except subprocess.TimeoutExpired:
             self.kill()
             raise self.failure(f"did not end in {timeout:g} s") from None

@@ -6,7 +6,7 @@ import signal
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from bbctl import rpc
 
@@ -20,8 +20,31 @@ def core_options(cores: Sequence[int]) -> list[str]:
     return ["--lcores", ",".join(f"{index}@{cpu}" for index, cpu in enumerate(cores))]
 
 
-class Application:
+class Service:
+    """A `with` block starts it and closes it, also if the start fails."""
+
+    def start(self) -> Self:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        try:
+            return self.start()
+        except BaseException:
+            self.close()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Application(Service):
     """A `with` block starts it, and at its end calls close()."""
+
+    # For all that this process starts.
+    spdk_options: ClassVar[Sequence[str]] = ()
 
     def __init__(self, cores: Sequence[int] | None = None, user: str | None = None) -> None:
         self.cores = cores or cpus()[:1]
@@ -39,16 +62,6 @@ class Application:
 
     def is_ready(self) -> bool:
         raise NotImplementedError
-
-    def __enter__(self) -> Self:
-        try:
-            return self.start()
-        except BaseException:
-            self.close()
-            raise
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @property
     def process(self) -> Process:
@@ -83,6 +96,7 @@ class Application:
         """Starts it without waiting for it to be ready."""
         self.kill()
         options = ["-r", str(self.socket), "--disable-cpumask-locks", *core_options(self.cores)]
+        options += self.spdk_options
         # DPDK keeps its run-time files where RUNTIME_DIRECTORY says.
         self._process = Process(
             [*self.command(), *options], env={"RUNTIME_DIRECTORY": self.directory}, user=self.user

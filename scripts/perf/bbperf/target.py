@@ -1,5 +1,6 @@
 """A bbtarget on loopback, and the ways in which clients reach it."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ from .spdk import Application
 class Target(Application):
     """
     `options` are further words for its command line. They, `devices` and `cores` may be changed between runs.
-    The first run picks a free port, and later ones keep it.
+    The first run picks a free port, and later ones keep it. BB_ENDPOINT, if set, is its --endpoint.
     """
 
     def __init__(
@@ -33,7 +34,9 @@ class Target(Application):
 
     def command(self) -> Command:
         devices = [word for device in self.devices for word in ("--device", device)]
-        return [self.build.bbtarget, "--listen", self.address, "--idle", self.idle, *devices, *self.options]
+        endpoint = ["--endpoint", name] if (name := os.environ.get("BB_ENDPOINT")) else []
+        own = ["--listen", self.address, "--idle", self.idle, *endpoint]
+        return [self.build.bbtarget, *own, *devices, *self.options]
 
     def is_ready(self) -> bool:
         status = self.status()
@@ -56,6 +59,10 @@ class Target(Application):
 
     def bbctl(self, *words: Word, check: bool = True) -> Process:
         return run([self.build.bbctl, "-s", self.socket, *words], check=check)
+
+    def bbstage(self, *words: Word, timeout: float = 120, check: bool = True, **how: Any) -> Process:
+        """`how` is for Process."""
+        return run([self.build.bbstage, *words], env=self.env(), timeout=timeout, check=check, **how)
 
     def env(self, **settings: Word) -> dict[str, Word]:
         """A client's variables: job_id="a" gives BBIO_JOB_ID=a."""

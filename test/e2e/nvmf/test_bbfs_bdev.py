@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from exporting import MIB, PIECE, export
+from exporting import MIB, PIECE, export, export_words
 
 from bbctl.rpc import RpcError
 from bbperf.nvme_host import BLOCK, CAPACITY_EXCEEDED, Host, Refused
@@ -37,6 +37,21 @@ def test_an_exported_file_cannot_be_truncated_or_removed(target):
     assert target.run("stat -c %s /bb/a.img").stdout == f"{32 * MIB}\n"
     target.bbctl("unexport", "a")
     target.run("truncate -s 0 /bb/a.img; rm /bb/a.img")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it acts as another user")
+def test_a_file_that_a_user_made_under_the_default_name_is_not_exported(target):
+    target.run("touch /bb/a.img", user="daemon")
+    refused = target.bbctl(*export_words("a", "--size", "32M"), check=False)
+    assert refused.returncode == 1 and "/a.img belongs to uid 1" in refused.stderr
+    assert target.run("stat -c %s /bb/a.img").stdout == "0\n"
+
+
+def test_a_directory_renamed_to_bytes_that_are_not_text_breaks_no_listing(target):
+    target.run("mkdir /bb/d")
+    export(target, "a", "--path", "/d/image")
+    target.run("mv /bb/d /bb/$'\\xff'")
+    assert target.rpc("bdev_get_bdevs", name="a")[0]["driver_specific"]["bbfs"]["path"] == "/?/image"
 
 
 def test_a_full_store_refuses_new_blocks_and_still_overwrites(make_target):
@@ -102,8 +117,8 @@ def test_a_file_is_one_bdev_at_a_time_and_never_shrinks(target):
     assert create("c") == 2 * MIB
 
 
-def test_a_configuration_that_fails_after_the_mount_stops_the_target(make_target, scratch):
-    target = make_target("--size", "64M", devices=[scratch / "device"], reactors=2)
+def test_a_configuration_that_fails_after_the_mount_stops_the_target(on_file, scratch):
+    target = on_file(reactors=2)
     export(target, "a")
     config = json.loads(target.save_config(scratch / "config.json").read_text())
     target.stop()

@@ -4,7 +4,7 @@ import os
 import time
 
 import pytest
-from exporting import KIB, MIB, PIECE, export, stall
+from exporting import KIB, MIB, PIECE, add_base, export, stall
 
 from bbperf.nvme_host import ABORTED, BLOCK, READ, WRITE, Host, Refused
 from bbperf.process import wait_until
@@ -59,6 +59,28 @@ def test_a_cap_holds_and_is_lifted_under_load(target, kind):
         assert served <= (time.monotonic() - began) * MIB + 3 * PIECE
         target.bbctl("set-job", "a", "--cap", "0")
         assert [host.io.status(each) for each in reads] == [0] * 60
+
+
+def test_a_floor_holds_beside_a_job_ten_thousand_times_larger(make_target, kind):
+    target = make_target("--device-speed", "16MiB/s")
+    add_base(target)
+    target.rpc("bdev_set_qos_limit", name="base", rw_mbytes_per_sec=16)
+    target.rpc("fairshare_set_costs", read_bytes_per_sec=16 * MIB, write_bytes_per_sec=16 * MIB)
+    with Host(export(target, "small", kind=kind)) as small, Host(export(target, "large", kind=kind)) as large:
+        for host in (small, large):
+            host.write(0, b"x" * PIECE)
+        target.rpc("fairshare_set_job", id="large", user="both", size=10000)
+        target.rpc("fairshare_set_job", id="small", user="both", floor_bytes_per_sec=6 * MIB)
+        # A cap on their user holds both until they have a backlog.
+        target.rpc("fairshare_set_limit", level="user", name="both", cap_bytes_per_sec=1)
+        target.rpc("fairshare_get_policy")
+        reads = [[host.start(READ, 0, PIECE) for _ in range(60)] for host in (small, large)]
+        wait_until(lambda: min(job["queued"] for job in target.jobs().values()) >= 57, "the reads to be held")
+        before = target.jobs()["small"]["read_bytes"]
+        target.rpc("fairshare_set_limit", level="user", name="both", cap_bytes_per_sec=0)
+        assert large.io.status(reads[1][40]) == 0
+        # Its floor is worth 24 reads by now, and its share none.
+        assert target.jobs()["small"]["read_bytes"] - before >= 12 * PIECE
 
 
 def test_a_throttled_host_keeps_alive_and_aborts_and_harms_no_other(target, kind):

@@ -14,3 +14,8 @@ $(SYSTEM_BUILD)/bin/bbtarget: $(addprefix $(BUILD)/,bin/bbtarget lib/libbbio-fab
 	@rm -r $(SYSTEM_BUILD)/obj/opt/lib/fabric
 	$(Q)$(MAKE) BUILD=$(SYSTEM_BUILD) LIBFABRIC_DIR=/usr $(SYSTEM_BUILD)/lib/libbbio-fabric.so $@
 	@rm -r $(SYSTEM_BUILD)/obj
+
+TEST_PROGRAMS += $(BUILD)/test/posix/go_copy
+$(BUILD)/test/posix/go_copy: $(HERE)/go_copy.go | $(call packages,test)
+	$(call say,GO,$@)
+	$(Q)CGO_ENABLED=0 GOCACHE=$(abspath $(BUILD))/obj/go go build -o $@ $<

@@ -21,6 +21,8 @@ import pytest
 from bbperf.fio import Fio
 from bbperf.process import Process, run, wait_until
 
+pytestmark = pytest.mark.also_on("three targets")
+
 
 def is_mounted(directory):
     return f" {directory} " in Path("/proc/self/mountinfo").read_text()
@@ -102,6 +104,41 @@ def test_a_static_program_runs_from_the_mount_and_uses_it(nodes, build):
     (here / "copy").chmod(0o644)
     with pytest.raises(PermissionError):
         os.posix_spawn(there / "copy", ["copy"], {})
+
+
+def test_a_go_program_runs_from_the_mount_and_copies_a_tree_on_it(nodes, build):
+    here, there = nodes
+    original = "/usr/include/linux/netfilter"
+    shutil.copy(build.root / "test/posix/go_copy", here / "copy")
+    run([here / "copy", original, here / "first"])
+    run([there / "copy", there / "first", there / "second"])
+    run(["diff", "-r", original, here / "second"])
+
+
+def test_a_program_finds_on_the_mount_the_libraries_that_it_is_linked_to(nodes):
+    here, there = nodes
+    run(["cc", "-xc", "-shared", "-o", here / "libseven.so", "-"], input="int seven(void) { return 7; }")
+    linking = ["-o", here / "main", f"-L{here}", "-lseven", "-Wl,-rpath,$ORIGIN"]
+    run(["cc", "-xc", "-", *linking], input="int seven(void); int main(void) { return seven(); }")
+    assert run([there / "main"], check=False).returncode == 7
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="every other test is then an ordinary user's")
+def test_an_ordinary_user_mounts_and_unmounts_through_fusermount3(fuse, shared_target, scratch):
+    """Without udev, /dev/fuse is root's alone. So the test's own mount namespace gets the usual one."""
+    as_user = f"""
+        mkdir bb; {shared_target.build.bbmount} $PWD/bb
+        trap 'fusermount3 -u -z bb' ERR
+        echo hello >bb/by-user; stat -c %U bb/by-user
+        fusermount3 -u bb; ls bb
+    """
+    set_up = """
+        mkdir dev; mount -t tmpfs none dev; mknod -m 666 dev/fuse c 10 229; mount --bind dev/fuse /dev/fuse
+        exec setpriv --reuid=nobody --regid=nogroup --clear-groups bash -ec "$0"
+    """
+    shown = run(["unshare", "--mount", "sh", "-ec", set_up, as_user], env=shared_target.env(), cwd=scratch)
+    assert shown.stdout == "nobody\n"
+    assert shared_target.run(["cat", "/bb/by-user"]).stdout == "hello\n"
 
 
 def test_libaio_verifies_its_data(nodes, build):
@@ -285,7 +322,8 @@ def test_a_signal_unmounts_and_gives_back_files_and_locks(nodes, shared_target, 
     wait_until(lambda: can_lock(here / "f", fcntl.flock), "the lock to end")
 
 
-def test_it_returns_once_mounted_and_serves_its_job_until_unmounted(fuse, target):
+def test_it_returns_once_mounted_and_serves_its_job_until_unmounted(fuse, make_target):
+    target = make_target()
     with mount_point() as directory:
         run([target.build.bbmount, "--job-id", "mounted"], env=target.env(mount=directory))
         (directory / "f").write_bytes(bytes(5000))
@@ -295,14 +333,45 @@ def test_it_returns_once_mounted_and_serves_its_job_until_unmounted(fuse, target
         wait_until(lambda: target.status()["clients"] == 0, "bbmount to end")
 
 
-def test_open_files_outlast_a_restart_of_the_target(fuse, make_target, scratch):
-    target = make_target("--size", "64M", devices=[scratch / "device"])
+def test_open_files_outlast_a_restart_of_the_target(fuse, on_file):
+    target = on_file()
     with mounted(target) as (directory, _), open(directory / "f", "wb", buffering=0) as file:
         file.write(b"before ")
         target.kill()
         target.restart()
         file.write(b"after")
         assert (directory / "f").read_text() == "before after"
+
+
+def test_a_bystanders_close_does_not_hide_a_lost_lock_from_its_holder(fuse, on_file):
+    target = on_file()
+    with mounted(target) as (directory, _), open(directory / "f", "wb", buffering=0) as file:
+        fcntl.lockf(file, fcntl.LOCK_EX)
+        target.kill()
+        target.restart()
+        run(["bash", "-c", f": <{directory}/f"])
+        with pytest.raises(OSError, match="Input/output error"):
+            file.write(b"x")
+        with pytest.raises(OSError, match="No locks"):
+            fcntl.lockf(file, fcntl.LOCK_UN)
+
+
+def test_the_page_cache_hides_neither_damage_nor_a_full_store(fuse, make_target, scratch):
+    target = make_target("--size", "32M", devices=[scratch / "device"])
+    content = os.urandom(1 << 20)
+    target.run("cat >/bb/damaged; truncate -s 4M /bb/hole", input=content)
+    target.stop()
+    with open(scratch / "device", "r+b") as device:
+        device.seek(device.read().index(content[770_048:770_148]))
+        device.write(b"rot")
+    target.start().bbctl("set-quota", os.geteuid(), "1900K")
+    with mounted(target, "--page-cache") as (directory, _):
+        with pytest.raises(OSError, match="Input/output error"):
+            (directory / "damaged").read_bytes()
+        store = "import mmap, os, sys; m = mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 1 << 20)\n"
+        store += "m.write(b'x' * len(m)); m.flush()"
+        result = run([sys.executable, "-c", store, directory / "hole"], check=False)
+        assert "quota exceeded" in result.stderr
 
 
 def refusal(build, *words):
@@ -317,6 +386,7 @@ def refusal(build, *words):
     [
         (["--job-size", "many", "."], '--job-size: "many"'),
         (["--colour"], "--colour is not an option"),
+        (["--page-cache", "-xf"], "-x is not an option"),
         (["--servers"], "--servers needs a value"),
         (["a", "b"], '"b" is one directory too many'),
         (["/no/such/place"], "/no/such/place: No such file"),

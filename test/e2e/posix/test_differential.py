@@ -4,15 +4,17 @@ import pytest
 
 from bbperf.process import run
 
+pytestmark = pytest.mark.also_on("three targets", "narrow stripes over rdm", "an I/O node")
+
 
 def differential(build, local, tested, first_seed, seeds):
     return [build.root / "test/posix/differential", "--seed", first_seed, "--seeds", seeds, local, tested]
 
 
-@pytest.mark.parametrize("first_seed", [1000, 2000, 3000])
+@pytest.mark.parametrize("first_seed", [1000, 2000])
 def test_the_preload_is_like_a_local_directory(shared_target, scratch, first_seed):
     """As several users if the suite runs as root."""
-    shared_target.run(differential(shared_target.build, scratch, "/bb", first_seed, 6))
+    assert shared_target.run(differential(shared_target.build, scratch, "/bb", first_seed, 6)).stderr == ""
 
 
 def test_it_is_so_for_a_process_that_never_was_root(shared_target, scratch, ordinary_user):

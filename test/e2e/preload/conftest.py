@@ -1,10 +1,14 @@
 """An ordinary user's view of the mount."""
 
+import ctypes
 import itertools
+import os
 import sys
 import textwrap
 
 import pytest
+
+from bbperf.process import Process, _spawner, run, wait_until
 
 _numbers = itertools.count()
 
@@ -75,6 +79,35 @@ class Job:
         return self.target.build.root / "test/preload" / name
 
 
+def enter_network(namespace):
+    def enter():
+        if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), 0) != 0:
+            raise OSError(ctypes.get_errno(), "cannot enter a network namespace")
+
+    enter()
+    # That thread starts the children if this is not the main one.
+    _spawner.submit(enter).result()
+
+
+@pytest.fixture
+def in_own_network(own_network):
+    """All that the test starts, and the fixtures that it names after this one, share an own_network."""
+    if os.geteuid() != 0:
+        pytest.skip("only root can come back from a network namespace")
+    with Process([*own_network, "sh", "-c", "echo ready; exec sleep 600"]) as holder:
+        wait_until(lambda: holder.stdout, "the network")
+        with open("/proc/thread-self/ns/net") as outer, open(f"/proc/{holder.pid}/ns/net") as inner:
+            try:
+                enter_network(inner)
+                assert (
+                    run(["readlink", "/proc/self/ns/net"]).stdout
+                    != f"net:[{os.stat(outer.fileno()).st_ino}]\n"
+                )
+                yield
+            finally:
+                enter_network(outer)
+
+
 @pytest.fixture
 def job(shared_target, ordinary_user, scratch):
     return Job(shared_target, ordinary_user, scratch)
@@ -84,3 +117,21 @@ def job(shared_target, ordinary_user, scratch):
 def job_on(ordinary_user, scratch):
     """For a test with a target of its own."""
     return lambda target: Job(target, ordinary_user, scratch)
+
+
+@pytest.fixture
+def trees(job):
+    """In a cluster: by each member's name, a directory of the job's whose home that member is."""
+    found = {}
+
+    def open_files():
+        return {member.name: member.status()["open_files"] for member in job.target}
+
+    for number in range(200):
+        wait_until(lambda: not any(open_files().values()), "every file to be closed")
+        with job.popen(f"mkdir $DIR-{number}; exec 3<$DIR-{number}; exec sleep 600"):
+            wait_until(lambda: any(open_files().values()), "the directory to be opened")
+            found.setdefault(max(counts := open_files(), key=counts.get), f"{job.dir}-{number}")
+        if len(found) == len(job.target):
+            return found
+    raise AssertionError(f"200 directories went to {list(found)} alone")

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.also_on("three targets", "narrow stripes over rdm")
+
 
 @pytest.mark.parametrize("name", ["libc_calls", "libc_calls_fortified"])
 @pytest.mark.parametrize("place", ["$DIR", "$LOCAL"])
@@ -25,7 +27,8 @@ def test_fortran_unformatted_io(job):
         ("openmpi", "mpiexec.openmpi --oversubscribe --mca btl self,vader --mca oob_tcp_if_include lo"),
     ],
 )
-def test_strided_and_collective_mpi_io(job, mpi, launcher):
+def test_strided_and_collective_mpi_io(in_own_network, target, job_on, mpi, launcher):
+    job = job_on(target)
     job.run(
         f"cd $DIR; {launcher} -n 4 {job.program('mpi_io.' + mpi)} $DIR/numbers", env={"UCX_TLS": "self,sm"}
     )
@@ -35,7 +38,9 @@ def test_strided_and_collective_mpi_io(job, mpi, launcher):
     """)
 
 
-@pytest.mark.parametrize("case", ["storm", "inside_malloc", "small_stack", "unchanged", "waiting_for_lock"])
+@pytest.mark.parametrize(
+    "case", ["storm", "inside_malloc", "small_stack", "unchanged", "waiting_for_lock", "during_exec"]
+)
 def test_signals(job, case):
     job.run(f"cd $DIR; {job.program('signals')} {case}")
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from bbperf.cluster import Cluster
+
 USE_UP = """
         import resource
         def use_up_descriptors(spare):
@@ -16,6 +18,7 @@ USE_UP = """
 """
 
 
+@pytest.mark.also_on("three targets")
 def test_an_open_that_finds_no_descriptor_changes_nothing(job):
     job.python(f"""{USE_UP}
         Path(DIR, "old").write_text("data")
@@ -28,8 +31,10 @@ def test_an_open_that_finds_no_descriptor_changes_nothing(job):
     """)
 
 
+@pytest.mark.also_on("three targets", "narrow stripes over rdm")
 @pytest.mark.parametrize("spare", [0, 1, 5, 9, 20])
-def test_an_open_file_needs_no_further_descriptor(job, spare):
+def test_an_open_file_needs_no_further_descriptor_but_one_for_each_further_target(job, spare):
+    spare += len(job.target) - 1 if isinstance(job.target, Cluster) else 0
     result = job.python(f"""{USE_UP}
         fd = os.open(DIR + "/f", os.O_CREAT | os.O_RDWR)
         data = os.urandom(1 << 20)
@@ -40,6 +45,7 @@ def test_an_open_file_needs_no_further_descriptor(job, spare):
     assert result.stderr == ""
 
 
+@pytest.mark.also_on("three targets", "narrow stripes over rdm")
 def test_many_threads_leave_the_program_its_descriptors(job):
     job.python("""
         import resource

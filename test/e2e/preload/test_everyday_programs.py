@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.also_on("three targets", "narrow stripes over rdm", "an I/O node")
+
 # $LOCAL/tree and $DIR/tree: a long file, a link to it, and two short files further down.
 MAKE_TREES = """
 mkdir -p tree/sub; seq 20000 >tree/long; ln -s long tree/link; echo one >tree/sub/1; echo two >tree/sub/2

@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+pytestmark = pytest.mark.also_on("three targets", "narrow stripes over rdm")
+
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can be two users")
 
 
@@ -42,6 +44,50 @@ def test_all_the_space_returns_after_enospc(make_target, job_on):
             os.close(fd)
             os.unlink(f"{DIR}/f")
         assert len(sizes) == 1 and min(sizes) > 16 << 20, sizes
+    """)
+
+
+@pytest.mark.parametrize("size_before", [0, (3 << 20) + 5000, 8 << 20])
+def test_a_write_that_fails_part_way_grows_the_file_only_by_what_it_counts(make_target, job_on, size_before):
+    job = job_on(make_target())
+    job.target.bbctl("set-quota", job.dir.removeprefix("/bb"), "1100K")
+    job.python(f"""
+        fd = os.open(f"{{DIR}}/f", os.O_CREAT | os.O_RDWR)
+        os.ftruncate(fd, {size_before})
+        count = os.write(fd, b"x" * ((4 << 20) + 100))
+        assert 0 < count <= 1100 << 10 and os.fstat(fd).st_size == max(count, {size_before})
+        assert os.pread(fd, count, 0) == b"x" * count
+    """)
+
+
+def test_a_write_that_fails_beyond_the_end_never_cuts_off_what_another_wrote_before_it(make_target, job_on):
+    job = job_on(make_target())
+    job.target.bbctl("set-quota", job.dir.removeprefix("/bb"), "64K")
+    job.python("""
+        fd = os.open(f"{DIR}/f", os.O_CREAT | os.O_RDWR)
+
+        def fail_far_away():
+            while not os.path.exists(f"{DIR}/done"):
+                fails(errno.EDQUOT, os.pwrite, fd, bytes((512 << 10) + 100), 100 << 20)
+
+        child = start_child(fail_far_away)
+        for offset in range(3000):
+            assert os.pwrite(fd, b"x", offset) == 1
+        Path(DIR, "done").touch()
+        join_child(child)
+        assert os.pread(fd, 3000, 0) == b"x" * 3000
+    """)
+
+
+def test_a_splice_that_cannot_store_all_it_took_from_the_pipe_fails(make_target, job_on):
+    job = job_on(make_target())
+    job.target.bbctl("set-quota", job.dir.removeprefix("/bb"), "600K")
+    job.python("""
+        fd = os.open(f"{DIR}/f", os.O_CREAT | os.O_WRONLY)
+        source, sink = os.pipe()
+        fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, 1 << 20)
+        os.write(sink, b"x" * (1 << 20))
+        fails(errno.EDQUOT, os.splice, source, fd, 1 << 20)
     """)
 
 
@@ -155,6 +201,42 @@ def test_symbolic_links_lead_into_and_out_of_the_mount(job):
     """)
 
 
+@pytest.mark.parametrize("before", [".", "none", "near/none"])
+def test_a_lookup_is_right_whatever_those_before_it_found(job, before):
+    job.python(f"""
+        Path(DIR, "f").write_text("12345")
+        os.makedirs("real/" + "long" * 60 + "/" + "long" * 60)
+        Path("real/f").write_text("123")
+        deep = "near/" + "long" * 60 + "/" + "long" * 60
+        links = dict(near="real", far=DIR, local="real/f", remote=f"{{DIR}}/f", nowhere="none")
+        links["cwd_"] = "/proc/self/cwd"
+        for name, leads_to in [*links.items(), ("near/far", DIR), (deep + "/far", DIR)]:
+            os.symlink(leads_to, name)
+
+        def statx(path):
+            found = ctypes.create_string_buffer(256)
+            checked(libc.statx(-100, path.encode(), 0, 0x7FF, found))
+            return struct.unpack_from("Q", found, 40)[0]
+
+        def size(look, path):
+            for each in ["none/none"] + ["{before}"] * 6:
+                os.path.exists(f"{{LOCAL}}/{{each}}")
+            return look(path)
+
+        for look in [statx, lambda path: os.stat(path).st_size, lambda path: len(Path(path).read_text())]:
+            for path in ["local", "near/f", f"{{LOCAL}}/local"]:
+                assert size(look, path) == 3
+            for path in ["remote", "far/f", "near/far/f", f"{{LOCAL}}/near/../remote", deep + "/far/f"]:
+                assert size(look, path) == 5
+            for path in ["none", "nowhere", "near/none", "far/none", "none/none", "nowhere/none"]:
+                fails(errno.ENOENT, size, look, path)
+            os.chdir(DIR)
+            assert size(look, f"{{LOCAL}}/cwd_/f") == 5
+            os.chdir(LOCAL)
+        assert size(os.lstat, "far/f").st_size == 5 and size(os.path.isdir, "far/")
+    """)
+
+
 def test_names_that_only_resemble_the_mount_are_local(job):
     job.python("""
         fails(errno.ENOENT, os.stat, "/bbx")
@@ -169,8 +251,10 @@ def test_the_mount_hides_a_local_directory_of_its_name(job):
         "echo 1 >mount/hides-1; echo 2 >link/hides-2; echo 3 >here/mount/hides-3",
         env={"BBIO_MOUNT": job.local / "mount"},
     )
+    inside = "env -u LD_PRELOAD -C mount env LD_PRELOAD=$LD_PRELOAD sh -c 'echo 4 >hides-4'"
+    job.run(f"env -u LD_PRELOAD {inside}", env={"BBIO_MOUNT": job.local / "mount"})
     assert list((job.local / "mount").iterdir()) == []
-    assert job.run("cat /bb/hides-*").stdout == "1\n2\n3\n"
+    assert job.run("cat /bb/hides-*").stdout == "1\n2\n3\n4\n"
 
 
 def test_the_umask_applies_and_survives_exec(job):

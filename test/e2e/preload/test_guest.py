@@ -29,7 +29,8 @@ def test_the_library_needs_only_libc_and_exports_only_its_own_names(job, build):
     needed = job.run(f"readelf -d {build.preload} | grep -o 'Shared library.*'").stdout
     assert needed == "Shared library: [libc.so.6]\n"
     names = job.run(["nm", "-D", "--defined-only", "-j", build.preload]).stdout.split()
-    assert "bbio_queue_create" in names and all(name.startswith("bbio_") for name in names)
+    assert "bbio_queue_create@@BBIO_0.1" in names
+    assert all(name.startswith(("bbio_", "BBIO_")) for name in names)
 
 
 @pytest.mark.parametrize("order", ["{ours} {other}", "{other} {ours}"])
@@ -110,8 +111,8 @@ def test_a_wait_for_the_target_ends_at_sigterm(job, nobody_listens):
         assert process.wait(check=False).returncode == -signal.SIGTERM
 
 
-def test_a_program_waits_for_its_target_outlives_a_restart_and_fails_at_last(make_target, job_on, scratch):
-    target = make_target("--size", "64M", devices=[scratch / "device"])
+def test_a_program_waits_for_its_target_outlives_a_restart_and_fails_at_last(on_file, job_on, scratch):
+    target = on_file()
     job = job_on(target)
     target.stop()
     script = """

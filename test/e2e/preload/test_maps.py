@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.also_on("three targets", "narrow stripes over rdm")
+
 SETUP = """
         PATH, PAGE = f"{DIR}/f", mmap.PAGESIZE
         fd = os.open(PATH, os.O_CREAT | os.O_RDWR)
@@ -70,13 +72,88 @@ def test_maps_and_calls_of_one_process_see_each_other(script):
     """)
 
 
-def test_writing_back_keeps_what_others_wrote(script):
+def test_what_others_write_to_pages_that_it_left_alone_is_kept(script):
     script("""
         view = mmap.mmap(fd, 0)
-        view[0:1], view[2:3] = b"a", b"c"
-        assert elsewhere("os.pwrite(fd, b'b', 1)") == ""
+        view[0:1] = b"a"
         view.flush()
-        assert on_target()[:4] == b"abc." == mmap.mmap(fd, 0)[:4]
+        assert elsewhere(f"os.pwrite(fd, b'b', 1); os.pwrite(fd, b'c', {PAGE})") == ""
+        view[2 * PAGE] = 100
+        view.flush()
+        assert on_target()[:2] == b"ab" and on_target()[::PAGE] == b"acd" == mmap.mmap(fd, 0)[::PAGE]
+    """)
+
+
+@pytest.mark.parametrize("sync", ["view.flush()", "os.fsync(fd)", "mmap.mmap(fd, 0); view.flush()"])
+def test_a_store_that_cannot_be_told_from_the_old_value_is_reported_and_can_be_made_again(script, sync):
+    script(f"""
+        view = mmap.mmap(fd, 0)
+        assert elsewhere("os.pwrite(fd, b'bb', 1)") == ""
+        view[0:2] = b"a."
+        fails(errno.EIO, exec, "{sync}", globals())
+        assert on_target()[:4] == b"abb." == view[:4]
+        view[0:2] = b"a."
+        {sync}
+        assert on_target()[:4] == b"a.b."
+    """)
+
+
+@pytest.mark.parametrize("change", ["os.pwrite(fd, b'b', 0)", "os.ftruncate(fd, 0)"])
+@pytest.mark.parametrize("ending", ["view.close()", "os._exit(0)"])
+def test_where_no_call_can_report_that_a_line_does(script, change, ending):
+    told = script(f"""
+        view = mmap.mmap(fd, 0)
+        assert elsewhere("{change}") == ""
+        view[0:1] = b"."
+        {ending}
+    """)
+    assert "changes to a mapped file may have been lost" in told.stderr
+
+
+def test_a_program_that_asks_to_see_others_writes_gets_them_and_no_error(script):
+    script("""
+        address = checked(libc.mmap(0, PAGE, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, fd, 0))
+        assert ctypes.string_at(address, 2) == b".."
+        assert elsewhere("os.pwrite(fd, b'b', 0)") == ""
+        checked(libc.msync(ctypes.c_long(address), PAGE, 2))
+        assert ctypes.string_at(address, 2) == b"b."
+        ctypes.memset(address, ord("."), 1)
+        checked(libc.msync(ctypes.c_long(address), PAGE, 4))
+        assert on_target()[:2] == b".."
+    """)
+
+
+@pytest.mark.parametrize(
+    "then", ["checked(libc.munmap(address, 2 * PAGE, 0))", "os.pread(fd, 1, 50)", "os.fsync(fd)"]
+)
+def test_a_store_past_the_old_end_counts_once_another_process_has_grown_the_file(script, then):
+    told = script(f"""
+        os.ftruncate(fd, 10)
+        address = checked(libc.mmap(0, 2 * PAGE, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, fd, 0))
+        assert elsewhere("os.pwrite(fd, b'z', 5000)") == ""
+        ctypes.memset(address + 50, 65, 1)
+        {then}
+        assert on_target() == b"." * 10 + bytes(40) + b"A" + bytes(4949) + b"z"
+    """)
+    assert told.stderr == ""
+
+
+def test_the_processs_own_writes_never_cast_doubt(script):
+    script("""
+        view, done = mmap.mmap(fd, 0), threading.Event()
+
+        def write():
+            for i in range(300):
+                os.pwrite(fd, bytes([i % 256]), 1)
+            done.set()
+
+        child = start_child(write)
+        threading.Thread(target=write).start()
+        while not done.is_set():
+            view[0] = (view[0] + 1) % 256
+            view.flush()
+        join_child(child)
+        view.flush()
     """)
 
 
@@ -101,6 +178,57 @@ def test_another_process_cannot_map_the_same_bytes_for_writing(script):
         view.close()
         assert elsewhere("mmap.mmap(fd, 0)[0] = 66") == ""
         assert on_target()[::PAGE] == b"BA."
+    """)
+
+
+def test_nor_can_one_that_shares_the_descriptor_and_a_claim_ends_with_the_last_relative(script):
+    script("""
+        wait, go = os.pipe()
+        rival = start_child(lambda: os.read(wait, 1) and fails(errno.EBUSY, mmap.mmap, fd, PAGE))
+        view = mmap.mmap(fd, PAGE)
+        os.write(go, b"x")
+        join_child(rival)
+        heir = start_child(lambda: (os.read(wait, 1), view.close()))
+        view.close()
+        fails(errno.EBUSY, mmap.mmap, fd, PAGE)
+        assert "Device or resource busy" in elsewhere("mmap.mmap(fd, 0)")
+        os.write(go, b"x")
+        join_child(heir)
+        assert elsewhere("mmap.mmap(fd, 0)") == ""
+    """)
+
+
+def test_a_childs_stores_outlast_its_parents_reload_of_a_map_that_was_read_only(script):
+    script("""
+        reader = os.open(PATH, os.O_RDONLY)
+        reading = mmap.mmap(reader, PAGE, prot=mmap.PROT_READ)
+        (stored, has_stored), (reloaded, has_reloaded) = os.pipe(), os.pipe()
+
+        def store():
+            view = mmap.mmap(fd, PAGE)
+            view[:3] = b"new"
+            os.write(has_stored, b"x")
+            os.read(reloaded, 1)
+            view.flush()
+
+        child = start_child(store)
+        os.read(stored, 1)
+        mmap.mmap(reader, PAGE, prot=mmap.PROT_READ)
+        assert len(os.pread(reader, 3, 0)) == 3
+        os.write(has_reloaded, b"x")
+        join_child(child)
+        assert on_target()[:3] == reading[:3] == b"new"
+    """)
+
+
+def test_the_line_on_lost_stores_reaches_a_standard_error_on_the_mount(script):
+    script("""
+        os.dup2(os.open(f"{DIR}/log", os.O_CREAT | os.O_WRONLY), 2)
+        view = mmap.mmap(fd, 0)
+        assert elsewhere("os.ftruncate(fd, 0)") == ""
+        view[0:1] = b"x"
+        view.close()
+        assert "may have been lost" in Path(DIR, "log").read_text()
     """)
 
 

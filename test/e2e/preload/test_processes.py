@@ -6,6 +6,8 @@ import pytest
 
 from bbperf.process import wait_until
 
+pytestmark = pytest.mark.also_on("three targets", "narrow stripes over rdm")
+
 
 def test_duplicates_share_the_offset_and_the_status_flags(job):
     job.python("""
@@ -35,6 +37,36 @@ def test_a_descriptor_can_be_sent_over_a_socket(job):
     """)
 
 
+def test_a_descriptor_that_has_arrived_keeps_its_file_and_lock_and_can_come_back(job):
+    job.python("""
+        import socket
+        here, there = socket.socketpair()
+
+        def broker():
+            fds = socket.recv_fds(there, 1, 1)[1]
+            there.send(b"x")
+            there.recv(1)
+            socket.send_fds(there, [b"x"], fds)
+            there.recv(1)
+
+        child = start_child(broker)
+        fd, other = (os.open(f"{DIR}/f", os.O_CREAT | os.O_RDWR) for _ in range(2))
+        os.write(fd, b"kept")
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        socket.send_fds(here, [b"x"], [fd])
+        here.recv(1)
+        os.close(fd)
+        fails(errno.EWOULDBLOCK, fcntl.flock, other, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        os.close(other)
+        os.unlink(f"{DIR}/f")
+        here.send(b"x")
+        (fd,) = socket.recv_fds(here, 1, 1)[1]
+        here.send(b"x")
+        join_child(child)
+        assert os.pread(fd, 9, 0) == b"kept"
+    """)
+
+
 def test_a_child_keeps_an_unlinked_file_that_its_parent_closes(job):
     job.python("""
         fd = os.open(DIR, os.O_TMPFILE | os.O_RDWR)
@@ -54,6 +86,7 @@ def test_a_program_without_the_preload_fails_and_passes_everything_on(job):
         bare sh -c 'echo lost >/dev/fd/3' && exit 1
         bare sh -c 'echo lost >file' && exit 1
         bare sh -c 'echo lost >../file' && exit 1
+        bare sh -c 'echo lost >../../file' && exit 1
         again="env LD_PRELOAD=$LD_PRELOAD"
         bare sh -c "$again echo a >&3 & $again echo a >&3; wait; $again touch made"
         [ "$(xargs <out)" = "a a" ]; [ "$(echo *)" = "made out" ]
@@ -113,7 +146,8 @@ def test_the_librarys_descriptors_stay_out_of_the_way(job):
     """)
 
 
-def test_the_target_forgets_every_file_that_is_closed(target, job_on):
+def test_the_target_forgets_every_file_that_is_closed(make_target, job_on):
+    target = make_target()
     script = """
         for _ in range(100_000):
             fd = os.open(f"{DIR}/f", os.O_CREAT | os.O_WRONLY)

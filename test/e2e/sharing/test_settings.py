@@ -63,6 +63,7 @@ def test_settings_survive_a_saved_configuration(make_target, scratch):
     first = make_target()
     first.rpc("fairshare_set_policy", policy="group-then-user-priority-fair")
     first.rpc("fairshare_set_options", lambda_ms=50, pick="random", job_timeout_sec=5, tbf_spare=False)
+    first.rpc("fairshare_set_options", pool_unregistered=True)
     first.rpc("fairshare_set_job", id="ƒ12", user="alice", owner_uid=0, size=64, floor_bytes_per_sec=1000)
     first.rpc("fairshare_set_job", id="ƒ12", priority=3, cap_ios_per_sec=10, burst_ms=500)
     first.rpc("fairshare_set_limit", level="account", name="x", weight=0.25, cap_bytes_per_sec=10**9)
@@ -106,6 +107,31 @@ def test_a_floor_is_checked_against_the_device_before_any_job_has_run(make_targe
     with pytest.raises(RpcError, match="job 'a': the floor cannot be met: of a capacity of"):
         target.rpc("fairshare_set_job", id="a", floor_bytes_per_sec=100 * 2**20)
     target.rpc("fairshare_set_job", id="a", floor_bytes_per_sec=2**16)
+
+
+def test_floors_from_a_file_that_the_device_cannot_meet_are_named_at_the_start(make_target, scratch):
+    def log_with_floor(bytes_per_sec):
+        call = {"method": "fairshare_set_job", "params": {"id": "a", "floor_bytes_per_sec": bytes_per_sec}}
+        (scratch / "config").write_text(json.dumps({"subsystems": [{"subsystem": "bdev", "config": [call]}]}))
+        return make_target("--json", scratch / "config", "--device-speed", "100MiB/s").log
+
+    assert "the floors cannot be met: they come to" in log_with_floor(2**30)
+    assert "floors" not in log_with_floor(2**16)
+
+
+def test_when_pooled_neither_a_false_size_nor_invented_jobs_gain_any_share(target, ordinary_user):
+    target.bbctl("set-options", "--pool-unregistered", "on")
+    target.rpc("fairshare_set_job", id="honest", size=3)
+    load = {"rw": "write", "size": "64k", "time_based": 1, "runtime": "1h", "rate_iops": 20, "thread": 1}
+    names = ["honest", *(f"invented-{i}" for i in range(8))]
+    jobs = [{**load, "bb_job_id": name, "bb_job_size": 1000, "filename": f"/bb/{name}"} for name in names]
+    with target.start_fio(*jobs, user=ordinary_user):
+        wait_until(lambda: target.status()["open_files"] == len(names), "every job to run")
+        wanted = {"honest": 0.75, f"user-{ordinary_user}": 0.25}
+        wait_until(lambda: {name: job["share"] for name, job in target.jobs().items()} == wanted, "shares")
+    told = target.run("echo >/bb/x", env=target.env(job_id="b", bandwidth="1M"), user=ordinary_user).stderr
+    assert "only a job that the operator has registered" in told
+    assert target.jobs()[f"user-{ordinary_user}"]["floor_bytes_per_sec"] == 0
 
 
 def test_a_job_that_claims_too_much_is_told_and_keeps_its_cap(make_target):

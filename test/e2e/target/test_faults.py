@@ -3,6 +3,7 @@
 import errno
 import random
 import signal
+import time
 
 import pytest
 from wire import READ, Wire
@@ -10,11 +11,6 @@ from wire import READ, Wire
 from bbperf.process import Process, wait_until
 
 LOAD = {"rw": "write", "bs": "1m", "iodepth": 32, "size": "32m", "time_based": 1, "runtime": 100, "thread": 1}
-
-
-@pytest.fixture
-def on_file(make_target, scratch):
-    return lambda *options, **how: make_target("--size", "64M", *options, devices=[scratch / "device"], **how)
 
 
 def moved(target, job):
@@ -188,3 +184,24 @@ def test_stopped_clients_hold_up_nobody_lose_their_share_and_go_on_later(make_ta
         stopped.signal(signal.SIGCONT)
         await_progress(target, "stopped", 300 << 20)
         assert stopped.returncode is None
+
+
+def test_under_a_large_budget_a_slow_clients_pieces_count_against_it_for_twice_as_long(make_target):
+    """Or clients that are short of CPU would all be late, and be served alike whatever their shares."""
+    target = make_target()
+    target.rpc("bbtarget_set_reactor", budget_us=50_000)
+    # Two pieces fill the budget.
+    target.rpc("fairshare_set_costs", read_bytes_per_sec=1 << 20, write_bytes_per_sec=1 << 20)
+    target.bbctl("set-job", "slow", "--cap", "1")
+
+    def reactor():
+        return target.rpc("bbtarget_get_reactors")[0]
+
+    with target.start_fio({**LOAD, "filename": "/bb/f"}, env={"BBIO_JOB_ID": "slow"}) as fio:
+        wait_until(lambda: reactor()["queued"] >= 32 and reactor()["in_flight"] == 0, "a backlog")
+        fio.signal(signal.SIGSTOP)
+        began = time.monotonic()
+        target.rpc("fairshare_delete_job", id="slow")
+        wait_until(lambda: reactor()["in_flight"] >= 8, "three pairs of pieces to be late")
+        # A lower bound, which no load on the machine can break.
+        assert time.monotonic() - began >= 3 * 0.1

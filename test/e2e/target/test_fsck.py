@@ -68,6 +68,14 @@ def test_a_sound_store_passes_and_is_copied_whole(fsck, scratch):
     assert sparse.st_size == 2**32 + 4 and sparse.st_blocks < 1000
 
 
+def test_a_copy_that_falls_short_is_named_and_still_has_its_mode_and_times(build, devices, scratch):
+    limited = ["bash", "-c", 'trap "" XFSZ; ulimit -f 100; exec "$@"', "-"]
+    result = run([*limited, build.bbctl, "fsck", "--salvage", scratch / "out", *devices], check=False)
+    assert result.returncode == 1 and "the copy is incomplete: File too large" in result.stdout
+    precious = (scratch / "out/files/dir/precious").stat()
+    assert (precious.st_mode, precious.st_mtime) == (0o100750, 1000000)
+
+
 def test_a_damaged_block_is_named_and_the_rest_is_saved(fsck, devices, scratch):
     spoil(devices, CONTENT[8192:8292])
     checked = fsck()
@@ -113,3 +121,16 @@ def test_what_cannot_be_checked_is_refused_with_one_line(fsck, devices, scratch,
     assert "a new directory" in refusal("--salvage", scratch)
     make_target("--size", "16M", devices=[scratch / "busy"])
     assert "stop its target" in refusal(on=[scratch / "busy"])
+
+
+def test_salvage_warns_that_the_copy_of_a_cache_has_holes(build, make_target, scratch):
+    pfs = scratch.resolve() / "pfs"
+    pfs.mkdir()
+    (pfs / "unfetched").write_bytes(CONTENT)
+    target = make_target("--backing", pfs, "--size", "16M", devices=[scratch / "device"])
+    target.bbstage("cache", pfs, "/bb/c")
+    target.run("ls /bb/c; mkdir /bb/plain")
+    target.stop()
+    lines = run([build.bbctl, "fsck", "--salvage", scratch / "out", scratch / "device"]).stdout.splitlines()
+    assert [line.split(":")[0] for line in lines[:-1]] == ["files/c is a cache"]
+    assert (scratch / "out/files/c/unfetched").read_bytes() == bytes(len(CONTENT))

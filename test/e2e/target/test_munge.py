@@ -7,6 +7,7 @@ import os
 import pwd
 import shutil
 import struct
+import sys
 import tempfile
 from pathlib import Path
 
@@ -109,6 +110,25 @@ def test_an_open_file_rides_through_a_restart_of_the_target_and_of_munged(target
 
 
 @needs_root
+def test_a_lock_that_ends_while_its_holder_is_another_user_is_reported(target):
+    script = """if True:
+        import errno, fcntl, os
+        os.seteuid(1)
+        fd = os.open("/bb/locked", os.O_CREAT | os.O_RDWR)
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        os.seteuid(0)
+        os.stat("/bb")
+        os.seteuid(1)
+        try:
+            os.write(fd, b"x")
+        except OSError as error:
+            print(errno.errorcode[error.errno])
+    """
+    result = target.run([sys.executable, "-IS", "-c", script])
+    assert result.stdout == "EIO\n" and "a lock was lost" in result.stderr
+
+
+@needs_root
 def test_root_is_squashed(target):
     target.run("umask 077; echo secret >/bb/squashed", user="daemon")
     assert "Permission denied" in target.run("cat /bb/squashed", check=False).stderr
@@ -154,15 +174,17 @@ def test_a_handle_session_key_or_token_serves_only_its_own_user(target, munged):
             assert other.call(wire.READ, file=file, size=6).status == -errno.ESTALE
             assert other.call(wire.OPEN, **create, flags=wire.RESENT).status == -errno.EACCES
         with log_in(target, munged, "daemon", parent=key_of(owner)) as child:
-            assert child.call(wire.READ, file=(*file[:2], 0), size=6).payload == b"secret"
+            assert child.read((*file[:2], 0), size=6) == b"secret"
         with log_in(target, munged, "daemon") as same_user:
-            assert same_user.call(wire.READ, file=file, size=6).payload == b"secret"
+            assert same_user.read(file, size=6) == b"secret"
 
 
 def test_the_result_of_one_kind_of_call_cannot_be_recalled_by_another(target, munged):
     with log_in(target, munged) as client:
         assert client.call(wire.MKDIR, b"/d\0", token=7).status == 0
-        assert client.call(wire.OPEN, b"/none\0", token=7, flags=wire.RESENT).status == -errno.ENOENT
+        assert (
+            client.call(wire.OPEN, b"/none\0", arg=(1,), token=7, flags=wire.RESENT).status == -errno.ENOENT
+        )
 
 
 def joins_over_the_fabric(client, secret):
@@ -174,6 +196,8 @@ def joins_over_the_fabric(client, secret):
 
 
 def test_a_fabric_connection_takes_a_pass_that_works_once(target, munged):
+    if target.status()["endpoint"] != "msg":
+        pytest.skip("it speaks the handshake of FI_EP_MSG")
     with log_in(target, munged) as client:
         one_pass = client.call(wire.PING, arg=(PASS,)).value
         assert not joins_over_the_fabric(client, key_of(client)[1])
@@ -205,3 +229,42 @@ def test_a_target_does_not_start_without_its_munged(make_target, scratch):
     target = make_target("--auth", "munge", "--munge-socket", scratch / "none", start=False)
     assert target.spawn().wait(check=False).returncode == 1
     assert "start munged" in target.log
+
+
+def test_targets_work_for_each_other_by_their_key_and_clients_by_munge(
+    make_cluster, munged, ordinary_user, tmp_path
+):
+    (tmp_path / "key").touch(0o600)
+    (tmp_path / "key").write_bytes(os.urandom(32))
+    cluster = make_cluster(
+        3, "--auth", "munge", "--munge-socket", munged.socket, "--cluster-key", tmp_path / "key"
+    )
+    script = """
+        mkdir /bb/tree{1..8}
+        head -c 6M /dev/zero | tr '\\0' x >/bb/tree1/striped
+        truncate -s 5M /bb/tree1/striped
+        tr -d x </bb/tree1/striped | wc -c
+        stat -c %U /bb/tree* | uniq
+    """
+    done = cluster.run(script, env={"BBIO_MUNGE_SOCKET": munged.socket}, user=ordinary_user)
+    assert done.stdout.split() == ["0", ordinary_user]
+    assert all(each.status()["fabric_bytes"] > 0 for each in cluster)
+
+
+@needs_root
+def test_only_the_stager_may_stage_for_another_user_and_never_for_root(make_target, munged, scratch):
+    options = ["--auth", "munge", "--munge-socket", munged.socket, "--backing", scratch, "--stager", "daemon"]
+    target = make_target(*options)
+    (scratch / "secret").write_text("secret")
+    (scratch / "secret").chmod(0o600)
+    os.chown(scratch / "secret", pwd.getpwnam("games").pw_uid, 0)
+
+    def stage(asker, user):
+        words = ["--munge-socket", munged.socket, "--user", user, "in", scratch / "secret", f"/bb/{asker}"]
+        return target.bbstage(*words, user=asker, check=False).stderr
+
+    assert stage("daemon", "games") == stage("root", "games") == ""
+    assert "--stager" in stage("bin", "games")
+    assert "--stager" in stage("daemon", "root")
+    assert "Permission denied" in stage("daemon", "bin")
+    assert "Permission denied" in stage("root", "root")

@@ -32,7 +32,7 @@ def test_data_that_does_not_match_its_checksum_is_not_written(shared_target):
     with Wire(shared_target) as client:
         file = client.open(b"/mismatch")
         assert client.write(file, b"hello", checksum=1).status == -wire.ECHECKSUM
-        assert client.call(wire.READ, file=file, size=100).payload == b""
+        assert client.read(file) == b""
 
 
 def test_a_handle_cannot_be_made_up_or_widened(shared_target):
@@ -47,8 +47,8 @@ def test_a_handle_cannot_be_made_up_or_widened(shared_target):
         assert other.write((ino, handle | 2, ticket), b"x").status == -errno.ESTALE
 
 
-def test_a_resent_change_gets_its_first_answer_even_after_a_crash(make_target, scratch):
-    target = make_target("--size", "64M", devices=[scratch / "device"])
+def test_a_resent_change_gets_its_first_answer_even_after_a_crash(on_file):
+    target = on_file()
     with Wire(target) as client:
         file = client.open(b"/log")
         assert client.write(file, b"one", wire.APPEND).value == 0
@@ -60,7 +60,21 @@ def test_a_resent_change_gets_its_first_answer_even_after_a_crash(make_target, s
         assert client.write(file, b"two", wire.APPEND, token=11, flags=wire.RESENT).value == 3
         assert client.call(wire.MKDIR, b"/d\0", token=12, flags=wire.RESENT).status == 0
         assert client.call(wire.MKDIR, b"/d\0", token=13, flags=wire.RESENT).status == -errno.EEXIST
-        assert client.call(wire.READ, file=file, size=100).payload == b"onetwo"
+        assert client.read(file) == b"onetwo"
+
+
+def test_a_resent_open_gets_the_file_that_it_emptied_whatever_has_its_name_now(target):
+    emptying = {"arg": (2 | 16,), "token": 11}
+    target.run("echo old >/bb/f; echo other >/bb/g")
+    with Wire(target) as client:
+        first = client.call(wire.OPEN, b"/f\0", **emptying)
+        target.run("test ! -s /bb/f && mv /bb/g /bb/f")
+        assert client.call(wire.OPEN, b"/f\0", flags=wire.RESENT, **emptying).payload[:8] == first.payload[:8]
+
+
+def test_an_open_that_asks_for_no_right_gets_no_handle(shared_target):
+    with Wire(shared_target) as client:
+        assert client.call(wire.OPEN, b"/\0", arg=(0,)).status == -errno.EINVAL
 
 
 def test_a_malformed_request_is_refused_and_the_session_goes_on(shared_target):

@@ -8,8 +8,8 @@ MIB = 2**20
 FULL = "Disk quota exceeded"
 
 
-def test_a_users_quota_holds_through_a_crash(make_target, scratch, ordinary_user):
-    target = make_target("--size", "64M", devices=[scratch / "device"])
+def test_a_users_quota_holds_through_a_crash(on_file, ordinary_user):
+    target = on_file()
     target.bbctl("set-quota", ordinary_user, "2M")
     target.kill()
     target.restart()

@@ -29,7 +29,7 @@ def test_an_append_that_is_resent_while_it_is_under_way_is_made_once(sluggish, f
         file = client.open(b"/log")
         replies = together(client, *[carrying(wire.APPEND, file, b"one", token=7, flags=f) for f in flags])
         assert {(reply.status, reply.value) for reply in replies} == {(0, 0)}
-        assert client.call(wire.READ, file=file, size=100).payload == b"one"
+        assert client.read(file) == b"one"
 
 
 def test_an_original_that_arrives_after_its_resending_is_not_made_again(target):
@@ -37,11 +37,11 @@ def test_an_original_that_arrives_after_its_resending_is_not_made_again(target):
         file = client.open(b"/log")
         for flags in (wire.RESENT, 0):
             assert client.write(file, b"one", wire.APPEND, token=7, flags=flags).value == 0
-        assert client.call(wire.READ, file=file, size=100).payload == b"one"
+        assert client.read(file) == b"one"
 
 
-def test_a_long_append_that_is_resent_after_a_crash_leaves_no_gap(make_target, scratch):
-    target = make_target("--size", "64M", devices=[scratch / "device"])
+def test_a_long_append_that_is_resent_after_a_crash_leaves_no_gap(on_file):
+    target = on_file()
     with Wire(target) as client:
         file = client.open(b"/log")
         assert client.call(wire.RESERVE, file=file, size=100000, token=7).value == 0
@@ -51,13 +51,21 @@ def test_a_long_append_that_is_resent_after_a_crash_leaves_no_gap(make_target, s
         assert client.write(file, b"next", wire.APPEND).value == 100000
 
 
+def test_an_append_that_is_made_again_in_two_steps_gets_its_first_place(target):
+    with Wire(target) as client:
+        file = client.open(b"/log")
+        assert client.write(file, b"one", wire.APPEND, token=7).value == 0
+        assert client.call(wire.RESERVE, file=file, size=3, token=7).value == 0
+        assert client.write(file, b"two", wire.APPEND).value == 3
+
+
 def test_an_allocation_never_cuts_off_a_write_that_is_under_way(sluggish):
     with Wire(sluggish) as client:
         file = client.open(b"/f")
         write = carrying(wire.WRITE, file, b"far", offset=50000)
         replies = together(client, write, wire.record(wire.ALLOCATE, file=file, offset=100))
         assert [reply.status for reply in replies] == [0, 0]
-        assert client.call(wire.READ, file=file, offset=50000, size=100).payload == b"far"
+        assert client.read(file, offset=50000) == b"far"
 
 
 def test_an_allocation_keeps_the_place_of_a_long_append(target):

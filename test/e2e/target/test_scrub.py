@@ -15,8 +15,8 @@ def await_passes(target, count):
     return target.rpc("bbtarget_get_scrub")
 
 
-def test_it_finds_damage_that_nobody_has_read_and_logs_the_path(make_target, scratch):
-    target = make_target("--size", "64M", devices=[scratch / "device"])
+def test_it_finds_damage_that_nobody_has_read_and_logs_the_path(on_file, scratch):
+    target = on_file()
     content = random.Random(1).randbytes(MIB + 100)
     target.run(
         "mkdir /bb/d; cat >/bb/d/precious; echo fine >/bb/other; truncate -s 1T /bb/hole", input=content

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import struct
 
 import pytest
 
@@ -37,6 +38,7 @@ def bdev_config(path, *calls):
         (["--listen", "7420"], '"7420"'),
         (["--listen", "0.0.0.0:0"], "--auth"),
         (["--fabric", "carrier-pigeon"], "carrier-pigeon"),
+        (["--endpoint", "dgram"], "neither msg nor rdm"),
         (["--device", "ram:lots"], '"lots"'),
         (["--device", "ram:900T"], "memory"),
         (["--json", "/nonexistent.json"], "/nonexistent.json"),
@@ -101,6 +103,35 @@ def test_a_foreign_device_is_left_alone_until_it_is_to_be_formatted(make_target,
     make_target("--format", devices=[device]).run("touch /bb/x")
 
 
+def test_format_removes_a_signature_and_data_that_looks_like_one_does_no_harm(make_target, scratch):
+    device, size = scratch / "device", 32 << 20
+    # An md RAID member's superblock, version 0.90, is in the last 64 KiB.
+    superblock = struct.pack("<III", 0xA92B4EFC, 0, 90).ljust(32, b"\0") + struct.pack("<I", 1024)
+    device.write_bytes(bytes(size - 65536) + superblock.ljust(65536, b"\0"))
+    assert "linux_raid_member" in refusal(make_target(devices=[device], start=False))
+    target = make_target("--format", devices=[device])
+    target.run("touch /bb/kept")
+    target.stop()
+    assert superblock not in device.read_bytes()
+
+    with open(device, "r+b") as file:
+        file.seek(size - 65536)
+        file.write(superblock)
+    assert make_target(devices=[device]).run("ls /bb").stdout == "kept\n"
+
+
+def test_a_start_that_fails_after_a_new_file_has_joined_the_store_leaves_it(
+    make_cluster, make_target, scratch
+):
+    cluster = make_cluster(1, "--size", "32M", devices=lambda name: [scratch / "old"])
+    cluster.run("echo kept >/bb/x")
+    cluster[0].stop()
+    cluster[0].devices.append(scratch / "new")
+    forgetful = make_target("--size", "32M", devices=cluster[0].devices, start=False)
+    assert forgetful.spawn().wait(check=False).returncode == 1 and "--cluster" in forgetful.log
+    assert cluster[0].start().run(["cat", "/bb/x"]).stdout == "kept\n"
+
+
 def test_a_port_in_use_gives_one_line_and_erases_and_creates_nothing(make_target, scratch):
     first = make_target("--size", "32M", devices=[scratch / "old"])
     first.run("echo kept >/bb/x")
@@ -129,6 +160,16 @@ def test_a_device_of_a_running_target_is_refused_even_with_format(make_target, s
     assert first.restart().run(["cat", "/bb/x"]).stdout == "kept\n"
 
 
+@pytest.mark.parametrize("other_name", ["./device", "link"])
+def test_one_device_under_two_names_is_said_to_be_given_twice(make_target, scratch, other_name):
+    (scratch / "link").symlink_to("device")
+    target = make_target(
+        "--size", "32M", devices=[scratch / "device", f"{scratch}/{other_name}"], start=False
+    )
+    assert f"{scratch}/device is given twice, also as {scratch}/{other_name}" in refusal(target)
+    assert not (scratch / "device").exists()
+
+
 def test_it_runs_as_an_ordinary_user_and_says_what_it_lacks(make_target, scratch, ordinary_user):
     target = make_target("--size", "32M", "--no-huge", devices=[scratch / "device"], user=ordinary_user)
     assert target.run("echo hi >/bb/x; cat /bb/x", user=ordinary_user).stdout == "hi\n"
@@ -150,6 +191,34 @@ def test_a_bdev_that_never_flushes_is_refused(make_target, scratch):
     uring = ("bdev_uring_create", {"name": "u", "filename": str(scratch / "file"), "block_size": 4096})
     target = make_target("--json", bdev_config(scratch / "config", uring), devices=["bdev:u"], start=False)
     assert "never flushes" in refusal(target)
+
+
+def test_a_bdev_that_may_hide_a_cache_is_flushed_or_else_warned_of(make_target, scratch):
+    (scratch / "file").touch()
+    os.truncate(scratch / "file", 32 << 20)
+
+    def raid_on(base, *calls):
+        raid = {"name": "r", "raid_level": "concat", "strip_size_kb": 64, "base_bdevs": [base]}
+        config = bdev_config(scratch / "config", *calls, ("bdev_raid_create", raid))
+        return make_target("--json", config, devices=["bdev:r"])
+
+    uring = {"name": "u", "filename": str(scratch / "file"), "block_size": 4096}
+    assert "bdev:r cannot be flushed" in raid_on("u", ("bdev_uring_create", uring)).log
+
+    malloc = ("bdev_malloc_create", {"name": "m", "block_size": 4096, "num_blocks": 8192})
+    target = raid_on("EE_m", malloc, ("bdev_error_create", {"base_name": "m"}))
+    target.run("echo before >/bb/f")
+    target.rpc("bdev_error_inject_error", name="EE_m", io_type="flush", error_type="failure", num=100)
+    assert "Input/output error" in target.run("echo after >/bb/f", check=False).stderr
+    target.kill()
+
+
+def test_a_device_in_memory_beside_a_lasting_one_is_warned_of(make_target, scratch):
+    malloc = ("bdev_malloc_create", {"name": "m", "block_size": 4096, "num_blocks": 8192})
+    config = bdev_config(scratch / "config", malloc)
+    target = make_target("--json", config, "--size", "32M", devices=[scratch / "file", "bdev:m"])
+    is_tmpfs = run(["stat", "-fc", "%T", scratch]).stdout == "tmpfs\n"
+    assert ("a reboot will lose the whole store" in target.log) != is_tmpfs
 
 
 def test_a_store_spans_its_devices_in_any_order_and_needs_them_all(make_target, scratch):

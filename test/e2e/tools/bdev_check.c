@@ -2,6 +2,8 @@
  * bdev_check FILE file|slow [SPDK's options]: drives the file bdev, alone or under the slow one, with the
  * kinds of I/O that the store never sends. Each step starts when all I/O of the one before has completed.
  */
+#include <sys/resource.h>
+
 #include "spdk/bdev.h"
 #include "spdk/env.h"
 #include "spdk/event.h"
@@ -118,13 +120,45 @@ read_into_an_unaligned_buffer(void)
 	started(spdk_bdev_read_blocks(run.desc, run.channel, run.read + 1, 100, 2, done, NULL));
 }
 
+/* It may be complete before it has reached the file. */
+static void
+write_alone(void)
+{
+	CHECK(memcmp(run.read + 1, run.written + 100 * BLOCK, 2 * BLOCK) == 0);
+	memset(run.written, 'a', 3 * BLOCK);
+	started(spdk_bdev_write_blocks(run.desc, run.channel, run.written, 20, 3, done, NULL));
+}
+
+static void
+overwrite_its_middle_from_the_same_buffer(void)
+{
+	memset(run.written, 'b', 3 * BLOCK);
+	started(spdk_bdev_write_blocks(run.desc, run.channel, run.written, 21, 1, done, NULL));
+}
+
+static void
+read_both_back(void)
+{
+	started(spdk_bdev_read_blocks(run.desc, run.channel, run.read, 20, 3, done, NULL));
+}
+
+static void
+write_where_the_kernel_refuses(void)
+{
+	memset(run.written, 'a', BLOCK);
+	memset(run.written + 2 * BLOCK, 'a', BLOCK);
+	CHECK(memcmp(run.read, run.written, 3 * BLOCK) == 0 && run.failed == 0);
+	signal(SIGXFSZ, SIG_IGN);
+	CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){100 * BLOCK, 100 * BLOCK}) == 0);
+	started(spdk_bdev_write_blocks(run.desc, run.channel, run.written, 100, 1, done, NULL));
+}
+
 static void
 read_across_a_new_end_of_file(void)
 {
 	struct stat st;
 
-	CHECK(memcmp(run.read + 1, run.written + 100 * BLOCK, 2 * BLOCK) == 0);
-	CHECK(run.failed == 0);
+	CHECK(run.failed == 1); /* that write, or the flush after it */
 	CHECK(fstat(run.fd, &st) == 0 && st.st_blocks * 512 >= st.st_size);
 	CHECK(ftruncate(run.fd, 10 * BLOCK) == 0);
 	started(spdk_bdev_read_blocks(run.desc, run.channel, run.read, 8, 4, done, NULL));
@@ -133,7 +167,7 @@ read_across_a_new_end_of_file(void)
 static void
 finish(void)
 {
-	CHECK(run.failed == 1);
+	CHECK(run.failed == 2);
 	spdk_put_io_channel(run.channel);
 	spdk_bdev_close(run.desc);
 	puts("all steps passed");
@@ -144,10 +178,19 @@ static void
 next_step(void)
 {
 	static void (*const steps[])(void) = {
-		write_more_than_a_ring_holds,  flush,
-		zero_some_and_unmap_the_rest,  read_into_vectors,
-		reset_behind_a_flush,	       read_into_an_unaligned_buffer,
-		read_across_a_new_end_of_file, finish,
+		write_more_than_a_ring_holds,
+		flush,
+		zero_some_and_unmap_the_rest,
+		read_into_vectors,
+		reset_behind_a_flush,
+		read_into_an_unaligned_buffer,
+		write_alone,
+		overwrite_its_middle_from_the_same_buffer,
+		read_both_back,
+		write_where_the_kernel_refuses,
+		flush,
+		read_across_a_new_end_of_file,
+		finish,
 	};
 
 	steps[run.step++]();

@@ -104,6 +104,7 @@ def test_options_are_shown_as_they_are_set(target):
         "job-timeout-sec": "5",
         "claim-percent": "10",
         "tbf-spare": "off",
+        "pool-unregistered": "on",
     }
     target.bbctl("set-options", *(f"--{name}={value}" for name, value in wanted.items()))
     assert (

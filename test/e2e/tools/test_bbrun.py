@@ -46,6 +46,8 @@ def test_a_copy_without_its_library_says_so(build, scratch):
     [
         ([], 125, "no command"),
         (["--colour", "true"], 125, "--colour is not an option"),
+        (["--job-size=2", "-xs", "true"], 125, "-x is not an option"),
+        (["--munge-socket", "here", "true"], 125, "is not an absolute path"),
         (["--servers"], 125, "--servers needs a value"),
         (["--job-size", "0", "true"], 125, '--job-size: "0"'),
         (["--bandwidth", "fast", "true"], 125, '--bandwidth: "fast"'),
@@ -64,6 +66,16 @@ def test_a_bad_variable_is_refused_unless_an_option_replaces_it(build):
     refused = run([build.bbrun, "true"], env=env, check=False)
     assert refused.returncode == 125 and 'BBIO_JOB_SIZE: "many"' in refused.stderr
     run([build.bbrun, "--job-size", "2", "true"], env=env)
+
+
+@pytest.mark.parametrize(
+    "how",
+    ["bbrun --servers cluster", "BBIO_SERVERS=cluster bbrun", "bbrun --servers <(sleep 0.1; cat cluster)"],
+)
+def test_a_cluster_file_is_read_once_so_the_command_may_leave_its_directory(build, scratch, how):
+    (scratch / "cluster").write_text("a 127.0.0.1:1\nb [::1]:2 # the other\n")
+    script = how.replace("bbrun", str(build.bbrun)) + " env -C / printenv BBIO_SERVERS"
+    assert run(["bash", "-c", script], cwd=scratch).stdout == "127.0.0.1:1,[::1]:2\n"
 
 
 def test_an_ordinary_users_command_reaches_the_target_as_its_job(target, ordinary_user):

@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from bbperf.build import CHECKOUT
+from bbperf.endurance import soak
 from bbperf.process import Failure, Process, cpus, run, wait_until
+from bbperf.slow_store import why_no_fuse
 
 
 def start(build, scratch, module, *words):
@@ -94,6 +96,52 @@ def test_the_benchmark_times_the_preload(build, scratch):
     assert_nothing_is_left(scratch)
 
 
+@pytest.mark.skipif(len(cpus()) < 2, reason="the benchmark needs two cores")
+def test_a_job_goes_on_beside_each_nuisance(build, scratch):
+    brief = ["--seconds", 1, "--rounds", 1, "--no-warm-up", "--ours-only", "--target-options=--idle sleep"]
+    with start(build, scratch, "bench", "nuisance-*", *brief, "--json", scratch / "out.json") as bench:
+        bench.wait()
+    cases = json.loads((scratch / "out.json").read_text())["cases"].values()
+    assert [case["ours"][0] > 0 for case in cases] == [True] * 5
+    assert_nothing_is_left(scratch)
+
+
+def test_a_short_soak_verifies_its_data_through_kills_and_files_are_counted(build, scratch):
+    words = ["--seconds", 3, "--files", 3000, "--directory", scratch / "tmp"]
+    with start(build, scratch, "endurance", *words) as endurance:
+        endurance.wait(check=False)
+    # So brief a run cannot judge memory.
+    assert endurance.stderr in ("", "endurance: a goal was missed\n")
+    assert "all space came back" in endurance.stdout and "each of 3,000 files" in endurance.stdout
+    assert_nothing_is_left(scratch)
+
+
+def test_the_soaks_client_catches_a_wrong_byte_and_a_lost_append(scratch):
+    ours, mirror = scratch / "ours", scratch / "mirror"
+    mirror.mkdir()
+    (mirror / "stop").touch()
+
+    def step():
+        return run([sys.executable, soak.CLIENT, ours, mirror, "seed", 1], check=False).stderr
+
+    assert [step(), step()] == ["", ""]
+    (ours / "log").write_bytes(bytes(byte ^ 1 for byte in (mirror / "log").read_bytes()))
+    assert "differs" in step()
+    (ours / "log").write_bytes(b"")
+    assert "does not have the 3 appends" in step()
+
+
+@pytest.mark.skipif(len(cpus()) < 2, reason="the benchmark needs two cores")
+def test_the_benchmark_times_metadata_beside_the_fabric_and_an_idle_target(build, scratch):
+    brief = ["--seconds", 1, "--rounds", 1, "--working-set", "16M", "--json", scratch / "out.json"]
+    with start(build, scratch, "bench", "trips-create", "idle", *brief) as bench:
+        assert "at most 3.00" in bench.wait().stdout
+    cases = json.loads((scratch / "out.json").read_text())["cases"]
+    assert cases["trips-create"]["ratio"] > 0 and cases["idle"]["ours"][0] > 0
+    assert (cases["idle"]["rival"], cases["idle"]["ratio"]) == ([], None)
+    assert_nothing_is_left(scratch)
+
+
 def test_a_command_that_overruns_is_killed_with_children_that_left_its_session(scratch):
     with Process(["sh", "-c", "setsid sleep 100 & wait"], env={"TMPDIR": scratch / "tmp"}) as shell:
         wait_until(lambda: len(processes_of(scratch)) == 2, "the child")
@@ -105,3 +153,12 @@ def test_a_command_that_overruns_is_killed_with_children_that_left_its_session(s
 def test_a_failing_command_is_reported_with_its_output():
     with pytest.raises(Failure, match="status 3\nit broke"):
         run(["sh", "-c", "cat >&2; exit 3"], input="it broke")
+
+
+def test_the_staging_experiments_print_their_table(build, scratch):
+    only = ["--only", "copying"] if why_no_fuse() else []
+    with start(build, scratch, "staging", "--rounds", 1, "--shrink", 64, *only) as script:
+        table = script.wait(300).stdout
+    assert table.count("against `cp -r`") == 6
+    assert only or "stall of" in table
+    assert_nothing_is_left(scratch)

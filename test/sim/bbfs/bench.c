@@ -77,27 +77,6 @@ settle(void)
 	}
 }
 
-static uint64_t
-now_ns(void *context)
-{
-	(void)context;
-	return clock_ns(CLOCK_REALTIME);
-}
-
-static void *
-alloc_buffer(void *context, size_t size)
-{
-	(void)context;
-	return aligned_alloc(BLOCK, size);
-}
-
-static void
-free_buffer(void *context, void *buffer)
-{
-	(void)context;
-	free(buffer);
-}
-
 static void
 draw(void *context, void *buffer, size_t size)
 {
@@ -126,9 +105,9 @@ mounted(void *argument, struct bbfs *store, int status, const struct bb_error *e
 static uint64_t
 restart(bool erase)
 {
-	static struct bbfs_device device = {"bench", DEVICE_BYTES, false, submit};
+	static struct bbfs_device device = {.name = "bench", .size_bytes = DEVICE_BYTES, .submit = submit};
 	struct bbfs_mount_options options = {
-		.env = {NULL, now_ns, alloc_buffer, free_buffer, draw, say},
+		.env = {.random = draw, .log = say},
 		.devices = (struct bbfs_device *[]){&device},
 		.device_count = 1,
 		.erase = erase,

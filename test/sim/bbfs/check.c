@@ -45,11 +45,11 @@ check_file(struct world *world, const struct bbfs_attr *attr, const struct conte
 {
 	const struct call *call = &world->calls[0];
 	int status = round_transfer(world, bbfs_read, attr->ino, 0, MODEL_FILE_MAX);
-	uint64_t blocks = 0;
+	uint64_t blocks = model_blocks(content) + content->blocks_elsewhere;
+	uint64_t note = 0;
 
-	for (size_t block = 0; block < BB_COUNT_OF(content->written); block++) {
-		blocks += content->written[block];
-	}
+	bbfs_get_private(world->rig->fs, attr->ino, NOTE_NAME, &note, sizeof(note));
+	expect(world, note == content->note, "a private attribute has parted from its change");
 	expect(world, attr->size == content->size && attr->allocated_bytes == blocks * RIG_BLOCK,
 	       "a file has %" PRIu64 " bytes in %" PRIu64 ", not %" PRIu64 " in %" PRIu64, attr->size,
 	       attr->allocated_bytes, content->size, blocks * RIG_BLOCK);
@@ -82,7 +82,7 @@ check_xattr(struct world *world, const struct node *node)
 	       "an extended attribute is wrong");
 }
 
-/* Returns the space that it takes. */
+/* Returns the space that it is charged for. */
 static uint64_t
 check_node(struct world *world, uint8_t index)
 {
@@ -105,18 +105,30 @@ check_node(struct world *world, uint8_t index)
 	return attr.allocated_bytes;
 }
 
+static void
+add_charge(void *bytes, const struct bbfs_quota *quota)
+{
+	*(uint64_t *)bytes += quota->used_bytes;
+}
+
 void
 check_store(struct world *world)
 {
 	uint64_t bytes = world->ballast_bytes, inodes = 1 + world->ballast_inodes;
+	uint64_t bytes_elsewhere = 0, charged_bytes = 0;
 	struct bbfs_info info;
 
 	for (uint8_t index = 1; index < MODEL_NODES && !world->failed; index++) {
 		if (world->tree.nodes[index].ino != 0) {
 			bytes += check_node(world, index);
+			bytes_elsewhere += world->contents[index].blocks_elsewhere * RIG_BLOCK;
 			inodes++;
 		}
 	}
+	bbfs_each_quota(world->rig->fs, add_charge, &charged_bytes);
+	expect(world, charged_bytes == bytes, "the owner is charged %" PRIu64 " bytes, not %" PRIu64,
+	       charged_bytes, bytes);
+	bytes -= bytes_elsewhere;
 	bbfs_get_info(world->rig->fs, &info);
 	expect(world, info.inodes == inodes && info.total_bytes - info.free_bytes == bytes,
 	       "the store counts %" PRIu64 " inodes and %" PRIu64 " bytes, not %" PRIu64 " and %" PRIu64,

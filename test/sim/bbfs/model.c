@@ -164,26 +164,84 @@ model_data(const struct action *action, uint8_t *bytes)
 	}
 }
 
-void
-model_change_content(struct content *content, const struct action *action)
+/* Both ends are rounded down to blocks. */
+static void
+make_hole(struct content *content, uint64_t from, uint64_t to)
 {
-	uint64_t offset = action->kind == APPEND ? content->size : action->offset;
-
-	if (offset > content->size) {
-		memset(content->bytes + content->size, 0, offset - content->size);
-	}
-	if (action->kind == TRUNCATE) {
-		for (uint64_t block = (offset + 4095) / 4096; block < MODEL_FILE_MAX / 4096; block++) {
-			content->written[block] = false;
+	for (uint64_t block = from / 4096; block < to / 4096 && block < MODEL_FILE_MAX / 4096; block++) {
+		if (content->written[block]) {
+			memset(content->bytes + block * 4096, 0, 4096);
 		}
-		content->size = offset;
-		return;
+		content->written[block] = false;
 	}
+}
+
+static void
+grow(struct content *content, uint64_t size)
+{
+	if (size > content->size) {
+		memset(content->bytes + content->size, 0, size - content->size);
+		content->size = size;
+	}
+}
+
+static void
+put_data(struct content *content, const struct action *action, uint64_t offset)
+{
+	grow(content, offset + action->length);
 	model_data(action, content->bytes + offset);
 	for (uint64_t block = offset / 4096; block * 4096 < offset + action->length; block++) {
 		content->written[block] = true;
 	}
-	if (offset + action->length > content->size) {
-		content->size = offset + action->length;
+}
+
+uint64_t
+model_blocks(const struct content *content)
+{
+	uint64_t blocks = 0;
+
+	for (size_t block = 0; block < MODEL_FILE_MAX / 4096; block++) {
+		blocks += content->written[block];
 	}
+	return blocks;
+}
+
+/* A file has no more blocks, here and elsewhere, than its size needs. */
+static void
+count_elsewhere(struct content *content, uint64_t gained)
+{
+	uint64_t most = (content->size + 4095) / 4096 - model_blocks(content);
+
+	content->blocks_elsewhere += gained;
+	content->blocks_elsewhere = content->blocks_elsewhere < most ? content->blocks_elsewhere : most;
+}
+
+void
+model_change_content(struct content *content, const struct action *action)
+{
+	switch (action->kind) {
+	case CREATE:
+		make_hole(content, 0, MODEL_FILE_MAX);
+		content->size = content->blocks_elsewhere = content->note = 0;
+		return;
+	case WRITE:
+	case FILL:
+	case APPEND:
+		put_data(content, action, action->kind == APPEND ? content->size : action->offset);
+		return;
+	case TRUNCATE:
+		grow(content, action->offset);
+		make_hole(content, action->offset + 4095, MODEL_FILE_MAX);
+		content->size = action->offset;
+		break;
+	case EVICT:
+	case SHED:
+		make_hole(content, action->offset,
+			  action->kind == EVICT ? action->offset + action->length : MODEL_FILE_MAX);
+		break;
+	default:
+		grow(content, action->offset);
+		count_elsewhere(content, action->length);
+	}
+	content->note = action->seed != 0 ? action->seed : content->note;
 }

@@ -24,6 +24,8 @@ struct tree {
 
 struct content {
 	uint64_t size;
+	uint64_t blocks_elsewhere;
+	uint64_t note; /* a private attribute; 0 for none */
 	bool written[MODEL_FILE_MAX / 4096];
 	uint8_t bytes[MODEL_FILE_MAX];
 };
@@ -39,7 +41,11 @@ enum action_kind {
 	SET_XATTR,
 	WRITE, /* the first that acts on contents */
 	APPEND,
-	TRUNCATE,
+	TRUNCATE, /* with a seed, it leaves that as the note */
+	FILL,
+	EVICT, /* these three take effect at once, and leave a note in the same change */
+	SHED,
+	WROTE_ELSEWHERE,
 	READ,
 };
 
@@ -58,6 +64,7 @@ struct action {
 int model_change_tree(struct tree *tree, const struct action *action);
 void model_change_content(struct content *content, const struct action *action);
 void model_data(const struct action *action, uint8_t *bytes);
+uint64_t model_blocks(const struct content *content);
 uint32_t model_nlink(const struct tree *tree, uint8_t node);
 
 /* Forgets the nodes that are neither named nor held. */

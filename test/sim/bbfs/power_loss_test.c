@@ -86,10 +86,15 @@ TEST(after_every_crash_the_store_mounts_and_agrees_with_the_model)
 		return;
 	}
 	printf("%" PRIu64 " crashes in %" PRIu64 " calls: %" PRIu64 " during a mount, %" PRIu64
-	       " during a checkpoint, %" PRIu64 " when full; %" PRIu64 " device failures\n",
-	       counts.crashes, counts.calls, counts.during_mount, counts.during_checkpoint, counts.when_full,
-	       counts.device_failures);
+	       " during a checkpoint, %" PRIu64 " during a hand-over, %" PRIu64 " when full; %" PRIu64
+	       " device failures\n",
+	       counts.crashes, counts.calls, counts.during_mount, counts.during_checkpoint,
+	       counts.during_hand_over, counts.when_full, counts.device_failures);
 	CU_ASSERT(counts.during_mount > 0 && counts.during_checkpoint > 0 && counts.when_full > 0);
+	CU_ASSERT(counts.during_hand_over > 0);
+	for (size_t kind = 0; kind < BB_COUNT_OF(counts.kept_by_kind); kind++) {
+		CU_ASSERT(counts.kept_by_kind[kind] > 0);
+	}
 	CU_ASSERT(counts.device_failures > 0 && counts.kept_unacknowledged > 0 &&
 		  counts.lost_unacknowledged > 0);
 }

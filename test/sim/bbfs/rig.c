@@ -24,13 +24,6 @@ alloc_buffer(void *context, size_t size)
 }
 
 static void
-free_buffer(void *context, void *buffer)
-{
-	(void)context;
-	free(buffer);
-}
-
-static void
 draw(void *context, void *bytes, size_t size)
 {
 	for (size_t i = 0; i < size; i++) {
@@ -79,7 +72,7 @@ rig_add_disk(struct rig *rig, uint64_t size_bytes, bool has_cache)
 	struct disk *disk = &rig->disks[rig->disk_count];
 
 	snprintf(disk->name, sizeof(disk->name), "disk%u", rig->disk_count++);
-	disk->device = (struct bbfs_device){disk->name, size_bytes, has_cache, submit};
+	disk->device = (struct bbfs_device){disk->name, size_bytes, has_cache, submit, NULL};
 	disk->rig = rig;
 	disk->bytes = map_zeros(size_bytes);
 	disk->durable = has_cache ? map_zeros(size_bytes) : disk->bytes;
@@ -166,6 +159,9 @@ finish(struct rig *rig, struct bbfs_device_io *io)
 		memset(io->buffer, 0xee, io->length);
 	} else if (io->op == BBFS_DEVICE_READ) {
 		memcpy(io->buffer, disk->bytes + io->offset, io->length);
+	} else if (fails && bb_random(&rig->random) % 2) {
+		/* As Linux does, it forgets what it could not write, and the next flush succeeds. */
+		drain_cache(disk, UINT64_MAX, 4);
 	} else if (!fails && !skips_flush(rig)) {
 		drain_cache(disk, io->scratch[1], 8);
 	}
@@ -246,7 +242,7 @@ rig_start_mount(struct rig *rig, uint32_t which, bool erase)
 {
 	struct bbfs_device *devices[RIG_DISKS_MAX];
 	struct bbfs_mount_options options = {
-		.env = {rig, now_ns, alloc_buffer, free_buffer, draw, keep_line},
+		.env = {rig, now_ns, alloc_buffer, .random = draw, .log = keep_line},
 		.devices = devices,
 		.erase = erase,
 		.orphan_grace_ns = BB_NS_PER_SEC,

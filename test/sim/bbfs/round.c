@@ -5,6 +5,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "bbfs/mirror.h"
+#include "bbfs/shard.h"
 #include "sim/bbfs/world.h"
 
 #define APPEND_MAX 9000
@@ -141,13 +143,20 @@ is_whole_blocks(const struct action *action)
 	return action->kind == WRITE && (action->offset | action->length) % RIG_BLOCK == 0;
 }
 
-/* Overlapping writes of whole blocks may land in either order. All other calls keep theirs. */
+/*
+ * Overlapping writes of whole blocks may land in either order, and a call that takes effect at once would
+ * overtake others. A fill has no token, so only its data tells whether it was kept. All else keeps its order.
+ */
 static bool
 has_one_outcome(const struct world *world, const struct action *action)
 {
 	for (uint32_t i = 0; i < world->call_count; i++) {
 		const struct action *other = &world->calls[i].action;
 
+		if (other->node == action->node && other->kind >= WRITE && other->kind != READ &&
+		    (action->kind >= FILL || other->kind == FILL)) {
+			return false;
+		}
 		if (is_whole_blocks(action) && is_whole_blocks(other) && other->node == action->node &&
 		    other->offset < action->offset + action->length &&
 		    action->offset < other->offset + other->length) {
@@ -155,6 +164,16 @@ has_one_outcome(const struct world *world, const struct action *action)
 		}
 	}
 	return true;
+}
+
+/* Within a file that was there before this round, and long enough to be recognised. */
+static bool
+fit_fill(const struct world *world, struct action *action)
+{
+	uint64_t size = world->contents[action->node].size;
+
+	action->length = bb_min(action->length, size - bb_min(action->offset, size));
+	return world->tree.nodes[action->node].ino != 0 && action->length >= sizeof(uint64_t);
 }
 
 static bool
@@ -169,8 +188,18 @@ draw_content_action(struct world *world, struct action *action)
 	if (action->kind == APPEND) {
 		action->offset = 0;
 		action->length = 1 + action->length % APPEND_MAX;
+	} else if (action->kind == TRUNCATE) {
+		action->seed *= world_draw(world, 2);
+	} else if (action->kind == EVICT) {
+		action->offset = world_draw(world, 2) * BBFS_EVICT_UNIT;
+		action->length = (1 + world_draw(world, 2)) * BBFS_EVICT_UNIT;
+	} else if (action->kind == SHED) {
+		action->offset = bb_round_down(action->offset, RIG_BLOCK);
+	} else if (action->kind == WROTE_ELSEWHERE) {
+		action->length = world_draw(world, 8);
 	}
 	return action->node != 0 && has_one_outcome(world, action) &&
+	       (action->kind != FILL || fit_fill(world, action)) &&
 	       (action->kind != APPEND || world->contents[action->node].size <= WRITE_END_MAX);
 }
 
@@ -187,25 +216,92 @@ static void
 prepare_io(struct call *call, uint64_t ino, uint64_t offset, uint64_t length)
 {
 	call->finished = false;
-	call->io = (struct bbfs_io){ino, offset,      length, call->buffer, call->crcs,
-				    0,	 call->token, call,   transferred,  {0}};
+	call->io = (struct bbfs_io){.ino = ino,
+				    .offset = offset,
+				    .length = length,
+				    .buffer = call->buffer,
+				    .crcs = call->crcs,
+				    .token = call->token,
+				    .origin = call,
+				    .done = transferred};
+}
+
+/* The store that leave_note() is for, since `along` is given none. */
+static struct bbfs *noted_fs;
+
+static void
+leave_note(struct bbfs_io *io)
+{
+	const struct action *action = &BB_CONTAINER_OF(io, struct call, io)->action;
+
+	bbfs_set_private(noted_fs, io->ino, NOTE_NAME, &action->seed, sizeof(action->seed));
 }
 
 static void
+start_truncation(struct bbfs *fs, struct bbfs_io *io)
+{
+	bbfs_truncate_along(fs, io,
+			    BB_CONTAINER_OF(io, struct call, io)->action.seed != 0 ? leave_note : NULL);
+}
+
+/* As caches and clusters do it: the call, a private attribute and a token, as one change. */
+static int
+change_at_once(struct bbfs *fs, struct call *call)
+{
+	const struct action *action = &call->action;
+	uint64_t ino = call->io.ino;
+	int status = bbfs_begin(fs, 3 * BBFS_CALL_BYTES, 0);
+
+	if (status != 0) {
+		return status;
+	}
+	status = action->kind == EVICT	? bbfs_evict(fs, ino, action->offset, action->length)
+		 : action->kind == SHED ? bbfs_shed(fs, ino, action->offset)
+					: bbfs_wrote_elsewhere(fs, ino, action->offset, action->length, 0);
+	leave_note(&call->io);
+	bbfs_note(fs, call->token, 0);
+	bbfs_end(fs);
+	return status;
+}
+
+static bool
+is_at_once(enum action_kind kind)
+{
+	return kind < WRITE || (kind >= EVICT && kind != READ);
+}
+
+/* Returns whether it has started. */
+static bool
 start_on_content(struct world *world, struct call *call)
 {
-	static void (*const starts[])(struct bbfs *, struct bbfs_io *) = {
-		[WRITE] = bbfs_write, [APPEND] = bbfs_append, [TRUNCATE] = bbfs_truncate, [READ] = bbfs_read};
+	static void (*const starts[])(struct bbfs *, struct bbfs_io *) = {[WRITE] = bbfs_write,
+									  [APPEND] = bbfs_append,
+									  [TRUNCATE] = start_truncation,
+									  [FILL] = bbfs_fill,
+									  [READ] = bbfs_read};
 	const struct action *action = &call->action;
 
 	prepare_io(call, world->latest.nodes[action->node].ino, action->offset, action->length);
-	if (action->kind == WRITE || action->kind == APPEND) {
+	noted_fs = world->rig->fs;
+	if (is_at_once(action->kind)) {
+		do {
+			call->status = change_at_once(world->rig->fs, call);
+		} while (call->status == -EAGAIN && step(world, true));
+		call->finished = true;
+		return call->status != -EAGAIN;
+	}
+	if (action->kind == WRITE || action->kind == APPEND || action->kind == FILL) {
 		model_data(action, call->buffer + action->offset % RIG_BLOCK);
 	}
-	if (action->kind == WRITE) {
+	if (action->kind == WRITE || action->kind == FILL) {
 		rig_set_crcs(&call->io);
 	}
+	if (action->kind == WRITE) {
+		call->io.spent_token = call->write_token;
+		call->write_token = call->token;
+	}
 	starts[action->kind](world->rig->fs, &call->io);
+	return true;
 }
 
 int
@@ -238,8 +334,7 @@ add_call(struct world *world, enum action_kind kind)
 	if (kind < WRITE) {
 		world->call_count += draw_tree_action(world, &call->action) && start_on_tree(world, call);
 	} else if (draw_content_action(world, &call->action)) {
-		start_on_content(world, call);
-		world->call_count++;
+		world->call_count += start_on_content(world, call);
 	}
 }
 
@@ -253,9 +348,10 @@ synced(struct bbfs_waiter *waiter, int status)
 bool
 round_run(struct world *world)
 {
-	static const enum action_kind kinds[] = {CREATE, CREATE, CREATE,   LINK,   UNLINK,    UNLINK,  RMDIR,
-						 RENAME, RENAME, EXCHANGE, CHMOD,  SET_XATTR, WRITE,   WRITE,
-						 WRITE,	 WRITE,	 WRITE,	   APPEND, APPEND,    TRUNCATE};
+	static const enum action_kind kinds[] = {
+		CREATE,	  CREATE,   CREATE,    LINK,  UNLINK, UNLINK, RMDIR,	      RENAME, RENAME,
+		EXCHANGE, CHMOD,    SET_XATTR, WRITE, WRITE,  WRITE,  WRITE,	      WRITE,  APPEND,
+		APPEND,	  TRUNCATE, FILL,      FILL,  EVICT,  SHED,   WROTE_ELSEWHERE};
 
 	world->latest = world->tree;
 	world->call_count = 0;
@@ -296,7 +392,11 @@ apply(struct world *world, const struct call *call, uint64_t result)
 {
 	const struct action *action = &call->action;
 	struct content *content = &world->contents[action->node];
-	uint64_t due = action->kind == CREATE ? action->ino : action->kind == APPEND ? content->size : 0;
+	uint64_t due = action->kind == CREATE	  ? action->ino
+		       : action->kind == APPEND	  ? content->size
+		       : action->kind == TRUNCATE ? call->io.ino
+		       : action->kind == WRITE	  ? bbfs_blocks_gained(&call->io)
+						  : 0;
 
 	expect(world, result == due, "a token recalls %" PRIu64 ", not %" PRIu64, result, due);
 	if (action->kind >= WRITE) {
@@ -305,8 +405,25 @@ apply(struct world *world, const struct call *call, uint64_t result)
 	}
 	model_change_tree(&world->tree, action);
 	if (action->kind == CREATE) {
-		model_change_content(content, &(struct action){.kind = TRUNCATE});
+		model_change_content(content, action);
 	}
+}
+
+static bool
+is_kept(struct world *world, const struct call *call, bool crashed, uint64_t *result)
+{
+	static uint8_t data[MODEL_FILE_MAX];
+	const struct action *action = &call->action;
+
+	if (action->kind != FILL) {
+		return bbfs_recall(world->rig->fs, call->token, result);
+	}
+	/* Its file may be gone. */
+	if (!crashed || round_transfer(world, bbfs_read, call->io.ino, action->offset, action->length) != 0) {
+		return call->finished && call->status == 0;
+	}
+	model_data(action, data);
+	return memcmp(world->calls[0].buffer + action->offset % RIG_BLOCK, data, action->length) == 0;
 }
 
 void
@@ -318,9 +435,9 @@ round_settle(struct world *world, bool crashed)
 		const struct call *call = &world->calls[i];
 		bool on_tree = call->action.kind < WRITE;
 		bool succeeded = call->finished && call->status == 0;
-		bool acknowledged = succeeded && (!on_tree || world->sync_status == 0);
+		bool acknowledged = succeeded && (!is_at_once(call->action.kind) || world->sync_status == 0);
 		uint64_t result = 0;
-		bool kept = bbfs_recall(world->rig->fs, call->token, &result);
+		bool kept = is_kept(world, call, crashed, &result);
 
 		expect(world, !call->finished || succeeded || is_fair_refusal(world, call->status),
 		       "a call of kind %d gave %d", call->action.kind, call->status);
@@ -340,6 +457,7 @@ round_settle(struct world *world, bool crashed)
 		world->counts->kept_unacknowledged += kept && !acknowledged;
 		world->counts->lost_unacknowledged += crashed && !kept;
 		if (kept) {
+			world->counts->kept_by_kind[call->action.kind]++;
 			apply(world, call, result);
 		}
 	}

@@ -38,8 +38,8 @@ add_disk(struct world *world)
 	rig_add_disk(world->rig, (16 + world_draw(world, 3)) * BB_MIB, world_draw(world, 5) != 0);
 }
 
-static void
-crash(struct world *world)
+void
+world_crash(struct world *world)
 {
 	const struct bbfs *fs = world->rig->fs;
 	struct world_counts *counts = world->counts;
@@ -55,8 +55,8 @@ crash(struct world *world)
 	rig_crash(world->rig, world_draw(world, 4) != 0);
 }
 
-static bool
-mount(struct world *world, bool with_crashes)
+bool
+world_mount(struct world *world, bool with_crashes)
 {
 	struct rig *rig = world->rig;
 
@@ -66,7 +66,7 @@ mount(struct world *world, bool with_crashes)
 		     steps > 0 && rig->mounting; steps--) {
 			rig_step(rig);
 		}
-		crash(world);
+		world_crash(world);
 	}
 	rig->failing_ops = 0;
 	return expect(world, rig_mount(rig) == 0, "%s", rig->error.text);
@@ -214,7 +214,7 @@ work_then_crash(struct world *world)
 		toggle_a_hold(world);
 		rig->now_ns += world_draw(world, 8) == 0 ? BB_NS_PER_SEC : 0;
 	}
-	crash(world);
+	world_crash(world);
 }
 
 /* As a target does for its clients' open files. The other orphans then expire. */
@@ -241,7 +241,7 @@ live(struct world *world, const struct world_options *options)
 	for (uint64_t count = 1 + world_draw(world, 3); count > 0; count--) {
 		add_disk(world);
 	}
-	if (!mount(world, !options->clean_stops)) {
+	if (!world_mount(world, !options->clean_stops)) {
 		return;
 	}
 	uint64_t ballast = furnish(world);
@@ -252,8 +252,17 @@ live(struct world *world, const struct world_options *options)
 		if (world->rig->disk_count < RIG_DISKS_MAX && world_draw(world, 2 * options->restarts) == 0) {
 			add_disk(world);
 		}
-		if (!world->failed && mount(world, !options->clean_stops)) {
+		if (!world->failed && world_mount(world, !options->clean_stops)) {
 			resume(world);
+		}
+		if (!world->failed && !options->clean_stops &&
+		    world_draw(world, options->restarts / 2) == 0) {
+			check_ballast(world, ballast);
+			heir_take_over(world);
+			world->rig->skip_flush_one_in = options->skip_flush_one_in;
+			if (!world->failed) {
+				resume(world);
+			}
 		}
 	}
 	check_ballast(world, ballast);

@@ -10,6 +10,7 @@
 
 #define ROUND_CALLS 12
 #define XATTR_NAME "user.x"
+#define NOTE_NAME "note"
 #define LINK_TARGET "some/where"
 
 struct world_options {
@@ -23,21 +24,24 @@ struct world_counts {
 	uint64_t crashes;
 	uint64_t during_mount;
 	uint64_t during_checkpoint;
+	uint64_t during_hand_over;
 	uint64_t when_full;
 	uint64_t device_failures;
 	uint64_t kept_unacknowledged;
 	uint64_t lost_unacknowledged;
+	uint64_t kept_by_kind[READ];
 };
 
 /* Returns false, with `error` set, if the store and the model part ways. Adds to `counts`. */
 bool world_run(uint64_t seed, const struct world_options *options, struct world_counts *counts,
 	       struct bb_error *error);
 
-/* ---- Shared by world.c, round.c and check.c ---- */
+/* ---- Shared by world.c, round.c, heir.c and check.c ---- */
 
 struct call {
 	struct action action;
 	uint64_t token;
+	uint64_t write_token; /* of the latest write that had this place in a round */
 	bool finished;
 	int status;
 	struct bbfs_io io;
@@ -73,6 +77,12 @@ __attribute__((format(printf, 3, 4))) bool expect(struct world *world, bool cond
 						  ...);
 
 uint64_t world_draw(struct world *world, uint64_t bound);
+
+void world_crash(struct world *world);
+bool world_mount(struct world *world, bool with_crashes);
+
+/* The files keep their sizes and lose their data, and the ballast stays behind. */
+void heir_take_over(struct world *world);
 
 /* Runs a round. Returns false if the store must restart before it is known what the round did. */
 bool round_run(struct world *world);

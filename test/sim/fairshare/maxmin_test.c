@@ -151,8 +151,11 @@ show(const struct tree *tree, const struct rig *rig, uint64_t seed)
 	for (const struct node *node = tree->nodes; node < tree->nodes + tree->count; node++) {
 		printf("%*s%s weight %g floor %g cap %g due %.4f", 2 * node->depth, "", node->name,
 		       node->weight, node->floor, node->cap, node->due);
-		printf(node->load != NULL ? " got %.4f\n" : "\n",
-		       node->load != NULL ? rig_share(rig, node->load) : 0);
+		if (node->load != NULL) {
+			printf(" got %.4f, in %lu KiB on queues %#x", rig_share(rig, node->load),
+			       node->load->bytes / BB_KIB, node->load->queues);
+		}
+		putchar('\n');
 	}
 }
 
@@ -167,12 +170,13 @@ agrees(uint64_t seed)
 	struct rig *rig = rig_create_told(policies[tree.levels], 1 + draw(&tree, 3));
 	struct node *root = grow(&tree, 0, false);
 
+	rig->tries_passing = seed % 2;
 	install(&tree, rig, root, (const char *[2]){NULL});
 	solve(root, most(root));
 	rig_run(rig, 300 * MS);
 	rig_measure(rig, 2 * SECONDS);
 	for (const struct node *node = tree.nodes; node < tree.nodes + tree.count; node++) {
-		/* A 64th of each floor's picks is a turn for siblings, which the solver does not model. */
+		/* A 64th of each floor's time is a turn for siblings, which the solver does not model. */
 		double tolerance = 0.01 * node->due + 0.001 + (tree.levels > 0 ? tree.floors / 64 : 0);
 
 		good &= node->load == NULL || fabs(rig_share(rig, node->load) - node->due) <= tolerance;
@@ -187,9 +191,29 @@ agrees(uint64_t seed)
 TEST(random_trees_with_floors_and_caps_agree_with_weighted_max_min)
 {
 	const char *replay = getenv("SEED");
+	const char *cases = getenv("CASES");
 	uint64_t first = replay != NULL ? strtoull(replay, NULL, 10) : 1;
+	uint64_t count = cases != NULL ? strtoull(cases, NULL, 10) : replay != NULL ? 1 : CASES;
 
-	for (uint64_t seed = first; seed < first + (replay != NULL ? 1 : CASES); seed++) {
+	for (uint64_t seed = first; seed < first + count; seed++) {
 		CU_ASSERT(agrees(seed));
+	}
+}
+
+TEST(jobs_under_one_cap_divide_it_also_when_one_is_on_a_slower_queue_or_away_in_the_budgets_line)
+{
+	static const uint64_t seeds[] = {246, 321, 345, 560, 790, 890, 978, 1025};
+
+	for (size_t i = 0; i < BB_COUNT_OF(seeds); i++) {
+		CU_ASSERT(agrees(seeds[i]));
+	}
+}
+
+TEST(a_floor_beyond_its_share_gets_no_turns_on_top_beside_large_requests)
+{
+	static const uint64_t seeds[] = {3169, 3191, 4044, 4409};
+
+	for (size_t i = 0; i < BB_COUNT_OF(seeds); i++) {
+		CU_ASSERT(agrees(seeds[i]));
 	}
 }

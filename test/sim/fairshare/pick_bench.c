@@ -7,6 +7,7 @@
 #include "util/util.h"
 
 #define JOBS 10000
+#define REQUEST_BYTES (128 * 1024) /* too dear to share a turn, so that each pick is a whole one */
 #define DEPTH 4
 #define BATCH 64
 #define BATCHES 4000
@@ -47,7 +48,7 @@ add_jobs(struct fairshare *fs, struct fairshare_queue *queue)
 		snprintf(names[2], sizeof(names[2]), "%d", i / 1000);
 		check(fairshare_job_join(fs, &claim, 0, &job, NULL) == 0);
 		for (int n = 0; n < DEPTH; n++) {
-			requests[i][n] = (struct fairshare_request){.job = job, .bytes = 4096};
+			requests[i][n] = (struct fairshare_request){.job = job, .bytes = REQUEST_BYTES};
 			check(fairshare_enqueue(queue, &requests[i][n], 0) == 0);
 		}
 	}
@@ -82,7 +83,7 @@ run(struct fairshare_queue *queue)
 		}
 		picking_ns += clock_ns() - before_ns;
 		for (int i = 0; i < BATCH; i++) {
-			fairshare_complete(queue, picked[i], 4096, 0);
+			fairshare_complete(queue, picked[i], REQUEST_BYTES, 0);
 			check(fairshare_enqueue(queue, picked[i], 0) == 0);
 		}
 	}

@@ -149,6 +149,21 @@ rig_add(struct rig *rig, struct rig_load given)
 }
 
 static void
+start(struct rig *rig, struct rig_request *request)
+{
+	enum fairshare_kind kind = request->request.kind;
+
+	request->queued = false;
+	request->device_ns =
+		(uint64_t)(rig->op_ns[kind] + (double)request->request.bytes * rig->byte_ns[kind]);
+	rig->busy_until_ns = bb_max(rig->busy_until_ns, rig->now_ns) + request->device_ns;
+	request->due_ns = rig->busy_until_ns + rig->latency_ns;
+	rig->overtakings += request->arrival_ns < rig->last_arrival_ns;
+	rig->last_arrival_ns = request->arrival_ns;
+	TAILQ_INSERT_TAIL(&rig->in_flight[request->queue], request, link);
+}
+
+static void
 submit(struct rig *rig, struct rig_request *request)
 {
 	struct rig_load *load = request->load;
@@ -159,7 +174,11 @@ submit(struct rig *rig, struct rig_request *request)
 	request->arrival_ns = rig->now_ns;
 	request->queued = true;
 	load->outstanding++;
-	if (fairshare_enqueue(rig->queues[request->queue], &request->request, rig->now_ns) != 0) {
+	if (rig->tries_passing && !(rig->descheduled & (1U << request->queue)) &&
+	    fairshare_pass(rig->queues[request->queue], &request->request, rig->now_ns)) {
+		load->passes++;
+		start(rig, request);
+	} else if (fairshare_enqueue(rig->queues[request->queue], &request->request, rig->now_ns) != 0) {
 		abort();
 	}
 }
@@ -181,21 +200,6 @@ finish(struct rig *rig, struct rig_request *request)
 	} else {
 		TAILQ_INSERT_TAIL(&load->thinking, request, link);
 	}
-}
-
-static void
-start(struct rig *rig, struct rig_request *request)
-{
-	enum fairshare_kind kind = request->request.kind;
-
-	request->queued = false;
-	request->device_ns =
-		(uint64_t)(rig->op_ns[kind] + (double)request->request.bytes * rig->byte_ns[kind]);
-	rig->busy_until_ns = bb_max(rig->busy_until_ns, rig->now_ns) + request->device_ns;
-	request->due_ns = rig->busy_until_ns + rig->latency_ns;
-	rig->overtakings += request->arrival_ns < rig->last_arrival_ns;
-	rig->last_arrival_ns = request->arrival_ns;
-	TAILQ_INSERT_TAIL(&rig->in_flight[request->queue], request, link);
 }
 
 /* Returns whether it started anything. */
@@ -285,7 +289,7 @@ void
 rig_measure(struct rig *rig, uint64_t ns)
 {
 	for (struct rig_load *load = rig->loads; load != NULL; load = load->next) {
-		load->ops = load->device_ns = load->worst_latency_ns = 0;
+		load->ops = load->passes = load->device_ns = load->worst_latency_ns = 0;
 	}
 	rig->overtakings = 0;
 	rig->measured_ns = 0;

@@ -44,6 +44,7 @@ struct rig_load {
 
 	/* Since the last rig_measure began. */
 	uint64_t ops;
+	uint64_t passes;
 	uint64_t device_ns;
 	uint64_t worst_latency_ns;
 };
@@ -54,6 +55,7 @@ struct rig {
 	struct fairshare_queue *queues[RIG_QUEUES];
 	unsigned queue_count;
 	unsigned descheduled; /* a bit for each queue */
+	bool tries_passing;   /* as the plugin does */
 
 	double op_ns[FAIRSHARE_KINDS];
 	double byte_ns[FAIRSHARE_KINDS];

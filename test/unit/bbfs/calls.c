@@ -179,16 +179,15 @@ begin(void (*call)(struct bbfs *, struct bbfs_io *), uint64_t ino, uint64_t offs
 	struct request *request = malloc(sizeof(*request) + size);
 
 	*request = (struct request){
-		.io = {ino,
-		       offset,
-		       length,
-		       request->buffer,
-		       request->crcs,
-		       caller.uid,
-		       caller.token,
-		       request,
-		       request_done,
-		       {0}},
+		.io = {.ino = ino,
+		       .offset = offset,
+		       .length = length,
+		       .buffer = request->buffer,
+		       .crcs = request->crcs,
+		       .uid = caller.uid,
+		       .token = caller.token,
+		       .origin = request,
+		       .done = request_done},
 	};
 	memset(request->buffer, ~byte, size);
 	memset(request->buffer + offset % RIG_BLOCK, byte, length);

@@ -262,6 +262,53 @@ TEST(after_a_failed_flush_the_store_is_read_only)
 	ASSERT_EQ(fill(ino, 0, 1, 'b'), 0);
 }
 
+TEST(a_write_that_a_labels_failed_flush_may_have_dropped_is_not_acknowledged)
+{
+	unsigned refused = 0;
+
+	for (uint64_t seed = 0; seed < 200; seed++) {
+		MOUNTED(16);
+		uint64_t ino = make_file("f");
+
+		ASSERT_EQ(fill(ino, 0, 4096, 'a'), 0);
+		rig_settle(rig);
+		/* After a quiet second the label is brought up to date, beside the next write. */
+		rig->now_ns += BB_NS_PER_SEC;
+		bbfs_poll(rig->fs);
+		rig->random = seed;
+		rig->failing_ops = 1 << BBFS_DEVICE_FLUSH;
+		rig->fail_one_in = 2;
+
+		int status = fill(ino, 0, 4096, 'b');
+
+		rig->failing_ops = 0;
+		crash_and_mount();
+		refused += status != 0;
+		ASSERT_EQ(holds(ino, 0, 4096, 'b') == 1 || status != 0, true);
+	}
+	CU_ASSERT(refused > 0 && refused < 200);
+}
+
+TEST(a_dying_device_does_not_flood_the_log)
+{
+	MOUNTED(16);
+	uint64_t ino = make_file("f");
+	unsigned lines = 0;
+
+	ASSERT_EQ(fill(ino, 0, 4096, 'a'), 0);
+	rig->failing_ops = 1 << BBFS_DEVICE_READ;
+	rig->fail_one_in = 1;
+	for (int i = 0; i < 1000; i++) {
+		rig->last_line[0] = '\0';
+		ASSERT_EQ(holds(ino, 0, 1, 'a'), -EIO);
+		lines += rig->last_line[0] != '\0';
+	}
+	ASSERT_EQ(lines, 20);
+	rig->now_ns += BB_NS_PER_SEC;
+	ASSERT_EQ(holds(ino, 0, 1, 'a'), -EIO);
+	ASSERT_HAS(rig->last_line, "cannot read disk0");
+}
+
 TEST(a_steady_load_asks_for_no_more_device_memory)
 {
 	MOUNTED(16);

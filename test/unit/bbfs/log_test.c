@@ -109,6 +109,75 @@ TEST(the_latest_tokens_are_recalled_and_older_ones_make_way)
 	}
 }
 
+#define WITNESS 0xfeedf00d
+
+static uint64_t next_spent_token;
+
+static void
+write_in_its_place(struct bbfs *fs, struct bbfs_io *io)
+{
+	io->witness = WITNESS;
+	io->spent_token = next_spent_token;
+	rig_set_crcs(io);
+	bbfs_write(fs, io);
+}
+
+static int
+write_as(uint64_t ino, uint64_t token, uint64_t spent_token)
+{
+	caller.token = token;
+	next_spent_token = spent_token;
+	return await(begin(write_in_its_place, ino, 0, 2 * RIG_BLOCK, 'w'));
+}
+
+TEST(a_stream_of_writes_takes_one_place_for_its_tokens)
+{
+	uint64_t result = 0;
+
+	MOUNTED(16);
+	uint64_t ino = make_file("f");
+
+	ASSERT_EQ(write_as(ino, 1, 0), 0);
+	for (uint64_t token = 10; token < 3000; token++) {
+		ASSERT_EQ(write_as(ino, token, token - 1), 0);
+	}
+	crash_and_mount();
+	CU_ASSERT(bbfs_recall_write(rig->fs, 1, WITNESS, &result) && result == 2);
+	CU_ASSERT(bbfs_recall_write(rig->fs, 2999, WITNESS, &result) && result == 0);
+	CU_ASSERT_FALSE(bbfs_recall_write(rig->fs, 2998, WITNESS, &result));
+}
+
+TEST(a_write_is_not_taken_for_another_change_that_had_its_token)
+{
+	uint64_t result;
+
+	MOUNTED(16);
+	caller.token = 1;
+	uint64_t ino = make_file("f");
+
+	ASSERT_EQ(write_as(ino, 2, 0), 0);
+	CU_ASSERT_FALSE(bbfs_recall_write(rig->fs, 1, 0, &result));
+	CU_ASSERT_FALSE(bbfs_recall_write(rig->fs, 2, WITNESS + 1, &result));
+	CU_ASSERT(bbfs_recall_write(rig->fs, 2, WITNESS, &result));
+}
+
+TEST(a_write_does_not_take_over_a_place_that_the_ring_is_about_to_reach)
+{
+	uint64_t result;
+
+	MOUNTED(16);
+	uint64_t ino = make_file("f");
+
+	for (uint64_t token = 1; token <= 1024; token++) {
+		ASSERT_EQ(write_as(ino, token, 0), 0);
+	}
+	ASSERT_EQ(write_as(ino, 5000, 2), 0);
+	for (uint64_t token = 1025; token <= 1024 + 512; token++) {
+		ASSERT_EQ(write_as(ino, token, 0), 0);
+	}
+	CU_ASSERT(bbfs_recall_write(rig->fs, 5000, WITNESS, &result));
+}
+
 TEST(a_huge_file_is_freed_over_many_polls_while_its_space_is_at_once_on_offer)
 {
 	MOUNTED(64);

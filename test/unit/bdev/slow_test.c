@@ -52,6 +52,7 @@ TEST(a_bad_speed_is_quoted_and_changes_nothing)
 		{"1G,", "\"\""},
 		{"1G,write=0M", "\"0M\""},
 		{"1G,op=20", "\"20\""},
+		{"1G,op=500s", "\"500s\""},
 		{"1G,seek=1ms", "\"seek=1ms\""},
 		{"1G,op=1us,op=2us", "\"op=2us\""},
 		{"op=1us", "\"op=1us\""},
@@ -106,7 +107,8 @@ TEST(an_absurdly_slow_device_does_not_wrap_the_clock)
 	struct slow_timing timing = {0};
 	uint64_t last_ns = 0;
 
-	set(&timing, "64K,op=9000000000s");
+	slow_timing_set(&timing,
+			&(struct bdev_slow_speed){64 * BB_KIB, 64 * BB_KIB, 9000000000 * BB_NS_PER_SEC, 0});
 	for (int i = 0; i < 20; i++) {
 		uint64_t end_ns = slow_timing_book(&timing, 1, SLOW_WRITE, 1024 * BB_GIB);
 

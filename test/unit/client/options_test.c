@@ -16,9 +16,28 @@ TEST(a_bad_variable_is_named_and_the_others_still_count)
 	setenv("BBIO_BANDWIDTH", "1 GB/s", 1);
 	ASSERT_EQ(bbio_options_init(&options, &why), -EINVAL);
 	CU_ASSERT_PTR_NOT_NULL(strstr(why.text, "BBIO_JOB_SIZE: \"four\""));
-	ASSERT_EQ(options.job_size, 1);
+	ASSERT_EQ(options.job_size, 0);
 	ASSERT_EQ(options.timeout_ns, 1500000000);
 	ASSERT_EQ(options.bandwidth_bytes_per_sec, 1000000000);
+}
+
+TEST(bad_servers_or_io_nodes_do_not_fall_back_on_other_servers)
+{
+	struct bbio_options options;
+
+	clearenv();
+	setenv("BBIO_SERVERS", "/no/such/cluster", 1);
+	ASSERT_EQ(bbio_options_init(&options, NULL), -EINVAL);
+	CU_ASSERT_STRING_EQUAL(options.servers, "");
+	setenv("BBIO_SERVERS", "127.0.0.1:1", 1);
+	setenv("BBIO_IO_NODES", "no-port", 1);
+	ASSERT_EQ(bbio_options_init(&options, NULL), -EINVAL);
+	CU_ASSERT_STRING_EQUAL(options.servers, "");
+
+	struct bbio *client = bbio_create(&options);
+
+	ASSERT_EQ(bbio_connect(client), -EIO);
+	bbio_destroy(client);
 }
 
 TEST(our_own_variables_overrule_the_batch_system)

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "core/client.h"
+#include "core/send/piece.h"
 #include "unit/unit.h"
 #include "util/util.h"
 
@@ -97,4 +98,48 @@ TEST(a_resent_operation_says_so_and_keeps_its_token)
 	ASSERT_EQ(first.flags, 0);
 	ASSERT_EQ(record.request.flags, BB_FLAG_RESENT);
 	ASSERT_EQ(record.request.token, first.token);
+}
+
+TEST(a_write_that_loses_a_piece_sends_the_same_one_again_and_goes_on_from_where_it_was)
+{
+	struct bbio_io io = {.op = BBIO_WRITE, .buffer = data, .size = 4 * PIECE};
+	struct piece first, second, rest;
+
+	piece_begin(&client, &io);
+	piece_next(&io, PIECE, &first);
+	piece_encode(&first, 0, &record.request);
+
+	struct bb_request original = record.request;
+
+	piece_next(&io, PIECE, &second);
+	piece_encode(&second, 1, &record.request);
+	answer(&second, 0);
+	piece_lose(&first);
+	piece_encode(&first, 0, &record.request);
+	original.flags |= BB_FLAG_RESENT;
+	CU_ASSERT(memcmp(&original, &record.request, sizeof(original)) == 0);
+
+	CU_ASSERT(piece_next(&io, 4 * PIECE, &rest) && rest.start == 2 * PIECE);
+	piece_encode(&rest, 1, &record.request);
+	CU_ASSERT_FALSE(record.request.flags & BB_FLAG_RESENT);
+	answer(&first, 0);
+	answer(&rest, 0);
+	ASSERT_EQ(progress_of(&io)->in_flight, 0);
+	CU_ASSERT(piece_conclude(&io) && io.result == 4 * PIECE);
+}
+
+TEST(each_try_of_a_write_whose_data_is_damaged_has_a_token_of_its_own)
+{
+	struct bbio_io io = {.op = BBIO_WRITE, .buffer = data, .size = 100};
+	struct piece pieces[2];
+	uint64_t tokens[3];
+
+	piece_begin(&client, &io);
+	for (size_t i = 0; i < BB_COUNT_OF(tokens); i++) {
+		ASSERT_EQ(cut(&io, pieces), 1);
+		tokens[i] = record.request.token;
+		answer(pieces, i < 2 ? -BB_ECHECKSUM : 0);
+		ASSERT_EQ(piece_conclude(&io), i == 2);
+	}
+	CU_ASSERT(tokens[0] != tokens[1] && tokens[1] != tokens[2] && tokens[2] != tokens[0]);
 }

@@ -93,6 +93,47 @@ TEST(a_finished_job_stays_listed_for_the_timeout_and_a_registered_one_for_good)
 	rig_destroy(rig);
 }
 
+TEST(a_client_that_states_no_size_leaves_that_of_its_running_job)
+{
+	struct rig *rig = rig_create_told("size-fair", 1);
+	struct fairshare_job *job = join(rig, "sim", 64);
+
+	fairshare_job_leave(rig->fs, join(rig, "sim", 0), rig->now_ns);
+	ASSERT_EQ(rig_report(rig, "sim").effective.size, 64);
+	fairshare_job_leave(rig->fs, job, rig->now_ns);
+	fairshare_job_leave(rig->fs, join(rig, "sim", 0), rig->now_ns);
+	ASSERT_EQ(rig_report(rig, "sim").effective.size, 1);
+	rig_destroy(rig);
+}
+
+static void
+keep_user(void *user, const struct fairshare_job_report *report)
+{
+	strncat(user, report->effective.labels[FAIRSHARE_USER], 1);
+}
+
+TEST(another_user_cannot_claim_for_a_running_job_and_starts_a_finished_one_afresh)
+{
+	struct rig *rig = rig_create_told("size-fair", 1);
+	struct fairshare_job *first = join(rig, "sim", 4), *second;
+	struct fairshare_claim claim = {
+		.id = "sim", .user = "v", .uid = 8, .bandwidth_bytes_per_sec = BB_MIB};
+	struct bb_error message;
+	char ended[4] = "";
+
+	fairshare_watch_ends(rig->fs, keep_user, ended);
+	ASSERT_EQ(fairshare_job_join(rig->fs, &claim, rig->now_ns, &second, &message), 0);
+	CU_ASSERT_PTR_NOT_NULL(strstr(message.text, "uid 7, who alone"));
+	fairshare_job_leave(rig->fs, first, rig->now_ns);
+	fairshare_job_leave(rig->fs, second, rig->now_ns);
+	rig_run(rig, MS);
+	ASSERT_EQ(fairshare_job_join(rig->fs, &claim, rig->now_ns, &second, &message), 0);
+	CU_ASSERT_STRING_EQUAL(ended, "u");
+	ASSERT_EQ(rig_report(rig, "sim").first_joined_ns, rig->now_ns);
+	fairshare_job_leave(rig->fs, second, rig->now_ns);
+	rig_destroy(rig);
+}
+
 TEST(the_operator_overrules_a_claim_until_the_job_is_deleted)
 {
 	struct rig *rig = rig_create_told("size-fair", 1);

@@ -137,6 +137,38 @@ TEST(a_jobs_floor_does_not_starve_its_siblings)
 	rig_destroy(rig);
 }
 
+TEST(the_siblings_part_of_a_floor_is_in_device_time_whatever_their_requests_size)
+{
+	struct rig *rig = rig_create_told("user-fair", 1);
+	struct rig_load *sibling = rig_add(rig, (struct rig_load){.id = "sibling", .user = "u1"});
+	struct rig_load *other = rig_add(rig, (struct rig_load){.id = "other", .user = "u2"});
+
+	rig_add(rig, (struct rig_load){.id = "floored", .user = "u1", .bytes = 4 * BB_KIB, .depth = 256});
+	ASSERT_EQ(rig_limit_job(rig, "floored", LIMITS(.floor_bytes_per_sec = 240 * BB_MIB), NULL), 0);
+	rig_settle_and_measure(rig, 2 * SECONDS);
+	ASSERT_NEAR(rig_share(rig, sibling), 0.6 / 63, 0.1);
+	ASSERT_NEAR(rig_share(rig, other), 0.39, 0.01);
+	rig_destroy(rig);
+}
+
+TEST(each_floor_pays_its_own_siblings)
+{
+	struct rig *rig = rig_create_told("user-fair", 1);
+	struct rig_load *beside_small = rig_add(rig, (struct rig_load){.id = "a", .user = "u1"});
+	struct rig_load *beside_large = rig_add(rig, (struct rig_load){.id = "b", .user = "u2"});
+
+	rig_add(rig, (struct rig_load){.id = "small", .user = "u1", .bytes = 4 * BB_KIB, .depth = 256});
+	rig_add(rig, (struct rig_load){.id = "large", .user = "u2", .bytes = 512 * BB_KIB});
+	rig_add(rig, (struct rig_load){.id = "c", .user = "u3"});
+	rig_add(rig, (struct rig_load){.id = "d", .user = "u4"});
+	ASSERT_EQ(rig_limit_job(rig, "small", LIMITS(.floor_bytes_per_sec = 160 * BB_MIB), NULL), 0);
+	ASSERT_EQ(rig_limit_job(rig, "large", LIMITS(.floor_bytes_per_sec = 160 * BB_MIB), NULL), 0);
+	rig_settle_and_measure(rig, 4 * SECONDS);
+	ASSERT_NEAR(rig_share(rig, beside_small), 0.4 / 63, 0.15);
+	ASSERT_NEAR(rig_share(rig, beside_large), 0.4 / 63, 0.15);
+	rig_destroy(rig);
+}
+
 TEST(a_floor_that_cannot_be_met_is_refused_with_what_is_left)
 {
 	struct rig *rig = rig_create_told("job-fair", 1);

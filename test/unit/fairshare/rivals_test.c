@@ -106,6 +106,25 @@ TEST(rules_are_caps_under_other_policies_and_an_older_one_can_be_changed)
 	rig_destroy(rig);
 }
 
+TEST(a_users_bucket_stays_one_when_another_rule_takes_one_jobs_reads)
+{
+	struct rig *rig = rig_create_told("size-fair", 1);
+	struct rig_load load = {.id = "a", .uid = 5, .bytes = 4096, .kind = FAIRSHARE_WRITE};
+	struct rig_load *writer = rig_add(rig, load);
+
+	load.id = "b";
+
+	struct rig_load *other_writer = rig_add(rig, load);
+	struct rig_load *reader = rig_add(rig, (struct rig_load){.id = "ab", .uid = 5, .bytes = 4096});
+
+	RULE(rig, "start user uid={5} rate=1000");
+	RULE(rig, "start reads jobid={a*}&opcode={ost_read} rate=3000");
+	rig_settle_and_measure(rig, SECONDS);
+	ASSERT_NEAR(rig_ios(rig, writer) + rig_ios(rig, other_writer), 1000, 0.005);
+	ASSERT_NEAR(rig_ios(rig, reader), 3000, 0.005);
+	rig_destroy(rig);
+}
+
 TEST(tbf_hands_out_the_spare_in_proportion_to_the_rates_unless_told_not_to)
 {
 	struct rig *rig = rig_create_told("tbf", 1);

@@ -275,8 +275,9 @@ TEST(ten_thousand_jobs_in_three_levels_each_get_their_due)
 
 	double unit = RIG_RATE / 1024 / (2 * JOBS);
 
+	/* To within a turn, which is both of a job's requests. */
 	for (int i = 0; i < JOBS; i++) {
-		ASSERT_WITHIN(loads[i]->ops, unit * loads[i]->size - 1.5, unit * loads[i]->size + 1.5);
+		ASSERT_WITHIN(loads[i]->ops, unit * loads[i]->size - 2.5, unit * loads[i]->size + 2.5);
 	}
 	rig_destroy(rig);
 }

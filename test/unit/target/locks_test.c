@@ -92,6 +92,9 @@ TEST(too_many_locks_are_refused_and_can_still_be_given_up)
 	}
 	ASSERT_EQ(locks_set(&holder, ino, &lock), -ENOLCK);
 	ASSERT_EQ(locks_set(&holder, 1, &(struct bb_lock){.type = BB_LOCK_NONE}), 0);
-	ASSERT_EQ(locks_set(&holder, ino, &lock), 0);
+	ASSERT_EQ(locks_set(&holder, ino, &(struct bb_lock){.end = 9, .type = BB_LOCK_SHARED}), 0);
+	ASSERT_EQ(locks_set(&holder, ino, &(struct bb_lock){.start = 4, .end = 4, .type = BB_LOCK_NONE}),
+		  -ENOLCK);
+	ASSERT_EQ(locks_set(&holder, ino, &(struct bb_lock){.start = 4, .end = 9, .type = BB_LOCK_NONE}), 0);
 	locks_drop_all(&holder);
 }

@@ -118,3 +118,19 @@ TEST(a_pool_hands_out_separate_objects_and_reuses_the_latest)
 	CU_ASSERT_PTR_EQUAL(bb_pool_get(&pool), objects[77]);
 	bb_pool_destroy(&pool);
 }
+
+TEST(each_way_to_checksum_blocks_agrees_with_one_block_at_a_time)
+{
+	static char bytes[11 * BB_CRC_BLOCK_BYTES + 1];
+	uint32_t best[11], abreast[11];
+
+	for (size_t i = 0; i < sizeof(bytes); i++) {
+		bytes[i] = (char)(i * i >> 7);
+	}
+	bb_crc32c_blocks(bytes + 1, 11, best);
+	for (size_t i = 0; i < 11; i++) {
+		ASSERT_EQ(best[i], bb_crc32c(0, bytes + 1 + i * BB_CRC_BLOCK_BYTES, BB_CRC_BLOCK_BYTES));
+	}
+	ASSERT_EQ(bb_crc32c_blocks_abreast(bytes + 1, 11, abreast), 8);
+	ASSERT_EQ(memcmp(abreast, best, 8 * sizeof(best[0])), 0);
+}

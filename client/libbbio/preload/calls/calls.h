@@ -37,6 +37,7 @@ call_fn serve_getxattr, serve_listxattr, serve_setxattr, serve_removexattr;
 
 /* exec.c */
 call_fn serve_exec;
+local_fn serve_local_exec, serve_local_readlink;
 
 /* map/mappings.c */
 call_fn serve_mmap, serve_munmap, serve_mremap, serve_mprotect, serve_msync;

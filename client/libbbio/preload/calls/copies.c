@@ -90,8 +90,9 @@ long
 serve_sendfile(struct call *call)
 {
 	off_t *from = (off_t *)call->trap->args[2];
+	int status = appends(call, 1) ? -EINVAL : check_offset(from);
 
-	return appends(call, 1) ? -EINVAL : check_offset(from) ?: copy_between(call, from, NULL, call->trap->args[3]);
+	return status ?: copy_between(call, from, NULL, call->trap->args[3]);
 }
 
 long
@@ -130,6 +131,25 @@ room_in_pipe(long fd, long capacity)
 	return bb_max(PIPE_BUF, bb_round_down(capacity - unread, PAGE_BYTES));
 }
 
+/* What has left the pipe cannot be put back, so a short count would lose the rest in silence. */
+static long
+drain_pipe(struct call *call, off_t *offset, size_t size)
+{
+	long got =
+		move_either(call, 0, (struct iovec){call->scratch, bb_min(size, CALL_SCRATCH_BYTES)}, NULL);
+
+	for (long done = 0, put; done < got; done += put) {
+		put = move_either(call, 1, (struct iovec){call->scratch + done, got - done}, offset);
+		if (put <= 0) {
+			return put ?: -EIO;
+		}
+		if (offset) {
+			*offset += put;
+		}
+	}
+	return got;
+}
+
 long
 serve_splice(struct call *call)
 {
@@ -149,13 +169,5 @@ serve_splice(struct call *call)
 	if (!from_pipe) {
 		return copy_between(call, offset, NULL, bb_min(args[4], room_in_pipe(pipe.fd, capacity)));
 	}
-	moved = check_access(call->files[1], WRITING)
-			?: move_either(call, 0,
-				       (struct iovec){call->scratch, bb_min(args[4], CALL_SCRATCH_BYTES)},
-				       NULL);
-	moved = moved > 0 ? move_either(call, 1, (struct iovec){call->scratch, moved}, offset) : moved;
-	if (moved > 0 && offset) {
-		*offset += moved;
-	}
-	return moved;
+	return check_access(call->files[1], WRITING) ?: drain_pipe(call, offset, args[4]);
 }

@@ -8,6 +8,7 @@
 #include "data.h"
 #include "preload/hook/memory.h"
 #include "preload/map/image.h"
+#include "preload/map/mappings.h"
 
 #define KNOWN_RWF_FLAGS (RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_APPEND)
 
@@ -90,10 +91,10 @@ move_buffer(struct call *call, const struct transfer *transfer, void *buffer, si
 		return images_before_read(call, file, offset, size)
 			       ?: bbio_pread(client_of(call), file, buffer, size, offset);
 	}
+	struct image *image = images_begin_write(call, file);
+
 	moved = bbio_pwrite(client_of(call), file, buffer, size, offset);
-	if (moved > 0) {
-		images_after_write(call, file, buffer, moved, offset);
-	}
+	images_end_write(image, buffer, moved, offset);
 	return moved;
 }
 
@@ -150,10 +151,11 @@ append(struct call *call, const struct transfer *transfer, size_t total)
 		}
 	}
 	copy_segments(&(struct cursor){transfer->vector, 0}, buffer, gathers ? total : 0, WRITING);
+
+	struct image *image = images_begin_write(call, &transfer->file->is.file);
+
 	moved = bbio_append(client_of(call), &transfer->file->is.file, buffer, total, &offset);
-	if (moved > 0) {
-		images_after_write(call, &transfer->file->is.file, buffer, moved, offset);
-	}
+	images_end_write(image, buffer, moved, offset);
 	if (moved > 0 && transfer->offset == AT_POSITION) {
 		raw(SYS_lseek, transfer->fd, offset + moved, SEEK_SET);
 	}
@@ -348,8 +350,8 @@ serve_lseek(struct call *call)
 long
 serve_fsync(struct call *call)
 {
-	return images_before_read(call, call->at[0].base, 0, INT64_MAX)
-		       ?: bbio_fsync(client_of(call), call->at[0].base);
+	return mappings_sync_file(call, call->at[0].base)
+		       ?: images_before_read(call, call->at[0].base, 0, INT64_MAX) ?: bbio_fsync(client_of(call), call->at[0].base);
 }
 
 /* Nothing is cached, so there is nothing to do. The kernel checks the arguments against the stand-in. */

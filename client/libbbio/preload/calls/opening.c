@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "calls.h"
+#include "core/process.h"
 #include "preload/hook/memory.h"
 #include "preload/map/image.h"
 #include "preload/process/hidden.h"
@@ -64,7 +65,7 @@ static int
 open_on_target(struct call *call, struct standin *standin, mode_t mode, struct stat *st)
 {
 	bool may_change = standin->flags & (O_CREAT | O_TRUNC);
-	int spare = may_change ? (int)raw(SYS_eventfd2, 0, O_CLOEXEC) : -1;
+	int spare = may_change ? (int)raw(SYS_open, "/", O_PATH | O_CLOEXEC) : -1;
 	int status;
 
 	if (spare == -EMFILE || spare == -ENFILE) {
@@ -318,6 +319,21 @@ serve_ioctl(struct call *call)
 	}
 }
 
+static void
+receive(struct call *call, int fd, const struct standin *standin)
+{
+	struct process *process = call->process;
+
+	process_lock(process);
+
+	bool is_new = descriptors_find(process, &standin->file) == NULL;
+
+	process_unlock(process);
+	if (descriptors_add(process, fd, standin, true) == 0 && is_new && process_need_client(process) == 0) {
+		bbio_receive_file(client_of(call), &standin->file);
+	}
+}
+
 long
 serve_received_descriptors(struct call *call)
 {
@@ -331,7 +347,7 @@ serve_received_descriptors(struct call *call)
 
 		for (; part->cmsg_level == SOL_SOCKET && part->cmsg_type == SCM_RIGHTS && fd < end; fd++) {
 			if (standin_read_link(*fd, link) && standin_parse(link, &standin)) {
-				descriptors_add(call->process, *fd, &standin, true);
+				receive(call, *fd, &standin);
 			}
 		}
 	}

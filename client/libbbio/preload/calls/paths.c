@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "calls.h"
+#include "linking.h"
 #include "preload/hook/memory.h"
 
 #define LINKS_MAX 40 /* as in Linux */
@@ -107,7 +108,8 @@ is_followed(const struct route *route, const char *end)
 	       (route->follow == FOLLOW_BEFORE_SLASH && *end == '/');
 }
 
-/* Takes the route into the mount if that is where it leads. If not it is left alone, for the kernel to judge.
+/*
+ * Takes the route into the mount if that is where it leads. If not it is left alone, for the kernel to judge.
  */
 static int
 walk_locally(const struct call *call, struct route *route)
@@ -200,6 +202,11 @@ copy_path(const struct call *call, size_t index, struct route *route)
 	if (length < 0 || length == BBIO_PATH_MAX) {
 		return length < 0 ? (int)length : -ENAMETOOLONG;
 	}
+	if (strncmp(path, PROGRAM_PREFIX "/", sizeof(PROGRAM_PREFIX)) == 0) {
+		path += strlen(PROGRAM_PREFIX);
+		length -= (long)strlen(PROGRAM_PREFIX);
+		route->rewritten = true;
+	}
 	memcpy(route->text, path, length);
 	route->text[length] = '\0';
 	return length > 0 || may_be_empty ? 0 : -ENOENT;
@@ -213,7 +220,7 @@ start_route(struct call *call, size_t index, struct route *route)
 	memset(route, 0, offsetof(struct route, text));
 	route->escape[0] = '\0';
 	route->follow = index == 0 ? follow_of(call) : FOLLOW_NEVER;
-	route->directory = call->type->fd[index] ? (int)call_argument(call, call->type->fd[index]) : AT_FDCWD;
+	route->directory = call_directory(call, index);
 	status = copy_path(call, index, route);
 	if (status == 0 && route->text[0] != '/') {
 		status = descriptors_get(call->process, route->directory, &call->files[index]);

@@ -23,6 +23,9 @@
 #define CALL_WAIT (LONG_MIN + 2)  /* serve it again after a sleep that signals can end */
 
 #define CALL_SCRATCH_BYTES BB_MIB
+/* An exec divides it: a piece of the program, then a script's arguments, then the environment. */
+#define SCRATCH_ARGUMENTS_AT (CALL_SCRATCH_BYTES / 4)
+#define SCRATCH_ENVIRONMENT_AT (CALL_SCRATCH_BYTES / 8 * 7)
 
 /* As entry.S lays it out. */
 struct trap {
@@ -90,6 +93,13 @@ call_argument(const struct call *call, unsigned position)
 	return call->trap->args[position - 1];
 }
 
+/* Where the call's first or second path starts, if it is relative. */
+static inline int
+call_directory(const struct call *call, size_t index)
+{
+	return call->type->fd[index] ? (int)call_argument(call, call->type->fd[index]) : AT_FDCWD;
+}
+
 static inline long
 call_kernel(const struct trap *trap)
 {
@@ -100,6 +110,7 @@ call_kernel(const struct trap *trap)
 
 /* NULL if the call is not hooked. */
 const struct call_type *call_type_of(long number);
+bool call_is_hooked(long number);
 
 /* From entry.S. True if the call has been made, and its result is in `number`. */
 bool dispatch(struct trap *trap);

@@ -8,8 +8,10 @@
 #include "util/util.h"
 
 #define KNOWN_PAGES 32
+#define WRITABLE ((uintptr_t)1)
 
-static _Atomic uintptr_t readable_pages[KNOWN_PAGES];
+/* Addresses of pages that are readable, and perhaps WRITABLE. */
+static _Atomic uintptr_t known_pages[KNOWN_PAGES];
 
 /* Neither call has an effect: one is refused after its argument has been read, the other adds 0 atomically.
  */
@@ -29,29 +31,36 @@ probe(uintptr_t address, bool for_writing)
 	return raw(SYS_rt_sigprocmask, -1, word, NULL, sizeof(uint64_t)) != -EFAULT;
 }
 
+static bool
+is_usable(uintptr_t address, bool for_writing)
+{
+	uintptr_t page = bb_round_down(address, PAGE_BYTES);
+	_Atomic uintptr_t *slot = &known_pages[page / PAGE_BYTES % KNOWN_PAGES];
+	uintptr_t known = atomic_load_explicit(slot, memory_order_relaxed);
+
+	if (page != 0 && (known == (page | WRITABLE) || (known == page && !for_writing))) {
+		return true;
+	}
+	if (!probe(address, for_writing)) {
+		return false;
+	}
+	atomic_store_explicit(slot, page | (for_writing ? WRITABLE : 0), memory_order_relaxed);
+	return true;
+}
+
 bool
 memory_page_is_readable(const void *address)
 {
-	uintptr_t page = (uintptr_t)address / PAGE_BYTES;
-	_Atomic uintptr_t *known = &readable_pages[page % KNOWN_PAGES];
-
-	if (page != 0 && atomic_load_explicit(known, memory_order_relaxed) == page) {
-		return true;
-	}
-	if (!probe((uintptr_t)address, false)) {
-		return false;
-	}
-	atomic_store_explicit(known, page, memory_order_relaxed);
-	return true;
+	return is_usable((uintptr_t)address, false);
 }
 
 void
 memory_forget(uintptr_t start, size_t size)
 {
 	for (size_t i = 0; i < KNOWN_PAGES; i++) {
-		if (atomic_load_explicit(&readable_pages[i], memory_order_relaxed) * PAGE_BYTES - start <
+		if ((atomic_load_explicit(&known_pages[i], memory_order_relaxed) & ~WRITABLE) - start <
 		    size) {
-			atomic_store_explicit(&readable_pages[i], 0, memory_order_relaxed);
+			atomic_store_explicit(&known_pages[i], 0, memory_order_relaxed);
 		}
 	}
 }
@@ -78,13 +87,13 @@ memory_usable_bytes(const void *buffer, size_t size, bool for_writing)
 	uintptr_t last = start + size - 1;
 	uintptr_t end = bb_round_up(start + 1, PAGE_BYTES);
 
-	if (size == 0 || last < start || !probe(start, for_writing)) {
+	if (size == 0 || last < start || !is_usable(start, for_writing)) {
 		return 0;
 	}
-	if (last < end || probe(last, for_writing)) {
+	if (last < end || is_usable(last, for_writing)) {
 		return size;
 	}
-	while (end < last && probe(end, for_writing)) {
+	while (end < last && is_usable(end, for_writing)) {
 		end += PAGE_BYTES;
 	}
 	return end - start;

@@ -1,11 +1,13 @@
-/* Asks the kernel about the program's pointers, so that a bad one gives EFAULT and not SIGSEGV. */
+/*
+ * Asks the kernel about the program's pointers, so that a bad one gives EFAULT and not SIGSEGV. The answer
+ * yes is remembered until memory_forget().
+ */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-/* For the pages of strings. The answer yes is remembered until memory_forget(). */
 bool memory_page_is_readable(const void *address);
 void memory_forget(uintptr_t start, size_t size);
 

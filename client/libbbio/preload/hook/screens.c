@@ -5,6 +5,8 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include "environment.h"
+#include "links.h"
 #include "memory.h"
 #include "thread.h"
 
@@ -20,12 +22,6 @@ screen_descriptors(struct call *call)
 	return CALL_PASS;
 }
 
-static int
-directory_of(const struct call *call, size_t index)
-{
-	return call->type->fd[index] ? (int)call_argument(call, call->type->fd[index]) : AT_FDCWD;
-}
-
 static bool
 is_word(const char *text, size_t length, const char *word)
 {
@@ -39,20 +35,21 @@ is_word(const char *text, size_t length, const char *word)
 
 /* Without a symbolic link, a path can enter the mount only by the mount's own name, or through /proc. */
 static bool
-may_lead_in(const struct process *process, const char *name, size_t length)
+may_lead_in(const struct call *call, const char *name, size_t length)
 {
-	static const char *const THROUGH_PROC[] = {"fd", "cwd", "stdin", "stdout", "stderr"};
+	static const char *const THROUGH_PROC[] = {"fd", "stdin", "stdout", "stderr"};
 
-	for (size_t i = 0; process->used && i < BB_COUNT_OF(THROUGH_PROC); i++) {
+	for (size_t i = 0; call->process->used && i < BB_COUNT_OF(THROUGH_PROC); i++) {
 		if (is_word(name, length, THROUGH_PROC[i])) {
 			return true;
 		}
 	}
-	return is_word(name, length, mount_point.name);
+	return is_word(name, length, mount_point.name) || is_word(name, length, "cwd") ||
+	       (call->type->traits & READS_LINK && is_word(name, length, "exe"));
 }
 
 static bool
-has_suspect_name(const struct process *process, const char *path)
+has_suspect_name(const struct call *call, const char *path)
 {
 	const char *name = path;
 
@@ -63,7 +60,7 @@ has_suspect_name(const struct process *process, const char *path)
 		if (*at != '/' && *at != '\0') {
 			continue;
 		}
-		if (may_lead_in(process, name, at - name)) {
+		if (may_lead_in(call, name, at - name)) {
 			return true;
 		}
 		if (*at == '\0') {
@@ -74,42 +71,6 @@ has_suspect_name(const struct process *process, const char *path)
 	return false;
 }
 
-/* Also true if the kernel cannot say. */
-static bool
-crosses_link(const struct call *call)
-{
-	const struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
-
-	for (size_t i = 0; i < 2 && call->type->path[i]; i++) {
-		long fd = raw(SYS_openat2, directory_of(call, i), call_argument(call, call->type->path[i]),
-			      &how, sizeof(how));
-
-		if (fd >= 0) {
-			raw(SYS_close, fd);
-		} else if (fd == -ELOOP || fd == -ENOSYS || fd == -EPERM) {
-			return true;
-		}
-	}
-	return false;
-}
-
-/*
- * What is left is a local symbolic link into the mount. The kernel finds nothing there, or an unreadable
- * stand-in, so only a failure needs a second look, unless something local lies under the mount.
- */
-static long
-screen_links(struct call *call)
-{
-	if (mount_point.covers_directory) {
-		return crosses_link(call) ? CALL_SERVE : CALL_PASS;
-	}
-	call->kernel_result = call_kernel(call->trap);
-	if ((call->kernel_result == -ENOENT || call->kernel_result == -EACCES) && crosses_link(call)) {
-		return CALL_SERVE;
-	}
-	return call->kernel_result;
-}
-
 long
 screen_paths(struct call *call)
 {
@@ -118,14 +79,14 @@ screen_paths(struct call *call)
 
 	for (size_t i = 0; i < 2 && call->type->path[i]; i++) {
 		const char *path = (const char *)call_argument(call, call->type->path[i]);
-		int directory = directory_of(call, i);
+		int directory = call_directory(call, i);
 		bool readable = memory_page_is_readable(path);
 		bool starts_inside = directory == AT_FDCWD
 					     ? process->cwd_in_mount
 					     : descriptors_holder(process, directory) != HELD_BY_NOBODY;
 
 		if ((starts_inside && (!readable || path[0] != '/')) ||
-		    (readable && has_suspect_name(process, path))) {
+		    (readable && has_suspect_name(call, path))) {
 			return CALL_SERVE;
 		}
 		looks_up |= readable && path[0] != '\0';
@@ -157,7 +118,8 @@ screen_getcwd(struct call *call)
 long
 screen_exec(struct call *call)
 {
-	return call->process->used ? CALL_SERVE : screen_paths(call);
+	return call->process->used || environment_links_to_mount(call->trap) ? CALL_SERVE
+									     : screen_paths(call);
 }
 
 /* A child that starts on a stack of its own cannot return through here. process_notice_fork() sees to it. */
@@ -216,6 +178,15 @@ screen_mapped_range(struct call *call)
 {
 	memory_forget(call->trap->args[0], call->trap->args[1]);
 	return call->process->mappings ? CALL_SERVE : CALL_PASS;
+}
+
+long
+screen_mremap(struct call *call)
+{
+	if (call->trap->args[3] & MREMAP_FIXED) {
+		memory_forget(call->trap->args[4], call->trap->args[2]);
+	}
+	return screen_mapped_range(call);
 }
 
 long

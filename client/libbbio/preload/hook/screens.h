@@ -15,4 +15,5 @@ call_fn screen_umask;
 call_fn screen_identity;
 call_fn screen_mmap;
 call_fn screen_mapped_range;
+call_fn screen_mremap;
 call_fn screen_recvmsg;

@@ -5,6 +5,7 @@
 
 #include "memory.h"
 #include "preload/patch/patch.h"
+#include "preload/process/handover.h"
 #include "thread.h"
 
 #define SIGNAL_COUNT 64
@@ -54,6 +55,7 @@ run_handler(int signal, siginfo_t *info, void *context)
 		signal == SIGNAL_CANCEL ? patch_interrupted_site(registers[REG_RIP], registers[REG_RCX]) : 0;
 	uintptr_t outer_site = patch_current_site;
 	struct handler_mark outer = this_thread.handler;
+	struct bbio_leases *paused = handover_pause();
 
 	this_thread.handler = (struct handler_mark){__builtin_frame_address(0), signal};
 	patch_current_site = 0;
@@ -62,6 +64,7 @@ run_handler(int signal, siginfo_t *info, void *context)
 	} else {
 		actions[signal].handler(signal, info, context);
 	}
+	handover_go_on(paused);
 	patch_current_site = outer_site;
 	this_thread.handler = outer;
 	if (!(actions[signal].flags & SA_RESTART)) {

@@ -87,8 +87,9 @@ static const struct call_type *const TYPES[] = {
 				FLAGS(5, AT_SYMLINK_FOLLOW | AT_EMPTY_PATH)),
 	[SYS_symlink] = ON_PATHS(serve_symlink, .path = {2}, .follow = FOLLOW_NEVER),
 	[SYS_symlinkat] = ON_PATHS(serve_symlink, .fd = {2}, .path = {3}, .follow = FOLLOW_NEVER),
-	[SYS_readlink] = ON_LINK(serve_readlink, .traits = READS_LINK),
-	[SYS_readlinkat] = AT_PATH(serve_readlink, .follow = FOLLOW_BEFORE_SLASH, .traits = READS_LINK),
+	[SYS_readlink] = ON_LINK(serve_readlink, .traits = READS_LINK, .on_local = serve_local_readlink),
+	[SYS_readlinkat] = AT_PATH(serve_readlink, .follow = FOLLOW_BEFORE_SLASH, .traits = READS_LINK,
+				   .on_local = serve_local_readlink),
 	[SYS_chdir] = TYPE(screen_chdir, prepare_paths, serve_chdir, serve_local_chdir, .path = {1}),
 	[SYS_fchdir] = TYPE(screen_chdir, prepare_descriptors, serve_chdir, serve_local_chdir, .fd = {1},
 			    .traits = TAKES_O_PATH),
@@ -136,7 +137,7 @@ static const struct call_type *const TYPES[] = {
 	/* Memory */
 	[SYS_mmap] = TYPE(screen_mmap, .serve = serve_mmap, .fd = {5}),
 	[SYS_munmap] = TYPE(screen_mapped_range, .serve = serve_munmap),
-	[SYS_mremap] = TYPE(screen_mapped_range, .serve = serve_mremap),
+	[SYS_mremap] = TYPE(screen_mremap, .serve = serve_mremap),
 	[SYS_mprotect] = TYPE(screen_mapped_range, .serve = serve_mprotect),
 	[SYS_msync] = TYPE(screen_mapped_range, .serve = serve_msync),
 
@@ -145,9 +146,9 @@ static const struct call_type *const TYPES[] = {
 	[SYS_vfork] = &CLONE,
 	[SYS_clone] = &CLONE,
 	[SYS_clone3] = &CLONE,
-	[SYS_execve] = TYPE(screen_exec, prepare_paths, serve_exec, handover_exec, .path = {1}),
-	[SYS_execveat] = TYPE(screen_exec, prepare_paths, serve_exec, handover_exec, .fd = {1}, .path = {2},
-			      FLAGS(5, AT_LOOKUP)),
+	[SYS_execve] = TYPE(screen_exec, prepare_paths, serve_exec, serve_local_exec, .path = {1}),
+	[SYS_execveat] = TYPE(screen_exec, prepare_paths, serve_exec, serve_local_exec, .fd = {1},
+			      .path = {2}, FLAGS(5, AT_LOOKUP)),
 	[SYS_exit_group] = TYPE(screen_if_used, .serve = serve_exit),
 	[SYS_rt_sigaction] = TYPE(.screen = signals_screen_action),
 	[SYS_umask] = TYPE(.screen = screen_umask),
@@ -161,6 +162,9 @@ static const struct call_type *const TYPES[] = {
 
 	/* Of interest only when the fabric makes them */
 	[SYS_socket] = &CREATION,
+	[SYS_accept] = &CREATION,
+	[SYS_accept4] = &CREATION,
+	[SYS_timerfd_create] = &CREATION,
 	[SYS_epoll_create] = &CREATION,
 	[SYS_epoll_create1] = &CREATION,
 	[SYS_eventfd2] = &CREATION,
@@ -173,4 +177,10 @@ const struct call_type *
 call_type_of(long number)
 {
 	return (unsigned long)number < BB_COUNT_OF(TYPES) ? TYPES[number] : NULL;
+}
+
+bool
+call_is_hooked(long number)
+{
+	return call_type_of(number) != NULL;
 }

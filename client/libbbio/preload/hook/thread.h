@@ -8,10 +8,18 @@ struct handler_mark {
 	int signal;
 };
 
+/* Its latest local lookups. */
+struct search {
+	uint8_t misses; /* on end */
+	bool beyond_links;
+};
+
 struct thread {
 	struct call *call; /* being served. Calls that are made meanwhile are the library's own */
 	struct handler_mark handler;
 	bool interrupted; /* by a handler without SA_RESTART */
+	struct search search;
+	struct bbio_leases *suspended; /* for an exec that is about to be made */
 
 	pid_t vfork_parent; /* from vfork until the parent is seen again */
 	const void *vfork_handler;

@@ -11,9 +11,6 @@
 
 struct image;
 
-/* A new close-on-exec memfd with a copy of this range, at the same offsets. It ends where the file does. */
-int image_snapshot(struct call *call, const struct bbio_file *file, const char *name, off_t start, off_t end);
-
 /* ---- Between images_lock() and images_unlock(), which may be held across calls to the core ---- */
 
 void images_lock(void);
@@ -34,11 +31,25 @@ int image_make_writable(struct call *call, struct image *image, off_t start, off
 
 int image_write_back(struct call *call, struct image *image, off_t start, off_t end);
 
+/*
+ * After that, for a range that is mapped at `address`: takes in what other processes have changed in the
+ * pages that the program has used since the last review. That may undo a store of the value that the map
+ * showed, so it leaves the image in doubt, unless the program is `warned`: it has asked to see such changes.
+ */
+int image_review(struct call *call, struct image *image, uintptr_t address, off_t start, off_t end,
+		 bool warned);
+
+/* -EIO if it is in doubt. `clear` if the program is to get that error. */
+int image_doubt(struct image *image, bool clear);
+
 /* ---- These keep maps in step with the process's other calls, and cost nothing if it has none ---- */
 
 int images_before_read(struct call *call, const struct bbio_file *file, off_t offset, size_t size);
-void images_after_write(struct call *call, const struct bbio_file *file, const void *bytes, size_t size,
-			off_t offset);
+
+/* Round a write, so that nobody sees it on the target and not in the image. The first may give NULL. */
+struct image *images_begin_write(struct call *call, const struct bbio_file *file);
+void images_end_write(struct image *image, const void *bytes, long written, off_t offset);
+
 void images_after_resize(struct call *call, const struct bbio_at *at);
 
 void images_move_descriptor(int from, int to);

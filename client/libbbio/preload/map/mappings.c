@@ -1,18 +1,24 @@
 #include "mappings.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "image.h"
 #include "preload/calls/calls.h"
+#include "snapshot.h"
 
-/* The list is changed with both the images' lock and the process's mutex held, so either is enough to read
- * it. */
+/*
+ * The list is changed with both the images' lock and the process's mutex held, so either is enough to read
+ * it.
+ */
 struct mapping {
 	struct mapping *next;
 	uintptr_t start;
 	uintptr_t end;
 	off_t offset;
+	uint64_t ino;
 	struct image *image;
 	bool may_write; /* its descriptor was open for writing */
 	bool writable;	/* it is, or has been */
@@ -33,6 +39,12 @@ static struct range
 range_of(long address, long size)
 {
 	return (struct range){address, address + bb_round_up(size, PAGE_BYTES)};
+}
+
+static off_t
+end_of(const struct mapping *mapping)
+{
+	return mapping->offset + (off_t)(mapping->end - mapping->start);
 }
 
 static struct mapping *
@@ -83,9 +95,48 @@ for_each_part(struct call *call, struct range range, part_fn *each)
 }
 
 static int
+settle_part(struct call *call, const struct mapping *mapping, off_t start, off_t end, bool warned)
+{
+	uintptr_t address = mapping->start + (start - mapping->offset);
+
+	if (!mapping->writable) {
+		return 0;
+	}
+	return image_write_back(call, mapping->image, start, end)
+		       ?: image_review(call, mapping->image, address, start, end, warned);
+}
+
+static int
 write_back_part(struct call *call, struct mapping *mapping, off_t start, off_t end)
 {
-	return mapping->writable ? image_write_back(call, mapping->image, start, end) : 0;
+	return settle_part(call, mapping, start, end, false) ?: image_doubt(mapping->image, false);
+}
+
+static int
+sync_part(struct call *call, struct mapping *mapping, off_t start, off_t end)
+{
+	return settle_part(call, mapping, start, end, false) ?: image_doubt(mapping->image, true);
+}
+
+static int
+invalidate_part(struct call *call, struct mapping *mapping, off_t start, off_t end)
+{
+	return settle_part(call, mapping, start, end, true);
+}
+
+/* Before a load, which would hide the doubt. */
+static int
+settle_range(struct call *call, const struct image *image, off_t start, off_t end)
+{
+	int status = 0;
+
+	for (struct mapping *each = call->process->mappings; each && status == 0; each = each->next) {
+		if (each->image == image && each->offset < end && start < end_of(each)) {
+			status = settle_part(call, each, bb_max(start, each->offset),
+					     bb_min(end, end_of(each)), false);
+		}
+	}
+	return status;
 }
 
 static int
@@ -103,12 +154,35 @@ make_part_writable(struct call *call, struct mapping *mapping, off_t start, off_
 	return status;
 }
 
+/* Once for each process, whatever else it has been told, and also if its standard error is on the mount. */
+static void
+tell_of_loss(struct call *call)
+{
+	static const char line[] =
+		"libbbio: changes to a mapped file may have been lost; call msync to be told in time\n";
+	static pid_t told;
+	struct open_file *file = NULL;
+	off_t offset;
+
+	if (told == call->process->pid) {
+		return;
+	}
+	told = call->process->pid;
+	descriptors_get(call->process, STDERR_FILENO, &file);
+	if (file == NULL) {
+		raw(SYS_write, STDERR_FILENO, line, strlen(line));
+	} else if (bbio_append(client_of(call), &file->is.file, line, strlen(line), &offset) > 0) {
+		raw(SYS_lseek, STDERR_FILENO, offset + strlen(line), SEEK_SET);
+	}
+	file_put(call->process, file);
+}
+
 /* Neither munmap nor exit can report that stores were lost. */
 static void
 write_back_or_tell(struct call *call, struct range range)
 {
 	if (for_each_part(call, range, write_back_part) != 0) {
-		process_tell("changes to a mapped file could not be written back; call msync to learn why");
+		tell_of_loss(call);
 	}
 }
 
@@ -207,7 +281,7 @@ static long
 map_privately(struct call *call, const struct open_file *file, off_t start, off_t end)
 {
 	struct trap trap = *call->trap;
-	long result = image_snapshot(call, &file->is.file, "bbtarget", start, end);
+	long result = snapshot_take(call, &file->is.file, "bbtarget", start, end);
 
 	if (result >= 0) {
 		trap.args[4] = result;
@@ -222,6 +296,7 @@ static int
 ready(struct call *call, const struct mapping *mapping, off_t end)
 {
 	return (mapping->writable ? image_make_writable(call, mapping->image, mapping->offset, end) : 0)
+		       ?: settle_range(call, mapping->image, mapping->offset, end)
 		       ?: image_load(call, mapping->image, mapping->offset, end);
 }
 
@@ -245,8 +320,10 @@ static long
 map_shared(struct call *call, struct open_file *file, off_t start, off_t end)
 {
 	struct trap trap = *call->trap;
-	struct mapping mapping = {
-		.offset = start, .may_write = file_is_writable(file), .writable = trap.args[2] & PROT_WRITE};
+	struct mapping mapping = {.offset = start,
+				  .ino = file->is.file.ino,
+				  .may_write = file_is_writable(file),
+				  .writable = trap.args[2] & PROT_WRITE};
 	long result;
 
 	if (mapping.writable && !mapping.may_write) {
@@ -369,13 +446,46 @@ serve_msync(struct call *call)
 	long result = call_kernel(call->trap);
 
 	if (result == 0 && lock_if_mapped(call, range)) {
-		result = for_each_part(call, range, write_back_part);
-		if (result == 0 && call->trap->args[2] & MS_INVALIDATE) {
+		long flags = call->trap->args[2];
+
+		result = for_each_part(call, range, flags == MS_INVALIDATE ? invalidate_part : sync_part);
+		if (result == 0 && flags & MS_INVALIDATE) {
 			result = for_each_part(call, range, load_part);
 		}
 		images_unlock();
 	}
 	return result;
+}
+
+static bool
+is_mapped(struct process *process, uint64_t ino)
+{
+	const struct mapping *mapping;
+
+	process_lock(process);
+	for (mapping = process->mappings; mapping && mapping->ino != ino;) {
+		mapping = mapping->next;
+	}
+	process_unlock(process);
+	return mapping != NULL;
+}
+
+int
+mappings_sync_file(struct call *call, const struct bbio_file *file)
+{
+	int failure = 0;
+
+	if (!call->process->mappings || !is_mapped(call->process, file->ino)) {
+		return 0;
+	}
+	images_lock();
+	for (struct mapping *each = call->process->mappings; each; each = each->next) {
+		int status = each->ino == file->ino ? sync_part(call, each, each->offset, end_of(each)) : 0;
+
+		failure = failure ?: status;
+	}
+	images_unlock();
+	return failure;
 }
 
 void

@@ -3,6 +3,9 @@
 
 #include "preload/hook/call.h"
 
+/* As msync on each map of the file. */
+int mappings_sync_file(struct call *call, const struct bbio_file *file);
+
 /* Before exec, which may fail. */
 void mappings_write_back(struct call *call);
 

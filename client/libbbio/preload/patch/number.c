@@ -69,7 +69,8 @@ keeps_rax_until(const uint8_t *at, const uint8_t *syscall)
 	return at == syscall;
 }
 
-/* The compiler keeps the number in a register for a call in a loop. Only the usual such calls are believed.
+/*
+ * The compiler keeps the number in a register for a call in a loop. Only the usual such calls are believed.
  */
 static long
 number_in_register(unsigned number_register, const uint8_t *use, const uint8_t *function)

@@ -10,6 +10,7 @@
 /* By a five-byte `mov $number,%eax`. */
 long number_loaded_just_before(const uint8_t *syscall);
 
-/* By such a move a few instructions before, or by way of another register. It reads nothing below `function`.
+/*
+ * By such a move a few instructions before, or by way of another register. It reads nothing below `function`.
  */
 long number_loaded_earlier(const uint8_t *syscall, const uint8_t *function);

@@ -3,8 +3,7 @@
  *
  *	the instructions that stood before `syscall`
  *	lea	AFTER(%rip), %rcx	# `syscall` destroys %rcx and %r11, so both are free
- *	jmp	patch_entry		# goes on at AFTER with a result, or two bytes earlier to make the
- *call
+ *	jmp	patch_entry		# goes on at AFTER with a result, or else at the `syscall`
  *
  * AFTER is the end of the original `syscall`, so that a call which is not ours is made from where it always
  * was: vfork, clone and cancellation depend on that. Only where the jump had to cover `syscall` does the stub
@@ -23,6 +22,7 @@
 #include "util/util.h"
 
 #define OBJECTS_MAX 8
+#define LOADER_SITES_MAX 128
 #define OPCODE_JUMP 0xe9
 #define OPCODE_TRAP 0xcc
 
@@ -36,6 +36,14 @@ __thread __attribute__((tls_model("initial-exec"))) uintptr_t patch_current_site
 /* Before glibc 2.34, libpthread and librt made system calls of their own. */
 static const char *const LIBRARIES[] = {"libc.so.", "libpthread.so.", "librt.so."};
 static const char LOADER[] = "ld-linux";
+
+/* What stood at the loader's sites. */
+static struct original {
+	uint8_t *start;
+	size_t size;
+	uint8_t bytes[PATCH_STUB_BYTES];
+} originals[LOADER_SITES_MAX];
+static size_t original_count;
 
 struct object {
 	const char *name;
@@ -51,6 +59,7 @@ struct plan {
 	struct object objects[OBJECTS_MAX];
 	size_t object_count;
 	bool has_libc;
+	bool loader_only;
 };
 
 struct writer {
@@ -171,7 +180,7 @@ plan_object(struct dl_phdr_info *info, size_t size, void *argument)
 	for (size_t i = 0; i < BB_COUNT_OF(LIBRARIES); i++) {
 		is_library |= starts_with(name, LIBRARIES[i]);
 	}
-	if (!is_loader && !is_library) {
+	if (!is_loader && (!is_library || plan->loader_only)) {
 		return 0;
 	}
 	failure = plan->object_count == OBJECTS_MAX ? "there are too many C libraries"
@@ -261,6 +270,46 @@ patch_system_calls(bool (*wanted)(long number), struct bb_error *error)
 		status = write_stubs(&plan);
 	}
 	return status ? status : write_jumps(&plan);
+}
+
+int
+patch_loader(bool (*wanted)(long number), struct bb_error *error)
+{
+	struct site sites[LOADER_SITES_MAX];
+	struct plan plan = {
+		.wanted = wanted,
+		.error = error,
+		.list = {.sites = sites, .capacity = LOADER_SITES_MAX},
+		.loader_only = true,
+	};
+	int status = dl_iterate_phdr(plan_object, &plan) ?: write_stubs(&plan);
+
+	for (original_count = 0; status == 0 && original_count < plan.list.count; original_count++) {
+		const struct site *site = &sites[original_count];
+		struct original *original = &originals[original_count];
+
+		*original =
+			(struct original){.start = (uint8_t *)site->start, .size = site->end - site->start};
+		memcpy(original->bytes, original->start, original->size);
+	}
+	return status ?: write_jumps(&plan);
+}
+
+void
+patch_restore_loader(void)
+{
+	if (original_count == 0) {
+		return;
+	}
+	const uint8_t *end = originals[original_count - 1].start + originals[original_count - 1].size;
+
+	if (protect(originals[0].start, end, PROT_READ | PROT_WRITE | PROT_EXEC) == 0) {
+		for (size_t i = 0; i < original_count; i++) {
+			memcpy(originals[i].start, originals[i].bytes, originals[i].size);
+		}
+		protect(originals[0].start, end, PROT_READ | PROT_EXEC);
+	}
+	original_count = 0;
 }
 
 static bool

@@ -15,6 +15,10 @@
 /* Patches every site that may make a `wanted` call, or else none, and says why. Call it once, at load. */
 int patch_system_calls(bool (*wanted)(long number), struct bb_error *error);
 
+/* In its place: patches the loader alone, until it is restored for another copy of this library to patch. */
+int patch_loader(bool (*wanted)(long number), struct bb_error *error);
+void patch_restore_loader(void);
+
 /* While dispatch() runs: the end of the `syscall` that led to it. Otherwise 0. */
 extern __thread __attribute__((tls_model("initial-exec"))) uintptr_t patch_current_site;
 

@@ -239,7 +239,8 @@ match_16(const uint8_t *at)
 			     _mm_cmpeq_epi8(_mm_loadu_si128((const __m128i *)(at + 1)), _mm_set1_epi8(0x05)));
 }
 
-/* The next 0F 05, or NULL. Every process pays for this pass over its C library, so it takes 64 bytes a step.
+/*
+ * The next 0F 05, or NULL. Every process pays for this pass over its C library, so it takes 64 bytes a step.
  */
 static const uint8_t *
 next_candidate(const uint8_t *at, const uint8_t *end)

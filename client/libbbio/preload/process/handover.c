@@ -8,17 +8,24 @@
 
 #include "core/process.h"
 #include "hidden.h"
+#include "preload/hook/signals.h"
+#include "preload/hook/thread.h"
 #include "preload/map/mappings.h"
 
 /* With the version, because what follows exec may be another build of the library. */
 #define NOTE_NAME "bbio-lease-" BB_VERSION
 
-/* Followed by a struct bbio_file for each open file. */
+struct noted_file {
+	struct bbio_file file;
+	uint64_t locks;
+};
+
+/* Followed by a struct noted_file for each open file. */
 struct note {
 	pid_t pid;
 	bool has_locked;
-	uint64_t socket_ino;
-	struct bbio_lease lease;
+	uint64_t socket_inos[BBIO_LEASES_MAX];
+	struct bbio_leases leases;
 };
 
 static uint64_t
@@ -27,6 +34,14 @@ inode_of(int fd)
 	struct stat st = {0};
 
 	return raw(SYS_fstat, fd, &st) == 0 ? st.st_ino : 0;
+}
+
+static void
+set_socket_flags(const struct bbio_leases *leases, int flags)
+{
+	for (unsigned i = 0; i < leases->count; i++) {
+		raw(SYS_fcntl, leases->each[i].fd, F_SETFD, flags);
+	}
 }
 
 /* ---- Before exec ---- */
@@ -57,7 +72,10 @@ write_note(struct process *process, const struct note *note)
 	raw(SYS_write, fd, note, sizeof(*note));
 	process_lock(process);
 	LIST_FOREACH(file, &process->descriptors.files, link) {
-		raw(SYS_write, fd, &file->is.file, sizeof(file->is.file));
+		struct noted_file noted = {file->is.file,
+					   bbio_lease_locks_of(main_process.client, &file->is.file)};
+
+		raw(SYS_write, fd, &noted, sizeof(noted));
 	}
 	process_unlock(process);
 	standin_seal(fd);
@@ -79,21 +97,52 @@ handover_exec(struct call *call, const struct trap *exec)
 	if (!has_surviving_descriptor(process) || process_need_client(process) != 0) {
 		return call_outside(call, exec);
 	}
-	bbio_lease_suspend(process->client, &note.lease);
-	if (note.lease.fd >= 0) {
-		note.socket_ino = inode_of(note.lease.fd);
+	bbio_leases_suspend(process->client, &note.leases);
+	for (unsigned i = 0; i < note.leases.count; i++) {
+		note.socket_inos[i] = inode_of(note.leases.each[i].fd);
+	}
+	if (note.leases.count > 0) {
 		note_fd = write_note(process, &note);
 	}
 	if (note_fd >= 0) {
-		raw(SYS_fcntl, note.lease.fd, F_SETFD, 0);
+		set_socket_flags(&note.leases, 0);
 	}
+	this_thread.suspended = process_is_vfork_child(process) ? NULL : &note.leases;
 	result = call_outside(call, exec);
+	this_thread.suspended = NULL;
 	if (note_fd >= 0) {
-		raw(SYS_fcntl, note.lease.fd, F_SETFD, FD_CLOEXEC);
+		set_socket_flags(&note.leases, FD_CLOEXEC);
 		raw(SYS_close, note_fd);
 	}
-	bbio_lease_resume(process->client);
+	bbio_leases_resume(process->client, &note.leases);
 	return result;
+}
+
+struct bbio_leases *
+handover_pause(void)
+{
+	struct bbio_leases *leases = this_thread.suspended;
+
+	if (leases != NULL) {
+		uint64_t mask = signals_hold();
+
+		this_thread.suspended = NULL;
+		bbio_leases_resume(main_process.client, leases);
+		signals_release(mask);
+	}
+	return leases;
+}
+
+void
+handover_go_on(struct bbio_leases *leases)
+{
+	if (leases != NULL) {
+		uint64_t mask = signals_hold();
+
+		bbio_leases_suspend(main_process.client, leases);
+		this_thread.suspended = leases;
+		signals_release(mask);
+	}
 }
 
 /* ---- After exec ---- */
@@ -160,23 +209,35 @@ take_standin(struct process *process, int fd, const char *link)
 }
 
 static void
-adopt_lease(struct process *process, int note_fd, const struct note *note)
+adopt_leases(struct process *process, int note_fd, const struct note *note)
 {
-	struct bbio_file file = {0};
+	struct noted_file file = {0};
 
-	raw(SYS_fcntl, note->lease.fd, F_SETFD, FD_CLOEXEC);
-	hidden_mark(process, note->lease.fd, HELD_BY_CLIENT);
-	bbio_lease_adopt(process->client, &note->lease);
+	set_socket_flags(&note->leases, FD_CLOEXEC);
+	bbio_leases_adopt(process->client, &note->leases);
 	process->has_locked = note->has_locked;
 	/* All before the first close, which may find the target restarted. */
 	for (off_t at = sizeof(*note); raw(SYS_pread64, note_fd, &file, sizeof(file), at) == sizeof(file);
 	     at += sizeof(file)) {
-		bbio_lease_note_file(process->client, &file);
+		bbio_lease_note_file(process->client, &file.file, file.locks);
 	}
 	for (off_t at = sizeof(*note); raw(SYS_pread64, note_fd, &file, sizeof(file), at) == sizeof(file);
 	     at += sizeof(file)) {
-		if (!descriptors_find(process, &file)) {
-			bbio_close(process->client, &file);
+		if (!descriptors_find(process, &file.file)) {
+			bbio_close(process->client, &file.file);
+		}
+	}
+}
+
+static void
+keep_surviving_leases(struct note *note)
+{
+	unsigned count = bb_min(note->leases.count, BBIO_LEASES_MAX);
+
+	note->leases.count = 0;
+	for (unsigned i = 0; i < count; i++) {
+		if (inode_of(note->leases.each[i].fd) == note->socket_inos[i]) {
+			note->leases.each[note->leases.count++] = note->leases.each[i];
 		}
 	}
 }
@@ -191,12 +252,15 @@ take_note(struct process *process, int fd, const char *link)
 	    raw(SYS_pread64, fd, &note, sizeof(note), 0) != sizeof(note)) {
 		return false;
 	}
-	if (inode_of(note.lease.fd) == note.socket_ino) {
-		if (note.pid == raw(SYS_getpid) && process_need_client(process) == 0) {
-			adopt_lease(process, fd, &note);
-		} else {
-			hidden_mark(process, note.lease.fd, HELD_FOR_ANCESTOR);
-		}
+	keep_surviving_leases(&note);
+
+	bool own = note.leases.count > 0 && note.pid == raw(SYS_getpid) && process_need_client(process) == 0;
+
+	for (unsigned i = 0; i < note.leases.count; i++) {
+		hidden_mark(process, note.leases.each[i].fd, own ? HELD_BY_CLIENT : HELD_FOR_ANCESTOR);
+	}
+	if (own) {
+		adopt_leases(process, fd, &note);
 	}
 	raw(SYS_close, fd);
 	return false;

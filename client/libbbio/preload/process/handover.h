@@ -9,6 +9,10 @@
 /* Makes `exec`, with the lease if a descriptor on the mount will survive. Returns only if it fails. */
 long handover_exec(struct call *call, const struct trap *exec);
 
+/* Round a signal handler, which may run just before that exec and use the mount. The first may give NULL. */
+struct bbio_leases *handover_pause(void);
+void handover_go_on(struct bbio_leases *leases);
+
 /* Whether anything was inherited: a stand-in, a handover or the working directory. It changes nothing. */
 bool handover_is_waiting(void);
 

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -14,9 +15,8 @@
 #include "preload/map/mappings.h"
 
 struct process main_process;
-struct mount_point mount_point;
 
-static const struct bbio_lease NO_LEASE = {.fd = -1};
+static const struct bbio_leases NO_LEASES;
 
 void
 process_lock(struct process *process)
@@ -46,28 +46,28 @@ process_tell(const char *line)
 }
 
 static void
-adopt(struct process *process, struct bbio_lease *lease)
+adopt(struct process *process, struct bbio_leases *leases)
 {
-	if (lease->fd >= 0) {
-		lease->fd = hidden_place(process, lease->fd, HELD_BY_CLIENT);
+	for (unsigned i = 0; i < leases->count; i++) {
+		leases->each[i].fd = hidden_place(process, leases->each[i].fd, HELD_BY_CLIENT);
 	}
-	bbio_lease_adopt(process->client, lease);
+	bbio_leases_adopt(process->client, leases);
 }
 
-/* A second lease on the open files, if there are any. Without one the child can still use them by ticket. */
+/* Second leases on the open files, if there are any. Without them the child can still use them by ticket. */
 static void
-clone_lease(struct process *parent, const struct process *child, struct bbio_lease *lease)
+clone_leases(struct process *parent, const struct process *child, struct bbio_leases *leases)
 {
-	*lease = NO_LEASE;
+	leases->count = 0;
 	if (parent->client && !LIST_EMPTY(&child->descriptors.files)) {
-		bbio_lease_clone(parent->client, lease);
+		bbio_leases_clone(parent->client, leases);
 	}
 }
 
 int
 process_need_client(struct process *process)
 {
-	struct bbio_lease lease;
+	struct bbio_leases leases;
 
 	if (process->client) {
 		return 0;
@@ -82,8 +82,8 @@ process_need_client(struct process *process)
 		return -ENOMEM;
 	}
 	if (process_is_vfork_child(process)) {
-		clone_lease(&main_process, process, &lease);
-		adopt(process, &lease);
+		clone_leases(&main_process, process, &leases);
+		adopt(process, &leases);
 	}
 	return 0;
 }
@@ -133,7 +133,7 @@ recount_references(struct process *process)
 }
 
 static void
-become_child(struct process *process, struct bbio_lease *lease)
+become_child(struct process *process, struct bbio_leases *leases)
 {
 	process->pid = (pid_t)raw(SYS_getpid);
 	process->mutex.state = MUTEX_FREE;
@@ -145,20 +145,39 @@ become_child(struct process *process, struct bbio_lease *lease)
 		recount_references(process);
 	}
 	if (process->client) {
-		adopt(process, lease);
+		adopt(process, leases);
 	}
 }
+
+/* The kernel clears this page in a child, which spares each call a getpid. Before Linux 4.14 it cannot. */
+static struct {
+	_Alignas(PAGE_BYTES) _Atomic enum {
+		UNCHECKED,
+		SAME_PROCESS,
+		NEVER_CLEARED
+	} state;
+} fork_witness;
 
 void
 process_notice_fork(struct process *process)
 {
-	struct bbio_lease lease;
+	bool has_witness = !process_is_vfork_child(process);
+	struct bbio_leases leases;
 
-	if (process->used && process->pid != raw(SYS_getpid)) {
-		lease = NO_LEASE;
+	if (!process->used || (has_witness && fork_witness.state == SAME_PROCESS)) {
+		return;
+	}
+	if (process->pid != raw(SYS_getpid)) {
+		leases.count = 0;
 		/* The C library has not reset its locks either. */
 		hidden_forbid_fabric();
-		become_child(process, &lease);
+		become_child(process, &leases);
+	}
+	if (has_witness && fork_witness.state == UNCHECKED) {
+		fork_witness.state =
+			raw(SYS_madvise, &fork_witness, sizeof(fork_witness), MADV_WIPEONFORK) == 0
+				? SAME_PROCESS
+				: NEVER_CLEARED;
 	}
 }
 
@@ -166,19 +185,19 @@ long
 serve_fork(struct call *call)
 {
 	struct process *process = call->process;
-	struct bbio_lease lease;
+	struct bbio_leases leases;
 	long pid;
 
-	clone_lease(process, process, &lease);
+	clone_leases(process, process, &leases);
 	process_lock(process);
 	images_before_fork();
 	pid = call_kernel(call->trap);
 	if (pid == 0) {
-		become_child(process, &lease);
+		become_child(process, &leases);
 		return 0;
 	}
-	if (lease.fd >= 0) {
-		raw(SYS_close, lease.fd);
+	for (unsigned i = 0; i < leases.count; i++) {
+		raw(SYS_close, leases.each[i].fd);
 	}
 	process_unlock(process);
 	return pid;
@@ -206,7 +225,7 @@ vfork_clean_up(struct call *call)
 
 	(void)call;
 	if (child->client) {
-		bbio_lease_adopt(child->client, &NO_LEASE);
+		bbio_leases_adopt(child->client, &NO_LEASES);
 		bbio_destroy(child->client);
 	}
 	arena_destroy(&child->arena);

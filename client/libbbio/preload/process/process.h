@@ -41,6 +41,9 @@ struct mount_point {
 extern struct process main_process;
 extern struct mount_point mount_point;
 
+/* At load, from the environment. */
+void mount_point_init(void);
+
 static inline bool
 process_is_vfork_child(const struct process *process)
 {

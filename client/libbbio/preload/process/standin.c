@@ -22,9 +22,9 @@ name_of(const struct standin *standin)
 {
 	struct text name;
 
-	snprintf(name.chars, sizeof(name.chars), PREFIX ".%" PRIx64 ".%" PRIx64 ".%" PRIx64 ".%x.%x",
-		 standin->file.ino, standin->file.handle, standin->file.ticket, standin->flags,
-		 standin->type);
+	snprintf(name.chars, sizeof(name.chars), PREFIX ".%" PRIx64 ".%" PRIx64 ".%" PRIx64 ".%x.%x.%x",
+		 standin->file.ino, standin->file.handle, standin->file.ticket, standin->file.shard,
+		 standin->flags, standin->type);
 	return name;
 }
 
@@ -37,11 +37,17 @@ link_of(int fd)
 	return path;
 }
 
+int
+standin_reopen(int fd, int flags)
+{
+	return (int)raw(SYS_open, link_of(fd).chars, flags | O_CLOEXEC);
+}
+
 bool
 standin_parse(const char *link, struct standin *standin)
 {
 	char *at = strstr(link, PREFIX ".");
-	uint64_t fields[5];
+	uint64_t fields[6];
 
 	if (!at) {
 		return false;
@@ -53,7 +59,8 @@ standin_parse(const char *link, struct standin *standin)
 		}
 		fields[i] = strtoull(at + 1, &at, 16);
 	}
-	*standin = (struct standin){{fields[0], fields[1], fields[2]}, (int)fields[3], (mode_t)fields[4]};
+	*standin = (struct standin){
+		{fields[0], fields[1], fields[2], (uint32_t)fields[3], 0}, (int)fields[4], (mode_t)fields[5]};
 	return strcmp(at, " (deleted)") == 0;
 }
 
@@ -89,7 +96,7 @@ standin_open(const struct standin *standin)
 		return fd;
 	}
 	standin_seal(fd);
-	useless = raw(SYS_open, link_of(fd).chars, O_ACCMODE | O_CLOEXEC | status_flags);
+	useless = standin_reopen(fd, O_ACCMODE | status_flags);
 	if (useless >= 0) {
 		raw(SYS_dup3, useless, fd, standin->flags & O_CLOEXEC);
 		raw(SYS_close, useless);
@@ -100,7 +107,7 @@ standin_open(const struct standin *standin)
 	return fd;
 }
 
-/* The outer directory keeps the name from other users, and makes ".." lead nowhere. */
+/* The outer directory keeps the name from other users, and makes ".." lead nowhere, nor through it. */
 static int
 enter_under(const char *place, const struct standin *standin)
 {
@@ -118,6 +125,7 @@ enter_under(const char *place, const struct standin *standin)
 	raw(SYS_chmod, outer, S_IRWXU);
 	status = raw(SYS_mkdir, inner, S_IRWXU) ?: raw(SYS_chmod, inner, S_IRWXU) ?: raw(SYS_chdir, inner);
 	raw(SYS_rmdir, inner);
+	raw(SYS_chmod, outer, 0);
 	raw(SYS_rmdir, outer);
 	return (int)status;
 }

@@ -32,3 +32,6 @@ bool standin_parse(const char *link, struct standin *standin);
 bool standin_read_link(int fd, char link[STANDIN_LINK_MAX]);
 
 int standin_seal(int fd);
+
+/* Opens a memfd anew, with an offset and flock locks of its own, to be closed at exec. It needs /proc. */
+int standin_reopen(int fd, int flags);

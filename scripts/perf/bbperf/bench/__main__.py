@@ -14,15 +14,19 @@ from bbctl.units import parse_size
 from ..build import Build
 from ..process import Failure, cpus
 from ..script import positive, run_main
-from . import ceiling, hosts, preload
-from .comparison import Comparison, Outcome, Rig
+from . import ceiling, crowds, devices, hosts, metadata, nfs, nuisances, posix, preload
+from .comparison import Comparison, Outcome
+from .rig import Rig
 
-SUITES = [ceiling.COMPARISONS, hosts.COMPARISONS, preload.COMPARISONS]
-COMPARISONS = [comparison for suite in SUITES for comparison in suite]
+SUITES = {
+    suite.__name__.rpartition(".")[2]: suite.COMPARISONS
+    for suite in (ceiling, nfs, posix, metadata, crowds, devices, hosts, nuisances, preload)
+}
+COMPARISONS = [comparison for suite in SUITES.values() for comparison in suite]
 
 
 def select(pattern: str) -> list[Comparison]:
-    chosen = [each for each in COMPARISONS if fnmatch.fnmatchcase(each.name, pattern)]
+    chosen = SUITES.get(pattern) or [each for each in COMPARISONS if fnmatch.fnmatchcase(each.name, pattern)]
     if not chosen:
         names = ", ".join(each.name for each in COMPARISONS)
         raise argparse.ArgumentTypeError(f'"{pattern}" matches none of {names}')
@@ -48,12 +52,14 @@ def parse_arguments() -> argparse.Namespace:
         nargs="*",
         type=select,
         metavar="CASE",
-        help=f"a name or wildcard: {', '.join(c.name for c in COMPARISONS)} (all)",
+        help=f"a suite ({', '.join(SUITES)}), a name or a wildcard: "
+        f"{', '.join(c.name for c in COMPARISONS)} (all)",
     )
     add("--seconds", type=positive, default=2, help="of each measurement (2)")
     add("--no-warm-up", action="store_true", help="leave out the second before each measurement")
     add("--rounds", type=positive, default=3, help="measurements of each side (3)")
     add("--working-set", type=parse_size, default="256M", metavar="SIZE", help="on both sides (256M)")
+    add("--disk", type=Path, default="/var/tmp", metavar="DIR", help="a directory on a disk (/var/tmp)")
     add("--ours-only", action="store_true", help="leave the rivals out, as for profiling")
     add("--target-options", type=shlex.split, default=[], metavar="WORDS", help="more options for bbtarget")
     add("--fio", type=assignment, action="append", default=[], metavar="NAME=VALUE", help="an option for fio")
@@ -62,7 +68,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def number(value: float) -> str:
-    return f"{value:,.{1 if value < 100 else 0}f}"
+    return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f}"
 
 
 def summary(samples: Sequence[float]) -> str:
@@ -74,7 +80,7 @@ def summary(samples: Sequence[float]) -> str:
 def goal(case: Comparison) -> str:
     if case.added:
         return f"+{case.goal:g} {case.unit}"
-    return f"{case.goal:g} {case.unit}" if case.absolute else f"{case.goal:.2f}"
+    return f"{case.goal:g} {case.unit}" if case.absolute else f"{'at most ' * case.at_most}{case.goal:.2f}"
 
 
 def row(outcome: Outcome) -> list[str]:
@@ -82,7 +88,7 @@ def row(outcome: Outcome) -> list[str]:
     verdict = [
         "-" if ratio is None else f"{ratio:.2f}",
         goal(case),
-        {None: "", True: "met", False: "MISSED"}[outcome.met],
+        outcome.lacks or {None: "", True: "met", False: "MISSED"}[outcome.met],
     ]
     return [case.title, case.unit, summary(outcome.ours), case.rival_name, summary(outcome.rival), *verdict]
 
@@ -117,10 +123,13 @@ def main() -> None:
         working_set_bytes=arguments.working_set,
         target_options=arguments.target_options,
         fio_options=dict(arguments.fio),
+        disk=arguments.disk,
     ) as rig:
         for turn in range(1, arguments.rounds + 1):
             for outcome in outcomes:
                 outcome.measure(rig, with_rival=not arguments.ours_only)
+                if outcome.lacks:
+                    continue
                 case = outcome.comparison
                 beside = f" beside {number(outcome.rival[-1])}" if outcome.rival else ""
                 print(f"round {turn}: {case.name}: {number(outcome.ours[-1])}{beside} {case.unit}")

@@ -1,45 +1,15 @@
 """What a benchmark is, and how its two sides are measured fairly."""
 
-import signal
 import statistics
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar, cast
 
-from ..build import Build
-from ..spdk import Application
-
-A = TypeVar("A", bound=Application)
+from .rig import Rig
+from .slices import Sliced, in_slices
 
 
-@dataclass
-class Rig(ExitStack):
-    """The settings of a run, and its servers, which last until its `with` block ends."""
-
-    build: Build
-    target_cpu: int
-    client_cpu: int
-    seconds: int
-    warm_up_seconds: int
-    working_set_bytes: int
-    target_options: Sequence[str]
-    fio_options: Mapping[str, str]
-    _servers: dict[Hashable, Application] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        ExitStack.__init__(self)
-
-    def freeze_servers(self, but: Hashable = None) -> None:
-        for key, server in self._servers.items():
-            server.process.signal(signal.SIGCONT if key == but else signal.SIGSTOP)
-
-    def server(self, key: Hashable, make: Callable[[], A]) -> A:
-        """The server known by `key`, started on first use. The others would spin on its core: they freeze."""
-        self.freeze_servers(but=key)
-        if key not in self._servers:
-            self._servers[key] = self.enter_context(make())
-        return cast(A, self._servers[key])
+class Unavailable(Exception):
+    """A case cannot run on this machine. The text says what it needs."""
 
 
 # Measures once.
@@ -52,10 +22,11 @@ class Comparison:
     title: str
     unit: str
     ours: Measure
-    rival: Measure
+    rival: Measure | None
     rival_name: str
     goal: float  # the least for the ratio
     less_is_better: bool = False  # then the ratio is rival / ours
+    at_most: bool = False  # the goal is the most for the ratio
     absolute: bool = False  # the goal is for our figure itself, and the rival's is only shown
     added: bool = False  # the goal is the most by which our figure may pass the rival's
 
@@ -65,27 +36,39 @@ class Outcome:
     comparison: Comparison
     ours: list[float] = field(default_factory=list)
     rival: list[float] = field(default_factory=list)
+    lacks: str = ""  # why it could not be measured
 
     def measure(self, rig: Rig, with_rival: bool) -> None:
         """One sample of each side. They take turns to go first, so that a drift favours neither."""
         sides = [(self.comparison.ours, self.ours)]
-        if with_rival:
+        if with_rival and self.comparison.rival:
             sides.insert(len(self.ours) % 2, (self.comparison.rival, self.rival))
-        for measure, samples in sides:
-            samples.append(measure(rig))
+        sliced = [measure for measure, _ in sides if isinstance(measure, Sliced)]
+        try:
+            together = len(sliced) == len(sides)
+            figures = in_slices(rig, *sliced) if together else [measure(rig) for measure, _ in sides]
+            for (_, samples), figure in zip(sides, figures, strict=True):
+                samples.append(figure)
+        except Unavailable as why:
+            self.lacks = str(why)
 
     @property
     def ratio(self) -> float | None:
-        if not self.rival:
+        """The median of the rounds' own ratios, since the machine's speed drifts from round to round."""
+        if not self.ours or not self.rival:
             return None
-        ratio = statistics.median(self.ours) / statistics.median(self.rival)
+        ratio = statistics.median(ours / rival for ours, rival in zip(self.ours, self.rival, strict=False))
         return 1 / ratio if self.comparison.less_is_better else ratio
 
     @property
     def met(self) -> bool | None:
+        if not self.ours:
+            return None
         case, ours = self.comparison, statistics.median(self.ours)
         if case.absolute:
             return ours <= case.goal if case.less_is_better else ours >= case.goal
         if self.ratio is None:
             return None
+        if case.at_most:
+            return self.ratio <= case.goal
         return ours - statistics.median(self.rival) <= case.goal if case.added else self.ratio >= case.goal

@@ -11,8 +11,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
+from typing import Self
 
-from bbctl.exports import transport_options
+from bbctl.commands.exports import transport_options
 
 from ..fio import Options
 from ..nvme_host import Export, Host
@@ -20,7 +21,9 @@ from ..nvmf import HOST_NQN, Perf, StockTarget, free_port
 from ..process import Command, wait_until
 from ..spdk import Application
 from ..target import Target
-from .comparison import Comparison, Rig
+from .comparison import Comparison
+from .rig import Rig
+from .slices import Sliced, Stream
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -56,7 +59,6 @@ def publish(server: Application, *bdevs: str) -> Served:
 
 @contextmanager
 def bbtarget(rig: Rig, *options: str) -> Iterator[Target]:
-    """Each sample has a server of its own, so each also pays for the scheduler's first calibration."""
     rig.freeze_servers()
     device = f"ram:{2 * rig.working_set_bytes + 256 * MIB}"
     memory = ["-s", str(rig.working_set_bytes // MIB + 1280)]
@@ -179,36 +181,57 @@ def light_p99_us(setup: Setup, rig: Rig) -> float:
     return statistics.quantiles(waits, n=100, method="inclusive")[98] * 1e6
 
 
-def lone_host(rig: Rig, served: Served) -> float:
-    server, exports = served
-    (export,) = exports.values()
-    # Blocks that were never written would all be read from one page of zeroes, which stays in the cache.
-    with Host(export) as host:
-        for offset in range(0, rig.working_set_bytes, PIECE_BYTES):
-            host.write(offset, b"x" * min(PIECE_BYTES, rig.working_set_bytes - offset))
-    load: Command = ["-w", "randread", "-o", 4 * KIB, "-q", 32, "-t", rig.seconds, "-a", rig.warm_up_seconds]
-    with Perf(rig.build, server, export, load, rig.client_cpu) as perf:
-        return perf.wait(rig.seconds + 120).ios_per_sec
-
-
-def lone_on_plugin(rig: Rig) -> float:
+@contextmanager
+def lone_plugin(rig: Rig) -> Iterator[Served]:
     with bbtarget(rig) as target:
         add_ram(target, "ram", rig.working_set_bytes)
         target.rpc("bdev_fairshare_create", name="host", base_bdev_name="ram", job="host")
-        return lone_host(rig, publish(target, "host"))
+        yield publish(target, "host")
 
 
-def lone_on_file(rig: Rig) -> float:
+@contextmanager
+def lone_file(rig: Rig) -> Iterator[Served]:
     with bbtarget(rig) as target:
-        target.rpc(
-            "bdev_bbfs_create", name="host", path="/host", job="host", size_bytes=rig.working_set_bytes
-        )
-        return lone_host(rig, publish(target, "host"))
+        size_bytes = rig.working_set_bytes
+        target.rpc("bdev_bbfs_create", name="host", path="/host", job="host", size_bytes=size_bytes)
+        yield publish(target, "host")
 
 
-def lone_on_stock(rig: Rig) -> float:
+@contextmanager
+def lone_stock(rig: Rig) -> Iterator[Served]:
     with stock(rig) as target:
-        return lone_host(rig, (target, {"ram": target.export}))
+        yield target, {"ram": target.export}
+
+
+class Filled:
+    """A server that lasts through all rounds, so that the two sides' turns come close together."""
+
+    def __init__(self, setup: Setup, rig: Rig) -> None:
+        self.server, exports = rig.enter_context(setup(rig))
+        self.process = self.server.process
+        (self.export,) = exports.values()
+        # Blocks that were never written would all be read from one page of zeroes, which stays in the cache.
+        with Host(self.export) as host:
+            for offset in range(0, rig.working_set_bytes, PIECE_BYTES):
+                host.write(offset, b"x" * min(PIECE_BYTES, rig.working_set_bytes - offset))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.server.close()
+
+
+@contextmanager
+def lone_host(setup: Setup, rig: Rig) -> Iterator[Stream]:
+    filled = rig.server(setup, partial(Filled, setup, rig))
+    load: Command = ["-w", "randread", "-o", 4 * KIB, "-q", 32, "-t", 3 * rig.seconds + 600]
+
+    def count() -> float:
+        return sum(group["completed_nvme_io"] for group in filled.server.rpc("nvmf_get_stats")["poll_groups"])
+
+    with Perf(rig.build, filled.server, filled.export, load, rig.client_cpu) as perf:
+        yield Stream(perf, setup, count)
 
 
 STOCK = "stock SPDK"
@@ -244,9 +267,21 @@ COMPARISONS = [
         less_is_better=True,
     ),
     Comparison(
-        "hosts-lone", "lone host on the plugin, 4 KiB", "IOPS", lone_on_plugin, lone_on_stock, STOCK, 0.95
+        "hosts-lone",
+        "lone host on the plugin, 4 KiB",
+        "IOPS",
+        Sliced(partial(lone_host, lone_plugin)),
+        Sliced(partial(lone_host, lone_stock)),
+        STOCK,
+        0.95,
     ),
     Comparison(
-        "hosts-lone-file", "lone host on a file, 4 KiB", "IOPS", lone_on_file, lone_on_stock, STOCK, 0.95
+        "hosts-lone-file",
+        "lone host on a file, 4 KiB",
+        "IOPS",
+        Sliced(partial(lone_host, lone_file)),
+        Sliced(partial(lone_host, lone_stock)),
+        STOCK,
+        0.95,
     ),
 ]

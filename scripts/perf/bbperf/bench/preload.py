@@ -6,7 +6,8 @@ from pathlib import Path
 
 from ..process import Word, run
 from ..target import Target
-from .comparison import Comparison, Rig
+from .comparison import Comparison
+from .rig import Rig
 
 NS_PER_US = 1000
 WITHOUT = "no preload"
@@ -23,8 +24,8 @@ def call_ns(kind: str, preloaded: bool, rig: Rig) -> float:
     return median_ns(rig, "call", kind, env={"LD_PRELOAD": rig.build.preload if preloaded else ""})
 
 
-def two_misses_ns(rig: Rig) -> float:
-    return 2 * call_ns("miss", False, rig)
+def two_misses_ns(kind: str, rig: Rig) -> float:
+    return 2 * call_ns(kind, False, rig)
 
 
 def start_us(preloaded: bool, rig: Rig) -> float:
@@ -48,6 +49,12 @@ def first_local_us(task: str, rig: Rig) -> float:
 def _call(kind: str, title: str) -> Comparison:
     sides = partial(call_ns, kind, True), partial(call_ns, kind, False)
     return Comparison(f"preload-{kind}", title, "ns", *sides, WITHOUT, 200, less_is_better=True, added=True)
+
+
+def _miss(kind: str, title: str) -> Comparison:
+    sides = partial(call_ns, kind, True), partial(two_misses_ns, kind)
+    rival = f"two, {WITHOUT}"
+    return Comparison(f"preload-{kind}", title, "ns", *sides, rival, 200, less_is_better=True, added=True)
 
 
 def _first(task: str, title: str) -> Comparison:
@@ -79,17 +86,10 @@ COMPARISONS = [
     _call("read", "local read of a byte"),
     _call("stat", "local stat"),
     _call("open", "local open or close"),
-    Comparison(
-        "preload-miss",
-        "local lookup that fails",
-        "ns",
-        partial(call_ns, "miss", True),
-        two_misses_ns,
-        f"two, {WITHOUT}",
-        goal=200,
-        less_is_better=True,
-        added=True,
-    ),
+    _miss("miss", "local stat that fails"),
+    _miss("miss-link", "the same beyond a link"),
+    _miss("miss-directory", "the same in a missing directory"),
+    _miss("miss-open", "local open that fails"),
     _first("stat", "exec to the first stat"),
     _first("read", "exec to the first data"),
 ]

@@ -8,13 +8,15 @@ from pathlib import Path
 
 from ..build import Build
 from ..script import positive, run_main
-from . import beyond, sdqos, themisio
+from . import across, beyond, sdqos, themisio
 from .results import Result, as_markdown, draw
 
 EXPERIMENTS: dict[str, Callable[[int], Result]] = {
     **{f"figure-{figure.name}": partial(themisio.shares, figure) for figure in themisio.FIGURES},
     "figure-12": themisio.join_and_leave,
     "figure-13": themisio.interference,
+    "cluster-lambda": across.three_jobs,
+    "cluster-limits": across.limits,
     "overhead": sdqos.overhead,
     "desired": sdqos.desired_bandwidths,
     "mixed": sdqos.mixed_requests,

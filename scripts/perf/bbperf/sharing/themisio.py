@@ -126,10 +126,11 @@ class Visit:
         return statistics.pstdev(rates) / statistics.mean(rates)
 
     @property
-    def early_error(self) -> float:
+    def early_errors(self) -> tuple[float, float]:
+        """Of the share after joining, and of the throughput after leaving."""
         after_joining = self.record.between(self.joined + 0.1, self.joined + 0.2)
         after_leaving = self.record.between(self.left + 0.1, self.left + 0.2)
-        return max(
+        return (
             abs(after_joining.rate("second") / after_joining.total / 0.5 - 1),
             abs(after_leaving.rate("first") / self.alone - 1),
         )
@@ -159,11 +160,13 @@ def join_and_leave(seconds: int) -> Result:
     for policy, pick, paper in ways:
         visit = _visit(policy, pick, seconds)
         name = policy if pick == "tags" else f"{policy}, random"
+        joining, leaving = visit.early_errors
         measured = (
-            f"deviation {visit.deviation:.2%}; second 100 ms {visit.early_error:.1%} off; "
+            f"deviation {visit.deviation:.2%}; "
+            f"second 100 ms {joining:.1%} off on joining, {leaving:.1%} on leaving; "
             f"{visit.alone / MIB:.0f} MiB/s alone, {visit.together.rate('second') / MIB:.0f} shared"
         )
-        met = visit.deviation < 0.01 and visit.early_error < 0.05 if name == "job-fair" else None
+        met = visit.deviation < 0.01 and max(joining, leaving) < 0.05 if name == "job-fair" else None
         aim = "" if met is None else "deviation under 1 %; second 100 ms within 5 %"
         result.rows.append(Row(f"Figure 12, {name}", paper, aim, measured, met))
         result.panels.append(Panel.of("join-and-leave", name, visit.record, 0.1))

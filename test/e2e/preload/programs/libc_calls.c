@@ -263,6 +263,22 @@ bad_pointers(void)
 	FAILS(writev(fd, (struct iovec *)gone, 1), EFAULT);
 	FAILS(fcntl(fd, F_SETLK, gone), EFAULT);
 	CHECK(read(fd, gone - 100, PAGE) == 10 && holds("pointers", "0123456789"));
+
+	/* A page that was good a moment ago. */
+	CHECK(pwrite(fd, read_only, 1, 0) == 1);
+	FAILS(pread(fd, read_only, 10, 0), EFAULT);
+	CHECK(pread(fd, pages, 10, 0) == 10);
+	OK(mprotect(pages, PAGE, PROT_READ));
+	FAILS(pread(fd, pages, 10, 0), EFAULT);
+	CHECK(pwrite(fd, pages, 10, 0) == 10);
+	OK(munmap(pages, PAGE));
+	FAILS(pwrite(fd, pages, 10, 0), EFAULT);
+	CHECK(mmap(read_only, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == read_only);
+	FAILS(pwrite(fd, read_only, 10, 0), EFAULT);
+	pages = mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	CHECK(pwrite(fd, pages, 10, 0) == 10);
+	CHECK(mremap(read_only, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, pages) == pages);
+	FAILS(pwrite(fd, pages, 10, 0), EFAULT);
 }
 
 int

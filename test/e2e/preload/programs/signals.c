@@ -194,6 +194,19 @@ waiting_for_lock(void)
 	CHECK(write(fd, "x", 1) == 1);
 }
 
+static void
+during_exec(void)
+{
+	char *const none[] = {"none", NULL};
+
+	handle(SIGALRM, write_to_log, 0);
+	alarm_once_in(100);
+	while (handled < 500) {
+		FAILS(execv("/no/such/program", none), ENOENT);
+	}
+	handle(SIGALRM, ignore, 0);
+}
+
 int
 main(int count, char **words)
 {
@@ -206,6 +219,7 @@ main(int count, char **words)
 		{"small_stack", small_stack},
 		{"unchanged", unchanged},
 		{"waiting_for_lock", waiting_for_lock},
+		{"during_exec", during_exec},
 	};
 
 	log_fd = OK(open("log", O_CREAT | O_WRONLY | O_APPEND, 0600));

@@ -1,0 +1,1 @@
+"""Starts targets on the nodes of an allocation, as an ordinary user."""

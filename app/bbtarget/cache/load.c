@@ -1,0 +1,166 @@
+/* Finding the caches in a store that has just been mounted. */
+#include <stdlib.h>
+
+#include "cache/model.h"
+
+struct cache *
+cache_add(uint64_t top, const struct cache_record *record)
+{
+	struct cache *cache = cache_must(calloc(1, sizeof(*cache)));
+
+	cache->record = *record;
+	TAILQ_INIT(&cache->nodes);
+	TAILQ_INIT(&cache->work);
+	TAILQ_INIT(&cache->failed);
+	TAILQ_INIT(&cache->lingering);
+	TAILQ_INIT(&cache->ajar);
+	TAILQ_INIT(&cache->waiting_duties);
+	TAILQ_INIT(&cache->clean_slices);
+	TAILQ_INIT(&cache->short_of_space);
+	TAILQ_INIT(&cache->short_of_graves);
+	TAILQ_INIT(&cache->awaiting_rest);
+	cache->top = node_add(cache, top, S_IFDIR);
+	bbfs_anchor(store_fs(), top, true);
+	TAILQ_INSERT_TAIL(&g_caches.all, cache, link);
+	g_caches.count++;
+	g_caches.stirred = true;
+	return cache;
+}
+
+static bool
+read_record(uint64_t ino, const char *name, struct node_record *record)
+{
+	memset(record, 0, sizeof(*record));
+	if (bbfs_get_private(store_fs(), ino, name, record, sizeof(*record)) <= 0) {
+		return false;
+	}
+	return strnlen(record->names, BBFS_NAME_MAX + 1) <= BBFS_NAME_MAX &&
+	       strnlen(record->names + strlen(record->names) + 1, BBFS_NAME_MAX + 1) <= BBFS_NAME_MAX;
+}
+
+static bool
+add_child(void *cache, const char *name, uint64_t ino, uint32_t mode, uint64_t cookie)
+{
+	(void)name;
+	(void)cookie;
+	node_add(cache, ino, mode);
+	return true;
+}
+
+static void
+find_nodes(struct cache *cache)
+{
+	struct node_record record;
+	struct node *node;
+
+	TAILQ_FOREACH(node, &cache->nodes, cache_link) {
+		if (S_ISDIR(node->type)) {
+			bbfs_readdir(store_fs(), node->ino, BBFS_AFTER_DOTS, add_child, cache);
+		}
+	}
+	for (int grave = 0; grave < GRAVES_MAX; grave++) {
+		if (read_record(cache->top->ino, grave_name(grave).text, &record)) {
+			node = node_add(cache, record.ino, record.type);
+			node->gone = true;
+			node->grave = grave;
+			cache->graves[grave / 64] |= UINT64_C(1) << grave % 64;
+		}
+	}
+}
+
+static void
+restore(struct node *node)
+{
+	struct spot **spots[2] = {&node->home, &node->next};
+	struct node_record record;
+	const char *name = record.names;
+
+	if (!(node->gone ? read_record(node->cache->top->ino, grave_name(node->grave).text, &record)
+			 : read_record(node->ino, NODE_ATTRIBUTE, &record))) {
+		node->flags = NODE_DIRTY | NODE_REWRITTEN;
+		return;
+	}
+	node->flags = record.flags;
+	node->fetch_limit = record.fetch_limit;
+	node->backed_bytes = record.backed_bytes;
+	for (size_t i = 0; i < BB_COUNT_OF(spots) && !node->cache->record.closing;
+	     i++, name += strlen(name) + 1) {
+		struct node *directory = node_find(record.directories[i]);
+
+		*spots[i] = directory != NULL ? spot_take(node, directory, name) : NULL;
+	}
+	bbfs_bar(store_fs(), node->ino, node->flags & NODE_UNLISTED);
+}
+
+/* The crash may have come between a truncation and its record. */
+static void
+restore_data(struct node *node)
+{
+	struct bbfs_attr attr;
+
+	if (!S_ISREG(node->type) || bbfs_getattr(store_fs(), node->ino, &attr) != 0) {
+		return;
+	}
+	node->unsaved = attr.size < node->backed_bytes;
+	node->fetch_limit = bb_min(node->fetch_limit, attr.size);
+	node->backed_bytes = bb_min(node->backed_bytes, attr.size);
+	for (uint64_t at = 0, end; bbfs_seek(store_fs(), node->ino, at, SEEK_DATA, &at) == 0; at = end) {
+		end = bb_min(bb_round_down(at, SLICE_BYTES) + SLICE_BYTES, attr.size);
+		if (node->flags & NODE_REWRITTEN) {
+			slices_note_written(node, at, end);
+		} else {
+			slices_note_present(node, at, end, false);
+		}
+	}
+}
+
+static void
+load_cache(uint64_t top, const struct cache_record *record)
+{
+	struct cache *cache = cache_add(top, record);
+	struct node *node;
+
+	find_nodes(cache);
+	TAILQ_FOREACH(node, &cache->nodes, cache_link) {
+		restore(node);
+	}
+	/* Until a directory's move has been made again, no path through it is known. */
+	TAILQ_FOREACH(node, &cache->nodes, cache_link) {
+		if (node->next != NULL && node->home != NULL && S_ISDIR(node->type)) {
+			duty_add(node, DUTY_PLACE);
+		}
+	}
+	TAILQ_FOREACH(node, &cache->nodes, cache_link) {
+		restore_data(node);
+		node->changed = node->flags & NODE_DIRTY;
+		/* The mode that a dirty directory, or one that is gone, had last is not known. */
+		node->is_shut = S_ISDIR(node->type) && node->home != NULL &&
+				(node->gone || node->changed || node_denies_search(node));
+		cache->has_shut = cache->has_shut || node->is_shut;
+		node_schedule(node);
+	}
+}
+
+void
+caches_load(void)
+{
+	static struct cache_record record;
+	struct node_record own;
+	struct bbfs_attr attr;
+
+	for (uint64_t ino = 0; (ino = bbfs_next_inode(store_fs(), ino)) != 0;) {
+		int size = bbfs_get_private(store_fs(), ino, CACHE_ATTRIBUTE, &record, sizeof(record));
+
+		if (size >= (int)offsetof(struct cache_record, groups) &&
+		    record.group_count <= CACHE_GROUPS_MAX) {
+			load_cache(ino, &record);
+		}
+	}
+	/* These were open when their cache let go of them. They would read zeros, and write to nowhere. */
+	for (uint64_t ino = 0; (ino = bbfs_next_inode(store_fs(), ino)) != 0;) {
+		if (bbfs_getattr(store_fs(), ino, &attr) == 0 && attr.nlink == 0 && node_find(ino) == NULL &&
+		    S_ISREG(attr.mode) && read_record(ino, NODE_ATTRIBUTE, &own)) {
+			node_add(NULL, ino, attr.mode);
+		}
+	}
+}

@@ -1,0 +1,436 @@
+/*
+ * The inside of the caches. All of it is on the store's reactor, but for the `run` of a duty's job.
+ *
+ * Every inode in a cache has a node. The store has the tree as users see it. Each node also has a *home*: the
+ * spot, a directory and a name, where it lies on the backing file system now. A call changes only the store.
+ * Draining then works the two trees together, node by node: it makes what has no home, moves what is not
+ * where its name says, and removes what is gone. So a file that is renamed twice moves once, and one that is
+ * gone before its turn is never written.
+ *
+ * A hole in the store below a file's `fetch_limit` is data that is only on the backing file system. So the
+ * store's own map says what is present, and eviction is the making of a hole.
+ *
+ * A directory whose mode does not let its owner search it would keep all below it from draining. So its home
+ * is left *ajar*, with that permission, and is *shut* only when the cache has nothing else to do. It is
+ * opened again for whatever changes below it later.
+ *
+ * What survives a crash is a record on each inode, and one on the cache's top for each that is gone:
+ *   - It says that a file is dirty before the first change is logged. After a crash, all that such a file has
+ *     in the store is drained again.
+ *   - It names the spot that a node is about to take, before the backing file system is touched. After a
+ * crash that step is made again, before any other.
+ *
+ *     names.c, data.c   the calls of users
+ *     control.c         making a cache, its status, and undoing it
+ *     nodes.c           nodes, spots and their records; load.c finds them again
+ *     space.c           which MiB are dirty and which clean; eviction, and waiting for room
+ *     plan.c            what to do for a node next
+ *     duties/           the work itself, and which of it may run together
+ */
+#pragma once
+
+#include <errno.h>
+#include <sys/stat.h>
+#include <uthash.h>
+
+#include "backing/backing.h"
+#include "bbfs/mirror.h"
+#include "cache/cache.h"
+#include "fairshare/control.h"
+#include "ops/handlers.h"
+#include "proto/stage.h"
+#include "storage/store.h"
+#include "util/util.h"
+
+#define SLICE_BYTES BB_MIB /* what is fetched, and evicted, as one */
+#define GRAVES_MAX 1024	   /* removals that one cache may have yet to drain */
+#define CACHE_GROUPS_MAX 1024
+#define DRAIN_SLICES_MAX 64
+#define DUTIES_PER_CACHE 16 /* in each direction */
+
+#define CACHE_ATTRIBUTE BBFS_MIRROR_ATTRIBUTE
+#define NODE_ATTRIBUTE "cache.node"
+
+TAILQ_HEAD(node_list, node);
+TAILQ_HEAD(slice_list, slice);
+TAILQ_HEAD(duty_list, duty);
+
+/* A name on the backing file system that a node has, or is about to take. */
+struct spot {
+	UT_hash_handle hh;
+	struct node *owner;
+	struct node *directory;
+	struct spot *
+		twin; /* one is the next spot of a file, and the other the home of the one that it replaces */
+	uint64_t directory_ino; /* this and the name are the key */
+	char name[];
+};
+
+enum node_flag {
+	NODE_UNLISTED = 1 << 0,	 /* a directory whose names have not been fetched */
+	NODE_DIRTY = 1 << 1,	 /* its attributes may differ from its home's */
+	NODE_REWRITTEN = 1 << 2, /* its data and size too */
+	NODE_REGROUPED = 1 << 3, /* its group too, which is otherwise the backing file system's choice */
+	NODE_PRISTINE = 1 << 4,	 /* it has the size and time with which it was found */
+	NODE_LINKED =
+		1 << 5, /* a file that was found with other names, which must keep their data and time */
+};
+
+struct node {
+	uint64_t ino;
+	UT_hash_handle hh;
+	struct cache *cache; /* NULL if the cache has let go of a file that is still open */
+	TAILQ_ENTRY(node) cache_link;
+
+	/* Its record. */
+	uint32_t type;
+	uint32_t flags;
+	struct spot *home;
+	struct spot *next;
+	uint64_t fetch_limit;
+	uint64_t backed_bytes; /* what its home has beyond this is stale */
+
+	int grave;	 /* where its record is once it is gone, or -1 */
+	bool gone;	 /* it has no name in the store */
+	bool abandoned;	 /* it is gone, and those who have it open get ESTALE */
+	bool unsaved;	 /* its record must be written before its next change */
+	bool changed;	 /* since its last drain began */
+	bool may_move;	 /* all that it had at its last rename is drained */
+	bool truncating; /* its other reads and writes wait meanwhile */
+	bool is_shut;	 /* a directory whose home its owner may be unable to search */
+	uint8_t fetches_without_room;
+	int failure;
+	unsigned spot_count; /* in this directory */
+	uint64_t cut_to;     /* the least size that it has had since its last drain began */
+	uint64_t last_read_slice;
+
+	struct node_list *queue; /* its cache's, or another node's `dependents`, or NULL */
+	TAILQ_ENTRY(node) queue_link;
+	struct node_list dependents;
+	struct duty *duty;	  /* outward, if any */
+	struct duty_list fetches; /* inward */
+	LIST_HEAD(, claim) claims;
+	LIST_HEAD(, slice) slices;
+	struct slice_list dirty_slices;
+};
+
+/* A user's read or change that is under way. */
+struct claim {
+	LIST_ENTRY(claim) link;
+	struct node *node;
+	uint64_t start, end;
+	enum {
+		CLAIM_READ,
+		CLAIM_WRITE,
+		CLAIM_TRUNCATE,
+		CLAIM_EXTEND
+	} kind;
+};
+
+struct range {
+	uint64_t start, end;
+};
+
+/* As it is kept on the cache's top. */
+struct cache_record {
+	uint32_t closing;
+	uint32_t uid;
+	uint32_t gid;
+	uint32_t group_count;
+	uint32_t job_size;
+	char job_id[FAIRSHARE_NAME_MAX + 1];
+	char labels[FAIRSHARE_LEVELS][FAIRSHARE_NAME_MAX + 1];
+	char path[BB_PATH_MAX];
+	uint32_t groups[CACHE_GROUPS_MAX]; /* only `group_count` are kept */
+};
+
+enum direction {
+	OUTWARD,
+	INWARD,
+	DIRECTIONS
+};
+
+struct cache {
+	TAILQ_ENTRY(cache) link;
+	struct cache_record record;
+	struct node *top;
+	struct node_list nodes;
+	uint64_t graves[GRAVES_MAX / 64]; /* those in use */
+
+	struct node_list work;	    /* to be looked at */
+	struct node_list failed;    /* to be tried again in a while */
+	struct node_list lingering; /* to be looked at again soon; nobody waits for these */
+	struct node_list ajar;	    /* directories to be shut, each before those above it */
+	uint64_t queued_count;	    /* in any queue but the last two */
+	uint64_t failed_count;
+	uint64_t retry_ns;
+	unsigned retry_count; /* duties of nodes that have failed before */
+
+	struct duty_list waiting_duties;
+	unsigned outward_count; /* waiting or running */
+	unsigned running[DIRECTIONS];
+	unsigned lanes[DIRECTIONS];
+	bool moving_directory;
+	bool has_shut;		   /* any directory, ever */
+	struct fairshare_job *job; /* while duties run */
+
+	struct slice_list clean_slices; /* least recently used first */
+	struct request_list short_of_space, short_of_graves, awaiting_rest;
+	unsigned claim_count, change_count; /* its claims, and those of them that are no reads */
+	bool emptied;			    /* of a cache that is closing */
+
+	uint64_t dirty_bytes, drained_bytes, fetched_bytes, evicted_bytes;
+};
+
+struct caches {
+	TAILQ_HEAD(, cache) all;
+	unsigned count;
+	struct node *nodes;
+	struct node_list stale_nodes;
+	struct request_list deferred; /* for a moment, or until a truncation ends */
+	struct backing_port *port;
+	bool stirred; /* the planner may have work */
+	bool log_busy;
+	bool stopping;
+	unsigned store_calls; /* whose callbacks are still to come */
+};
+
+extern struct caches g_caches;
+
+enum duty_kind {
+	DUTY_PLACE,
+	DUTY_REMOVE,
+	DUTY_REOPEN,
+	DUTY_DRAIN,
+	DUTY_LIST,
+	DUTY_FETCH,
+	DUTY_KINDS
+};
+
+/* One piece of work on the backing file system, for one node. */
+struct duty {
+	struct backing_job job;
+	struct bbfs_waiter waiter;
+	void (*after_sync)(struct duty *duty);
+	enum duty_kind kind;
+	struct cache *cache;
+	struct node *node;
+	TAILQ_ENTRY(duty) link; /* among those that wait to run, and then those that want a lane */
+	TAILQ_ENTRY(duty) fetch_link;
+	bool running;
+	bool is_retry;
+	int status;
+	struct request_list needers;	/* they share its failure */
+	struct request_list bystanders; /* it is only in their way */
+
+	/* What its jobs may use. */
+	struct bbfs_attr attr;
+	uint32_t flags; /* the node's */
+	uint64_t backed_bytes;
+	bool shuts; /* a drain that gives a directory its very mode */
+	int fd;
+	char path[BB_PATH_MAX];	    /* of the node's home, or empty */
+	char new_path[BB_PATH_MAX]; /* of its next spot */
+	size_t top_length;	    /* of the part of both that is the cache's own directory */
+	char *text;		    /* a link's target, or a listing */
+	size_t text_bytes, text_done;
+
+	/* Its data. */
+	struct range ranges[DRAIN_SLICES_MAX];
+	unsigned range_count, range_index;
+	uint64_t cursor;
+	uint64_t written_end; /* a range may have become a hole, so this tells how long the home is */
+	unsigned lanes;
+	bool is_hungry;
+	bool takes_all; /* of the dirty data */
+	bool differs;	/* the home has another size or time than the node */
+	void (*after_data)(struct duty *duty);
+
+	/* A drain's previous ranges, which are synced while these are written. */
+	struct backing_io sync;
+	struct range synced_ranges[DRAIN_SLICES_MAX];
+	unsigned synced_count;
+	uint64_t synced_end;
+	bool awaits_sync;
+};
+
+static inline bool
+overlap(uint64_t start, uint64_t end, struct range range)
+{
+	return start < range.end && range.start < end;
+}
+
+static inline uint64_t
+caches_now_ns(void)
+{
+	return reactor_of_store()->now_ns;
+}
+
+/* ---- nodes.c ---- */
+
+/* What saving a node logs, at most. */
+#define NODE_RECORD_BYTES 1024
+
+struct node_record {
+	uint64_t ino;
+	uint32_t type;
+	uint32_t flags;
+	uint64_t fetch_limit;
+	uint64_t backed_bytes;
+	uint64_t directories[2];	     /* of its home and of its next spot; 0 for none */
+	char names[2 * (BBFS_NAME_MAX + 1)]; /* two strings; it ends after them */
+};
+
+/* As in the store, a change cannot be half noted, so running out of heap ends the process. */
+__attribute__((returns_nonnull)) void *cache_must(void *allocated);
+
+struct node *node_find(uint64_t ino);
+struct node *node_add(struct cache *cache, uint64_t ino, uint32_t mode);
+
+/* Whether its file is still open, and cannot be read or written truly once the cache lets go of it. */
+bool node_would_be_stale(const struct node *node);
+
+/* It has no duty and no claim. If it would be stale, it stays among the stale nodes. */
+void node_release(struct node *node);
+
+/* Whether it is a directory, below the top, whose mode in the store does not let its owner search it. */
+bool node_denies_search(const struct node *node);
+
+int node_save(struct node *node);
+
+/* Adds flags, and saves it if that, or anything else, has made its record out of date. */
+int node_soil(struct node *node, uint32_t flags);
+
+/* Inside one change of the store: it has lost its name, and needs a grave if it has a spot. */
+void node_bury(struct node *node);
+int node_clear_grave(struct node *node);
+bool cache_has_free_grave(const struct cache *cache);
+
+struct grave_name {
+	char text[24];
+};
+
+struct grave_name grave_name(int grave);
+
+/* Takes it out of the queue that it is in, and puts it at the end of this one, if any. */
+void node_enqueue(struct node *node, struct node_list *queue);
+
+/* Has it, and those that wait for it, looked at. */
+void node_schedule(struct node *node);
+
+struct spot *spot_find(const struct node *directory, const char *name);
+struct spot *spot_take(struct node *owner, struct node *directory, const char *name);
+void spot_leave(struct spot **spot);
+
+/* `prefix`, then the path of the spot from the cache's top. NULL is the top itself. */
+int spot_path(const struct spot *spot, const char *prefix, char path[BB_PATH_MAX]);
+
+/* ---- load.c ---- */
+
+struct cache *cache_add(uint64_t top, const struct cache_record *record);
+void caches_load(void);
+
+/* ---- space.c ---- */
+
+void slices_note_written(struct node *node, uint64_t start, uint64_t end);
+void slices_note_present(struct node *node, uint64_t start, uint64_t end, bool awaited);
+void slices_note_read(struct node *node, uint64_t start, uint64_t end);
+void slices_forget(struct node *node);
+
+/* Gives a duty the next dirty ranges. Each is clean once it is synced, and dirty again if it cannot be. */
+void slices_begin_drain(struct duty *duty);
+void slices_end_drain(struct node *node, struct range range, bool is_synced);
+
+/* Evicts until `bytes` fit, for this file's quotas too unless it is 0. -EAGAIN: they may, in a moment. */
+int space_make(uint64_t ino, uint64_t bytes);
+
+/* 0 if the bytes fit now, -REQUEST_EASIDE if draining will make room, or why they never will. */
+int space_await(struct request *request, struct node *node, uint64_t bytes);
+
+/* A write has been refused. Returns that status, or -REQUEST_EASIDE if it is to be tried again. */
+int space_retry(struct request *request, struct node *node, int status);
+
+void space_wake(struct cache *cache);
+void space_keep_margin(void);
+
+/* ---- duties/duty.c ---- */
+
+struct duty *duty_add(struct node *node, enum duty_kind kind);
+
+/* Releases everything. */
+void duty_end(struct duty *duty, int status);
+
+/* Calls back when all that is logged is durable, or ends the duty if it cannot be. */
+void duty_sync(struct duty *duty, void (*then)(struct duty *duty));
+
+/* `run` on a thread, as the cache's owner; then `done`. */
+void duty_submit(struct duty *duty, int (*run)(struct backing_job *job),
+		 void (*done)(struct backing_job *job, int status));
+
+static inline struct duty *
+duty_of(struct backing_job *job)
+{
+	return BB_CONTAINER_OF(job, struct duty, job);
+}
+
+/* Starts those that may run. Returns how many. */
+int duties_start(struct cache *cache);
+void duties_stop(void);
+
+/* With no duty running. */
+void cache_leave_job(struct cache *cache);
+
+/* It cannot be drained now, and is tried again in a while. */
+void node_fail(struct node *node, int status);
+
+/* ---- plan.c ---- */
+
+/* Whether it has something to drain that has not failed. */
+bool cache_is_busy(const struct cache *cache);
+
+/* Has the nodes of one of its queues looked at again. */
+void cache_requeue(struct node_list *queue);
+
+/* The store has said -EAGAIN: the planner rests until it may say otherwise. */
+void caches_await_log(void);
+
+/* ---- The rest of duties/ ---- */
+
+void duty_place(struct duty *duty);
+void duty_remove(struct duty *duty);
+void duty_reopen(struct duty *duty);
+void duty_drain(struct duty *duty);
+void duty_list(struct duty *duty);
+void duty_fetch(struct duty *duty);
+
+/* Moves the duty's ranges through `fd`: a drain's data, or a fetch's holes. Then calls back, with `status`.
+ */
+void lanes_move(struct duty *duty, void (*then)(struct duty *duty));
+void lanes_stop(void);
+
+/* ---- names.c, data.c, control.c ---- */
+
+static inline bool
+may_change(const struct cache *cache, const struct call *call)
+{
+	return call->caller.uid == cache->record.uid || call->caller.uid == 0;
+}
+
+static inline bool
+is_stale(const struct node *node)
+{
+	return node->cache == NULL || node->abandoned || node->cache->record.closing;
+}
+
+int data_serve(struct call *call, op_handler *handler);
+int data_truncate(struct call *call, op_handler *handler, struct node *node);
+
+bool control_is_meant(const struct call *call);
+int control_serve(struct call *call, uint64_t ino);
+
+/* Does a little towards a closing cache's end. It may free it. */
+void control_close_some(struct cache *cache);
+
+/* The node's path on the backing file system, for a message. */
+void node_describe(const struct node *node, char path[BB_PATH_MAX]);
+const char *cache_strerror(int status);

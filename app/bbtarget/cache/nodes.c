@@ -1,0 +1,314 @@
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cache/model.h"
+#include "log.h"
+
+static struct spot *spots;
+
+void *
+cache_must(void *allocated)
+{
+	if (allocated == NULL) {
+		log_line("out of memory for the caches");
+		abort();
+	}
+	return allocated;
+}
+
+/* ---- Spots ---- */
+
+struct spot *
+spot_find(const struct node *directory, const char *name)
+{
+	char key[sizeof(directory->ino) + BBFS_NAME_MAX + 1];
+	struct spot *spot;
+
+	memcpy(key, &directory->ino, sizeof(directory->ino));
+
+	size_t size = stpcpy(key + sizeof(directory->ino), name) - key;
+
+	HASH_FIND(hh, spots, key, size, spot);
+	return spot;
+}
+
+struct spot *
+spot_take(struct node *owner, struct node *directory, const char *name)
+{
+	size_t length = strlen(name);
+	struct spot *spot = cache_must(calloc(1, sizeof(*spot) + length + 1));
+
+	spot->owner = owner;
+	spot->directory = directory;
+	spot->directory_ino = directory->ino;
+	memcpy(spot->name, name, length + 1);
+	if ((spot->twin = spot_find(directory, name)) != NULL) {
+		spot->twin->twin = spot;
+	}
+	HASH_ADD_KEYPTR(hh, spots, &spot->directory_ino, sizeof(spot->directory_ino) + length, spot);
+	directory->spot_count++;
+	return spot;
+}
+
+void
+spot_leave(struct spot **place)
+{
+	struct spot *spot = *place;
+
+	if (spot == NULL) {
+		return;
+	}
+	*place = NULL;
+	if (spot->twin != NULL) {
+		spot->twin->twin = NULL;
+	}
+	HASH_DEL(spots, spot); /* NOLINT(clang-analyzer-core.NullDereference): it is in the table */
+	if (--spot->directory->spot_count == 0 && spot->directory->gone) {
+		node_schedule(spot->directory);
+	}
+	free(spot);
+}
+
+int
+spot_path(const struct spot *spot, const char *prefix, char path[BB_PATH_MAX])
+{
+	size_t start = BB_PATH_MAX - 1;
+	size_t prefix_length = strlen(prefix);
+
+	path[start] = '\0';
+	for (; spot != NULL; spot = spot->directory->home) {
+		size_t length = strlen(spot->name);
+		bool is_first = spot->directory->home == NULL;
+
+		if (prefix_length + 1 + length > start) {
+			return -ENAMETOOLONG;
+		}
+		start -= length;
+		memcpy(path + start, spot->name, length);
+		if (!is_first || prefix_length > 0) {
+			path[--start] = '/';
+		}
+	}
+	memmove(path + prefix_length, path + start, BB_PATH_MAX - start);
+	memcpy(path, prefix, prefix_length); /* NOLINT(bugprone-not-null-terminated-result) */
+	return 0;
+}
+
+/* ---- Queues ---- */
+
+static void
+count(const struct node *node, int change)
+{
+	struct cache *cache = node->cache;
+
+	if (node->queue != NULL && cache != NULL && node->queue != &cache->lingering &&
+	    node->queue != &cache->ajar) {
+		cache->queued_count += change;
+		cache->failed_count += node->queue == &cache->failed ? change : 0;
+	}
+}
+
+void
+node_enqueue(struct node *node, struct node_list *queue)
+{
+	count(node, -1);
+	if (node->queue != NULL) {
+		TAILQ_REMOVE(node->queue, node, queue_link);
+	}
+	node->queue = queue;
+	if (queue != NULL) {
+		TAILQ_INSERT_TAIL(queue, node, queue_link);
+	}
+	count(node, 1);
+}
+
+void
+cache_requeue(struct node_list *queue)
+{
+	for (struct node *node; (node = TAILQ_FIRST(queue)) != NULL;) {
+		node_enqueue(node, &node->cache->work);
+		g_caches.stirred = true;
+	}
+}
+
+/* One that has a duty is looked at when that ends. */
+void
+node_schedule(struct node *node)
+{
+	if (node->duty == NULL && node->queue != &node->cache->work) {
+		node_enqueue(node, &node->cache->work);
+	}
+	cache_requeue(&node->dependents);
+	g_caches.stirred = true;
+}
+
+/* ---- Nodes ---- */
+
+struct node *
+node_find(uint64_t ino)
+{
+	struct node *node;
+
+	HASH_FIND(hh, g_caches.nodes, &ino, sizeof(ino), node);
+	return node;
+}
+
+bool
+cache_holds(uint64_t ino)
+{
+	return node_find(ino) != NULL;
+}
+
+struct node *
+node_add(struct cache *cache, uint64_t ino, uint32_t mode)
+{
+	struct node *node = cache_must(malloc(sizeof(*node)));
+
+	*node = (struct node){.ino = ino, .cache = cache, .type = mode & S_IFMT, .grave = -1};
+	TAILQ_INIT(&node->dependents);
+	TAILQ_INIT(&node->fetches);
+	TAILQ_INIT(&node->dirty_slices);
+	HASH_ADD(hh, g_caches.nodes, ino, sizeof(node->ino), node);
+	TAILQ_INSERT_TAIL(cache != NULL ? &cache->nodes : &g_caches.stale_nodes, node, cache_link);
+	return node;
+}
+
+/* A file that its user has removed, and that is all in the store, needs no cache. */
+bool
+node_would_be_stale(const struct node *node)
+{
+	struct bbfs_attr attr;
+
+	return S_ISREG(node->type) && (!node->gone || node->fetch_limit > 0) &&
+	       bbfs_getattr(store_fs(), node->ino, &attr) == 0;
+}
+
+void
+node_release(struct node *node)
+{
+	TAILQ_REMOVE(node->cache != NULL ? &node->cache->nodes : &g_caches.stale_nodes, node, cache_link);
+	cache_requeue(&node->dependents);
+	node_enqueue(node, NULL);
+	spot_leave(&node->home);
+	spot_leave(&node->next);
+	slices_forget(node);
+	node->cache = NULL;
+	if (node_would_be_stale(node)) {
+		TAILQ_INSERT_TAIL(&g_caches.stale_nodes, node, cache_link);
+	} else {
+		HASH_DEL(g_caches.nodes, node);
+		free(node);
+	}
+}
+
+bool
+node_denies_search(const struct node *node)
+{
+	struct bbfs_attr attr;
+
+	return S_ISDIR(node->type) && node != node->cache->top &&
+	       bbfs_getattr(store_fs(), node->ino, &attr) == 0 && !(attr.mode & S_IXUSR);
+}
+
+/* ---- Records ---- */
+
+struct grave_name
+grave_name(int grave)
+{
+	struct grave_name name;
+
+	snprintf(name.text, sizeof(name.text), "cache.gone.%d", grave);
+	return name;
+}
+
+int
+node_save(struct node *node)
+{
+	const struct spot *both[2] = {node->home, node->next};
+	struct node_record record = {.ino = node->ino,
+				     .type = node->type,
+				     .flags = node->flags,
+				     .fetch_limit = node->fetch_limit,
+				     .backed_bytes = node->backed_bytes};
+	char *end = record.names;
+	int rc = 0;
+
+	for (size_t i = 0; i < BB_COUNT_OF(both); i++) {
+		record.directories[i] = both[i] != NULL ? both[i]->directory_ino : 0;
+		end = stpcpy(end, both[i] != NULL ? both[i]->name : "") + 1;
+	}
+	size_t size = (size_t)(end - (char *)&record);
+
+	if (!node->gone) {
+		rc = bbfs_set_private(store_fs(), node->ino, NODE_ATTRIBUTE, &record, size);
+	} else if (node->grave >= 0) {
+		rc = bbfs_set_private(store_fs(), node->cache->top->ino, grave_name(node->grave).text,
+				      &record, size);
+	}
+	node->unsaved = rc != 0;
+	return rc;
+}
+
+/* A node with no spot needs no record: one that has none is new, and dirty. */
+int
+node_soil(struct node *node, uint32_t flags)
+{
+	uint32_t before = node->flags;
+
+	node->flags = (before | flags) & ~NODE_PRISTINE;
+	node->unsaved = node->unsaved || node->flags != before;
+	return node->unsaved && (node->home != NULL || node->next != NULL) ? node_save(node) : 0;
+}
+
+static int
+find_free_grave(const struct cache *cache)
+{
+	for (int word = 0; word < GRAVES_MAX / 64; word++) {
+		if (cache->graves[word] != UINT64_MAX) {
+			return word * 64 + __builtin_ctzll(~cache->graves[word]);
+		}
+	}
+	return -1;
+}
+
+bool
+cache_has_free_grave(const struct cache *cache)
+{
+	return find_free_grave(cache) >= 0;
+}
+
+void
+node_bury(struct node *node)
+{
+	node->gone = true;
+	if (node->fetch_limit == 0) {
+		/* After a restart, an open file with a record and no name is stale. */
+		bbfs_set_private(store_fs(), node->ino, NODE_ATTRIBUTE, NULL, 0);
+	}
+	if ((node->home != NULL || node->next != NULL) && (node->grave = find_free_grave(node->cache)) >= 0) {
+		node->cache->graves[node->grave / 64] |= UINT64_C(1) << node->grave % 64;
+		node_save(node);
+	}
+	slices_forget(node);
+	node_schedule(node);
+}
+
+int
+node_clear_grave(struct node *node)
+{
+	struct cache *cache = node->cache;
+
+	if (node->grave < 0) {
+		return 0;
+	}
+	int rc = bbfs_set_private(store_fs(), cache->top->ino, grave_name(node->grave).text, NULL, 0);
+
+	if (rc == 0) {
+		cache->graves[node->grave / 64] &= ~(UINT64_C(1) << node->grave % 64);
+		node->grave = -1;
+		if (!TAILQ_EMPTY(&cache->short_of_graves)) {
+			aside_wake(TAILQ_FIRST(&cache->short_of_graves), 0);
+		}
+	}
+	return rc;
+}

@@ -1,0 +1,140 @@
+#include "cluster/key.h"
+
+#include <sodium.h>
+
+#include "cluster/cluster.h"
+#include "options.h"
+#include "storage/store.h"
+
+#define KEY_FILE_BYTES_MIN 16
+#define KEY_FILE_BYTES_MAX 4096
+
+static struct {
+	uint8_t key[crypto_generichash_KEYBYTES];
+	uint8_t secret[CLUSTER_SECRET_BYTES];
+	/* New at each start, so that greetings gathered on the port while the target was away are void. */
+	uint64_t challenge;
+} keys;
+
+struct signature {
+	struct bb_file proof;
+	uint64_t answer;
+};
+
+static int
+read_key_file(const char *path, struct bb_error *error)
+{
+	struct stat st;
+	char *bytes;
+	size_t size;
+
+	if (stat(path, &st) == 0 && S_ISREG(st.st_mode) && (st.st_mode & (S_IROTH | S_IWOTH))) {
+		return bb_fail(error, -EPERM, "--cluster-key: every user has access to %s; chmod 600 it",
+			       path);
+	}
+	if (cluster_read_whole(path, KEY_FILE_BYTES_MAX, &bytes, &size, error) != 0) {
+		return -EINVAL;
+	}
+	/* Editors differ in how they end a line. */
+	while (size > KEY_FILE_BYTES_MIN && (bytes[size - 1] == '\n' || bytes[size - 1] == '\r')) {
+		size--;
+	}
+	crypto_generichash(keys.key, sizeof(keys.key), (const uint8_t *)bytes, size, NULL, 0);
+	sodium_memzero(bytes, size);
+	free(bytes);
+	return size >= KEY_FILE_BYTES_MIN ? 0
+					  : bb_fail(error, -EINVAL,
+						    "--cluster-key: %s has under %d bytes; make one with "
+						    "head -c 32 /dev/urandom",
+						    path, KEY_FILE_BYTES_MIN);
+}
+
+int
+key_load(struct bb_error *error)
+{
+	static const char purpose[] = "tickets";
+
+	if (sodium_init() < 0) {
+		return bb_fail(error, -EIO, "cannot start libsodium");
+	}
+	randombytes_buf(&keys.challenge, sizeof(keys.challenge));
+	keys.challenge |= 1;
+	/* A cluster with no key file believes everyone anyway, and its key is all zero. */
+	if (g_options.cluster == NULL) {
+		randombytes_buf(keys.key, sizeof(keys.key));
+	} else if (g_options.cluster_key != NULL && read_key_file(g_options.cluster_key, error) != 0) {
+		return -EINVAL;
+	}
+	crypto_generichash(keys.secret, sizeof(keys.secret), (const uint8_t *)purpose, sizeof(purpose),
+			   keys.key, sizeof(keys.key));
+	return 0;
+}
+
+const uint8_t *
+cluster_secret(void)
+{
+	return g_options.cluster != NULL ? keys.secret : store_secret();
+}
+
+uint64_t
+key_challenge(void)
+{
+	return keys.challenge;
+}
+
+/* It names the shard, so that whoever takes one target's port can pass nothing on to another. */
+static struct signature
+sign(const struct bb_request *greeting, uint32_t shard)
+{
+	const uint64_t words[] = {greeting->op, greeting->token, greeting->rma.key, shard};
+	crypto_generichash_state state;
+	struct signature signature;
+
+	crypto_generichash_init(&state, keys.key, sizeof(keys.key), sizeof(signature));
+	crypto_generichash_update(&state, (const uint8_t *)words, sizeof(words));
+	crypto_generichash_update(&state, (const uint8_t *)(greeting + 1),
+				  greeting->length - sizeof(*greeting));
+	crypto_generichash_final(&state, (uint8_t *)&signature, sizeof(signature));
+	return signature;
+}
+
+uint64_t
+key_sign(struct bb_request *greeting, uint32_t shard, uint64_t challenge)
+{
+	randombytes_buf(&greeting->token, sizeof(greeting->token));
+	greeting->rma.key = challenge;
+
+	struct signature signature = sign(greeting, shard);
+
+	greeting->file = signature.proof;
+	return signature.answer;
+}
+
+struct link_proofs
+key_prove_link(const uint64_t nonces[2], uint32_t shard)
+{
+	const uint64_t words[] = {BB_OP_ENVOY, nonces[0], nonces[1], shard};
+	struct link_proofs proofs;
+
+	crypto_generichash((uint8_t *)&proofs, sizeof(proofs), (const uint8_t *)words, sizeof(words),
+			   keys.key, sizeof(keys.key));
+	return proofs;
+}
+
+int
+key_verify(const struct bb_request *greeting, uint64_t *answer, struct bb_error *why)
+{
+	if (greeting->rma.key != keys.challenge) {
+		return bb_fail(why, -BB_ECHALLENGE, "it asks for proof of the cluster's key");
+	}
+	struct signature signature = sign(greeting, cluster_self());
+
+	if (sodium_memcmp(&signature.proof, &greeting->file, sizeof(signature.proof)) != 0) {
+		return bb_fail(
+			why, -EACCES,
+			"it has another key, or another name; give every target the same --cluster-key "
+			"and cluster file");
+	}
+	*answer = signature.answer;
+	return 0;
+}

@@ -1,0 +1,7 @@
+/* Jobs that an operator has thrown out, and that stay out for a time. On the store's reactor. */
+#pragma once
+
+#include "util/error.h"
+
+/* Returns 0 if the job's clients may connect, or -EPERM with what to tell them. */
+int evict_check(const char *job_id, struct bb_error *why);

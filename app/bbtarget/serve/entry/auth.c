@@ -1,0 +1,162 @@
+#include "serve/entry/auth.h"
+
+#include <grp.h>
+#include <munge.h>
+#include <pwd.h>
+#include <sodium.h>
+
+#include "util/util.h"
+
+#define NOBODY 65534
+
+static struct {
+	munge_ctx_t munge;
+	/* New at each start, so that credentials gathered on the port while the target was away are void. */
+	uint64_t challenge;
+	char entry_room[256 * 1024];
+} auth;
+
+static const char *
+explain(munge_err_t status)
+{
+	return munge_ctx_strerror(auth.munge) ?: munge_strerror(status);
+}
+
+int
+auth_start(struct bb_error *error)
+{
+	char *credential = NULL;
+
+	if (!g_options.munge) {
+		return 0;
+	}
+	auth.munge = munge_ctx_create();
+	if (auth.munge == NULL || sodium_init() < 0) {
+		return bb_fail(error, -ENOMEM, "cannot start libmunge and libsodium");
+	}
+	munge_err_t status = g_options.munge_socket != NULL
+				     ? munge_ctx_set(auth.munge, MUNGE_OPT_SOCKET, g_options.munge_socket)
+				     : EMUNGE_SUCCESS;
+
+	status = status ?: munge_encode(&credential, auth.munge, NULL, 0);
+	free(credential);
+	if (status != EMUNGE_SUCCESS) {
+		return bb_fail(error, -EIO, "--auth munge: %s; start munged, or pass --munge-socket",
+			       explain(status));
+	}
+	randombytes_buf(&auth.challenge, sizeof(auth.challenge));
+	auth.challenge |= 1;
+	return 0;
+}
+
+uint64_t
+auth_challenge(void)
+{
+	return auth.challenge;
+}
+
+static int
+decode(const struct bb_payload *payload, struct bb_hello *hello, struct bb_error *why)
+{
+	char credential[BB_CREDENTIAL_MAX + 1] = "";
+	struct bb_proof proof = {0};
+	void *content = NULL;
+	int size = 0;
+
+	memcpy(credential, payload->data, bb_min(payload->data_bytes, BB_CREDENTIAL_MAX));
+
+	munge_err_t status = munge_decode(credential, auth.munge, &content, &size, &hello->uid, &hello->gid);
+
+	if (size == sizeof(proof)) {
+		memcpy(&proof, content, sizeof(proof));
+	}
+	free(content);
+	if (status == EMUNGE_SOCKET || status == EMUNGE_TIMEOUT) {
+		return bb_fail(why, -EAGAIN, "its munged does not answer: %s", explain(status));
+	}
+	if (status != EMUNGE_SUCCESS) {
+		return bb_fail(why, -EACCES,
+			       "MUNGE says \"%s\"; check that both nodes have the same key and time",
+			       explain(status));
+	}
+	if (proof.magic != BB_PROTO_MAGIC) {
+		return bb_fail(why, -EACCES, "the MUNGE credential was made for another service");
+	}
+	return proof.challenge == auth.challenge ? 0 : -BB_ECHALLENGE;
+}
+
+static void
+squash(uint32_t *id)
+{
+	if (*id == 0 && !g_options.trust_root) {
+		*id = NOBODY;
+	}
+}
+
+/* MUNGE vouches for one group. The others are those that this node knows the user to be in. */
+static void
+look_up_groups(struct arrival *arrival, const char *user)
+{
+	int count = BB_GROUPS_MAX;
+
+	getgrouplist(user, arrival->hello.gid, arrival->groups, &count);
+	arrival->group_count = bb_min(count, BB_GROUPS_MAX);
+	for (uint32_t i = 0; i < arrival->group_count; i++) {
+		squash(&arrival->groups[i]);
+	}
+}
+
+/* A peer has proved the cluster's key, and is believed. */
+static bool
+needs_credential(const struct arrival *arrival)
+{
+	return g_options.munge && !(arrival->hello.flags & BB_HELLO_PEER);
+}
+
+/* An id with no name stands for itself. */
+static void
+look_up_names(struct arrival *arrival)
+{
+	const struct bb_hello *hello = &arrival->hello;
+	struct passwd user_entry, *user = NULL;
+	struct group group_entry, *group = NULL;
+
+	snprintf(arrival->user, sizeof(arrival->user), "%u", hello->uid);
+	snprintf(arrival->group, sizeof(arrival->group), "%u", hello->gid);
+	getpwuid_r(hello->uid, &user_entry, auth.entry_room, sizeof(auth.entry_room), &user);
+	if (user != NULL) {
+		snprintf(arrival->user, sizeof(arrival->user), "%s", user->pw_name);
+	}
+	if (user != NULL && needs_credential(arrival)) {
+		look_up_groups(arrival, user->pw_name);
+	}
+	getgrgid_r(hello->gid, &group_entry, auth.entry_room, sizeof(auth.entry_room), &group);
+	if (group != NULL) {
+		snprintf(arrival->group, sizeof(arrival->group), "%s", group->gr_name);
+	}
+}
+
+int
+auth_identify(struct arrival *arrival, const struct bb_payload *payload, struct bb_error *why)
+{
+	bool has_credential = arrival->hello.flags & BB_HELLO_MUNGE;
+
+	bb_error_set(why, g_options.munge ? "it asks for a MUNGE credential" : "it takes no credentials");
+	if (has_credential != needs_credential(arrival)) {
+		return -BB_ECHALLENGE;
+	}
+	if (has_credential) {
+		int rc = decode(payload, &arrival->hello, why);
+
+		if (rc != 0) {
+			return rc;
+		}
+		squash(&arrival->hello.uid);
+		squash(&arrival->hello.gid);
+	} else {
+		arrival->group_count = payload->data_bytes / sizeof(uint32_t);
+		memcpy(arrival->groups, payload->data, payload->data_bytes);
+	}
+	look_up_names(arrival);
+	return 0;
+}

@@ -1,0 +1,365 @@
+#include "serve/entry/gate.h"
+
+#include <netinet/tcp.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+
+#include "spdk/env.h"
+
+#include "cluster/join.h"
+#include "cluster/key.h"
+#include "serve/entry/auth.h"
+#include "serve/entry/control.h"
+#include "serve/entry/link.h"
+#include "util/util.h"
+
+#define TICK_MS 50
+#define GREETING_TIMEOUT_MS 10000
+#define GREETING_BYTES_MAX \
+	(sizeof(struct bb_request) + sizeof(struct bb_hello) + BB_GROUPS_MAX * sizeof(uint32_t))
+#define CALLERS_MAX 4096
+/* Of the descriptors, one part in so many is kept from sessions, for their connections and for refusals. */
+#define SPARE_PART 4
+
+/* The kernel's keep-alive is a client's heartbeat: a dead node loses its lease in 30 s, a stopped process
+ * never. No keep-alive is sent while a reply is unacknowledged, so that has the same limit. */
+static const struct {
+	int level, name, value;
+} socket_options[] = {
+	{IPPROTO_TCP, TCP_NODELAY, 1},	 {SOL_SOCKET, SO_KEEPALIVE, 1},
+	{IPPROTO_TCP, TCP_KEEPIDLE, 10}, {IPPROTO_TCP, TCP_KEEPINTVL, 5},
+	{IPPROTO_TCP, TCP_KEEPCNT, 4},	 {IPPROTO_TCP, TCP_USER_TIMEOUT, 30000},
+};
+
+/* A socket whose greeting is not all there. */
+struct caller {
+	TAILQ_ENTRY(caller) link;
+	int fd;
+	uint64_t deadline_ms;
+	size_t size;
+	_Alignas(BB_RECORD_ALIGN) char bytes[GREETING_BYTES_MAX];
+};
+
+static struct {
+	int fd;
+	int epoll_fd;
+	struct bb_address_text address;
+	struct fabric_listener *listener;
+	pthread_t threads[2];
+	unsigned thread_count;
+	_Atomic bool closing;
+	TAILQ_HEAD(, caller) callers;
+	unsigned caller_count;
+	struct task closed;
+	step_done_fn done;
+} gate = {.callers = TAILQ_HEAD_INITIALIZER(gate.callers)};
+
+int
+gate_bind(struct bb_error *error)
+{
+	union bb_address address = g_options.listen;
+	socklen_t length = bb_address_length(&address);
+	const int on = 1;
+
+	gate.fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	gate.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	if (gate.fd < 0 || setsockopt(gate.fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) != 0 ||
+	    bind(gate.fd, &address.any, length) != 0 || listen(gate.fd, SOMAXCONN) != 0 ||
+	    getsockname(gate.fd, &address.any, &length) != 0 ||
+	    epoll_ctl(gate.epoll_fd, EPOLL_CTL_ADD, gate.fd, &(struct epoll_event){.events = EPOLLIN}) != 0) {
+		const char *cause = strerror(errno);
+
+		return bb_fail(error, -EINVAL, "cannot listen on %s: %s; pass another --listen",
+			       bb_address_format(&address).text, cause);
+	}
+	gate.address = bb_address_format(&address);
+	return fabric_listen(&address, g_options.fabric, g_options.endpoint, &gate.listener, error);
+}
+
+const char *
+gate_address(void)
+{
+	return gate.address.text;
+}
+
+const char *
+gate_fabric_name(void)
+{
+	return fabric_listener_name(gate.listener);
+}
+
+const char *
+gate_endpoint_name(void)
+{
+	return fabric_endpoint_names[fabric_listener_endpoint(gate.listener)];
+}
+
+struct fabric_listener *
+gate_listener(void)
+{
+	return gate.listener;
+}
+
+static void
+refuse(int fd, uint32_t tag, int status, uint64_t challenge, const char *line)
+{
+	struct {
+		struct bb_reply reply;
+		char text[sizeof(struct bb_error)];
+	} record = {.reply = {.tag = tag, .status = status}};
+
+	record.reply.value = status == -BB_ECHALLENGE ? challenge : 0;
+	record.reply.length = sizeof(record.reply) + snprintf(record.text, sizeof(record.text), "%s", line);
+	send(fd, &record, bb_record_span(record.reply.length), MSG_NOSIGNAL | MSG_DONTWAIT);
+	close(fd);
+}
+
+void
+gate_refuse(int fd, uint32_t tag, int status, const char *line)
+{
+	refuse(fd, tag, status, key_challenge(), line);
+}
+
+static uint64_t
+descriptor_limit(void)
+{
+	struct rlimit limit = {.rlim_cur = RLIM_INFINITY};
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	return limit.rlim_cur;
+}
+
+/* A new descriptor is the lowest that is free. */
+static int
+check_room(int fd, struct bb_error *why)
+{
+	uint64_t limit = descriptor_limit();
+
+	if ((uint64_t)fd < limit - limit / SPARE_PART) {
+		return 0;
+	}
+	return bb_fail(why, -EUSERS,
+		       "it has as many clients as its %" PRIu64 " descriptors allow; raise its ulimit -n",
+		       limit);
+}
+
+static void
+admit(int fd, const struct bb_request *request, const struct bb_payload *payload)
+{
+	uint32_t tag = request->tag;
+	struct arrival *arrival = malloc(sizeof(*arrival) + BB_GROUPS_MAX * sizeof(uint32_t));
+	socklen_t length = sizeof(arrival->reached);
+	struct bb_error why;
+
+	if (arrival == NULL) {
+		gate_refuse(fd, tag, -EAGAIN, "the target is short of memory");
+		return;
+	}
+	*arrival =
+		(struct arrival){.fd = fd, .tag = tag, .hello = *(const struct bb_hello *)payload->arguments};
+	arrival->hello.job_id[BB_LABEL_MAX - 1] = arrival->hello.account[BB_LABEL_MAX - 1] = '\0';
+	getsockname(fd, &arrival->reached.any, &length);
+
+	bool peer = arrival->hello.flags & BB_HELLO_PEER;
+	int rc = (peer ? key_verify(request, &arrival->peer_answer, &why) : check_room(fd, &why))
+			 ?: auth_identify(arrival, payload, &why);
+
+	if (rc == 0) {
+		control_welcome(arrival);
+	} else {
+		refuse(fd, tag, rc, peer ? key_challenge() : auth_challenge(), why.text);
+		free(arrival);
+	}
+}
+
+static void
+read_greeting(int fd, const struct bb_request *request)
+{
+	struct bb_payload payload;
+	struct bb_error why;
+
+	if ((request->op != BB_OP_HELLO && request->op != BB_OP_ENVOY) || request->offset != BB_PROTO_MAGIC) {
+		close(fd);
+		return;
+	}
+	if (request->size != BB_PROTO_VERSION) {
+		bb_error_set(&why,
+			     "it speaks protocol version %d, not version %" PRIu64 "; upgrade the target",
+			     BB_PROTO_VERSION, request->size);
+		gate_refuse(fd, request->tag, -EPROTONOSUPPORT, why.text);
+		return;
+	}
+	if (request->op == BB_OP_ENVOY) {
+		cluster_answer(fd, request);
+		return;
+	}
+	if (!cluster_has_joined()) {
+		gate_refuse(fd, request->tag, -EAGAIN, "it is still joining its cluster");
+		return;
+	}
+	if (bb_request_decode(request, request + 1, &payload) != 0) {
+		gate_refuse(fd, request->tag, -EINVAL, "the greeting is malformed");
+		return;
+	}
+	admit(fd, request, &payload);
+}
+
+static void
+dismiss(struct caller *caller, bool greeted)
+{
+	epoll_ctl(gate.epoll_fd, EPOLL_CTL_DEL, caller->fd, NULL);
+	if (greeted) {
+		read_greeting(caller->fd, (const struct bb_request *)caller->bytes);
+	} else {
+		close(caller->fd);
+	}
+	TAILQ_REMOVE(&gate.callers, caller, link);
+	gate.caller_count--;
+	free(caller);
+}
+
+static void
+hear(struct caller *caller)
+{
+	ssize_t got = recv(caller->fd, caller->bytes + caller->size, sizeof(caller->bytes) - caller->size, 0);
+
+	if (got < 0 && (errno == EAGAIN || errno == EINTR)) {
+		return;
+	}
+	caller->size += got > 0 ? (size_t)got : 0;
+
+	int span = bb_record_frame(caller->bytes, caller->size, sizeof(struct bb_request),
+				   sizeof(caller->bytes));
+
+	if (got <= 0 || span != 0) {
+		dismiss(caller, span > 0);
+	}
+}
+
+static uint64_t
+now_ms(void)
+{
+	return spdk_get_ticks() / (spdk_get_ticks_hz() / 1000);
+}
+
+static void
+accept_caller(void)
+{
+	int fd = accept4(gate.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+	if (fd < 0) {
+		/* Out of descriptors, the listener stays readable; clients wait in its backlog. */
+		usleep(errno == EMFILE || errno == ENFILE ? 1000 * TICK_MS : 0);
+		return;
+	}
+	struct caller *caller = malloc(sizeof(*caller));
+
+	if (caller == NULL || epoll_ctl(gate.epoll_fd, EPOLL_CTL_ADD, fd,
+					&(struct epoll_event){.events = EPOLLIN, .data.ptr = caller}) != 0) {
+		free(caller);
+		close(fd);
+		return;
+	}
+	for (size_t i = 0; i < BB_COUNT_OF(socket_options); i++) {
+		setsockopt(fd, socket_options[i].level, socket_options[i].name, &socket_options[i].value,
+			   sizeof(int));
+	}
+	caller->fd = fd;
+	caller->size = 0;
+	caller->deadline_ms = now_ms() + GREETING_TIMEOUT_MS;
+	TAILQ_INSERT_TAIL(&gate.callers, caller, link);
+	gate.caller_count++;
+}
+
+static void
+dismiss_overdue(void)
+{
+	uint64_t most = bb_min(CALLERS_MAX, descriptor_limit() / SPARE_PART);
+	struct caller *caller, *next;
+
+	TAILQ_FOREACH_SAFE(caller, &gate.callers, link, next) {
+		if (!gate.closing && gate.caller_count <= most && caller->deadline_ms > now_ms()) {
+			break;
+		}
+		dismiss(caller, false);
+	}
+}
+
+static void *
+keep_control_gate(void *unused)
+{
+	spdk_unaffinitize_thread();
+	while (!gate.closing) {
+		struct epoll_event event;
+
+		if (epoll_wait(gate.epoll_fd, &event, 1, TICK_MS) == 1) {
+			if (event.data.ptr != NULL) {
+				hear(event.data.ptr);
+			} else {
+				accept_caller();
+			}
+		}
+		dismiss_overdue();
+	}
+	close(gate.fd);
+	dismiss_overdue();
+	return unused;
+}
+
+static void
+on_closed(struct task *task)
+{
+	(void)task;
+	gate.done(0, NULL);
+}
+
+static void *
+keep_fabric_gate(void *unused)
+{
+	spdk_unaffinitize_thread();
+	while (!gate.closing) {
+		struct bb_connect greeting;
+		struct fabric_knock *knock =
+			fabric_listener_next(gate.listener, TICK_MS, &greeting, sizeof(greeting));
+
+		if (knock != NULL && greeting.magic == BB_ENVOY_MAGIC) {
+			cluster_answer_knock(knock, &greeting);
+		} else if (knock != NULL) {
+			link_answer(knock, &greeting);
+		}
+	}
+	/* This follows all that either thread has posted, so that no client arrives after it. */
+	pthread_join(gate.threads[0], NULL);
+	reactor_post(reactor_of_store(), &gate.closed, on_closed);
+	return unused;
+}
+
+void
+gate_open(step_done_fn done)
+{
+	void *(*const keepers[])(void *) = {keep_control_gate, keep_fabric_gate};
+	struct bb_error error;
+
+	for (; gate.thread_count < BB_COUNT_OF(keepers); gate.thread_count++) {
+		int rc = pthread_create(&gate.threads[gate.thread_count], NULL, keepers[gate.thread_count],
+					NULL);
+
+		if (rc != 0) {
+			done(bb_fail(&error, -rc, "cannot start a thread: %s", strerror(rc)), &error);
+			return;
+		}
+		pthread_setname_np(gate.threads[gate.thread_count], "bbtarget_gate");
+	}
+	pthread_detach(gate.threads[1]);
+	done(0, NULL);
+}
+
+void
+gate_close(step_done_fn done)
+{
+	gate.done = done;
+	gate.closing = true;
+	if (gate.thread_count < BB_COUNT_OF(gate.threads)) {
+		done(0, NULL);
+	}
+}

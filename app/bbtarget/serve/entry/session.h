@@ -1,0 +1,52 @@
+/*
+ * A session: one client process, with its identity, its job and its open files. It lasts as long as its
+ * control socket. On the store's reactor.
+ */
+#pragma once
+
+#include <uthash.h>
+
+#include "bbfs/bbfs.h"
+#include "operate/totals.h"
+#include "ops/locks.h"
+#include "serve/entry/gate.h"
+
+struct session {
+	struct bb_session_key key;
+	UT_hash_handle hh;
+	struct fairshare_job *job;
+	struct runs runs; /* they never change, so every reactor reads them */
+	bool peer;	  /* its client is a target of this cluster */
+	bool ended;
+	LIST_HEAD(, conn) conns;
+	unsigned conn_count;
+	uint64_t *passes; /* given out and not yet used, oldest first */
+	unsigned pass_count;
+	struct file_use *files;
+	struct lock_holder locks;
+	struct bbfs_caller caller;
+	uint32_t groups[];
+};
+
+/* `message` is a refusal's reason, or what the client should be told, or empty. */
+int session_open(const struct arrival *arrival, struct session **session, struct bb_error *message);
+
+/*
+ * Under MUNGE a session's key admits no fabric connection. Each takes a pass, which only the session's own
+ * control socket can ask for, and which works once.
+ */
+int session_give_pass(struct session *session, uint64_t *pass);
+
+/* The live session that a fabric connection with this key may join, or NULL. */
+struct session *session_admit_link(const struct bb_session_key *key);
+
+/* Its files and locks go at once. It is freed, and leaves its job, when its last connection has gone. */
+void session_end(struct session *session);
+void session_conn_gone(struct session *session);
+
+void sessions_end_all(step_done_fn done);
+unsigned session_count(void);
+bool session_is_live(uint64_t id);
+
+/* `visit` may end the session that it is given. */
+void sessions_each(void (*visit)(struct session *session, void *context), void *context);

@@ -1,0 +1,61 @@
+/* A reactor's memory for requests: the requests themselves, their small payloads, and the buffers. */
+#include "spdk/env.h"
+
+#include "serve/request/steps.h"
+#include "storage/loan.h"
+
+static const size_t payload_sizes[PAYLOAD_CLASSES] = {256, 4096, BB_INLINE_WRITE_MAX, BB_REQUEST_MAX};
+
+int
+requests_init(struct reactor *reactor, struct bb_error *error)
+{
+	size_t size = (size_t)BUFFERS_PER_REACTOR * BUFFER_BYTES;
+
+	bb_pool_init(&reactor->requests, sizeof(struct request));
+	for (size_t i = 0; i < PAYLOAD_CLASSES; i++) {
+		bb_pool_init(&reactor->payloads[i], payload_sizes[i]);
+	}
+	reactor->buffers = calloc(BUFFERS_PER_REACTOR, sizeof(struct buffer));
+	reactor->buffer_memory =
+		spdk_dma_malloc_socket(size, BBFS_BLOCK_SIZE, NULL, spdk_env_get_numa_id(reactor->core));
+	if (reactor->buffers == NULL || reactor->buffer_memory == NULL) {
+		return bb_fail(error, -ENOMEM,
+			       "no memory for the buffers of core %u; raise -s, or leave it out",
+			       reactor->core);
+	}
+	if (fabric_register(reactor->domain, reactor->buffer_memory, size, FABRIC_LOCAL,
+			    &reactor->buffer_region, NULL) != 0) {
+		return bb_fail(error, -ENOMEM,
+			       "cannot register buffers with the fabric; raise the limit on locked memory");
+	}
+	for (size_t i = 0; i < BUFFERS_PER_REACTOR; i++) {
+		reactor->buffers[i].bytes = reactor->buffer_memory + i * BUFFER_BYTES;
+		SLIST_INSERT_HEAD(&reactor->free_buffers, &reactor->buffers[i], link);
+	}
+	loans_equip(reactor);
+	return 0;
+}
+
+void
+requests_fini(struct reactor *reactor)
+{
+	loans_unequip(reactor);
+	fabric_deregister(reactor->buffer_region);
+	spdk_dma_free(reactor->buffer_memory);
+	free(reactor->buffers);
+	bb_pool_destroy(&reactor->requests);
+	for (size_t i = 0; i < PAYLOAD_CLASSES; i++) {
+		bb_pool_destroy(&reactor->payloads[i]);
+	}
+}
+
+struct bb_pool *
+requests_payload_pool(struct reactor *reactor, size_t size)
+{
+	size_t index = 0;
+
+	while (payload_sizes[index] < size) {
+		index++;
+	}
+	return &reactor->payloads[index];
+}

@@ -1,0 +1,64 @@
+/* A file's layout as text, for its users. */
+#include "cluster/cluster.h"
+#include "spread/data/layout.h"
+#include "spread/spread.h"
+
+static const char *
+name_of(uint32_t shard)
+{
+	const struct cluster_member *member = cluster_find(shard);
+
+	return member != NULL ? member->name : "?";
+}
+
+static void
+describe_zone(FILE *text, const struct zone *zone, uint64_t start, uint64_t end)
+{
+	fprintf(text, "zone %" PRIu64 " %" PRIu64, start, end);
+	for (unsigned i = 0; i < zone->holder_count; i++) {
+		unsigned slots = 0;
+
+		for (unsigned slot = 0; slot < zone->width; slot++) {
+			slots += zone->slots[slot] == i;
+		}
+		fprintf(text, " %s=%u", name_of(zone->holders[i].shard), slots);
+	}
+	fputc('\n', text);
+}
+
+static void
+describe(FILE *text, uint64_t ino)
+{
+	struct layout layout;
+	struct zone zone;
+
+	fprintf(text, "home %s\n", name_of(cluster_self()));
+	if (!layout_load(ino, &layout)) {
+		return;
+	}
+	fprintf(text, "stripe %" PRIu32 "\nhead %" PRIu64 "\n", layout.stripe_bytes, layout.head_bytes);
+	for (unsigned index = 0; (index = layout_next_zone(&layout, index)) < ZONES_MAX; index++) {
+		struct zone_span span = zone_span_of(index, layout.stripe_bytes);
+
+		if (layout_load_zone(ino, index, &zone) == 0) {
+			describe_zone(text, &zone, bb_max(span.start, layout.head_bytes), span.end);
+		}
+	}
+}
+
+int
+describe_layout(uint64_t ino, char *text, size_t size)
+{
+	FILE *stream = cluster_self() != 0 ? fmemopen(text, BB_INLINE_READ_MAX, "w") : NULL;
+
+	if (stream == NULL) {
+		return cluster_self() != 0 ? -ENOMEM : -ENODATA;
+	}
+	describe(stream, ino);
+
+	bool fits = fflush(stream) == 0 && !ferror(stream);
+	long length = ftell(stream);
+
+	fclose(stream);
+	return !fits ? -E2BIG : size > 0 && (size_t)length > size ? -ERANGE : (int)length;
+}

@@ -1,0 +1,389 @@
+#include "spread/data/layout.h"
+
+#include "cache/cache.h"
+#include "cluster/cluster.h"
+#include "spread/data/pattern.h"
+#include "spread/data/tidy.h"
+#include "spread/spread.h"
+#include "storage/store.h"
+
+#define LAYOUT_ATTRIBUTE "layout"
+#define TARGETS_ATTRIBUTE "layout.targets"
+#define TARGETS_MAX (BB_PATH_MAX / 2)
+
+struct zone_name {
+	char text[16];
+};
+
+static struct zone_name
+name_of(unsigned index)
+{
+	struct zone_name name;
+
+	snprintf(name.text, sizeof(name.text), "layout.%u", index % ZONES_MAX);
+	return name;
+}
+
+bool
+layout_load(uint64_t ino, struct layout *layout)
+{
+	return bbfs_get_private(store_fs(), ino, LAYOUT_ATTRIBUTE, layout, sizeof(*layout)) ==
+	       sizeof(*layout);
+}
+
+int
+layout_store(uint64_t ino, const struct layout *layout)
+{
+	return bbfs_set_private(store_fs(), ino, LAYOUT_ATTRIBUTE, layout, sizeof(*layout));
+}
+
+bool
+layout_is_barred(uint64_t ino)
+{
+	return cluster_self() == 0 || bbfs_is_pinned(store_fs(), ino) || cache_holds(ino);
+}
+
+/* Returns how many, or -EINVAL for a name that is no member's. */
+static int
+read_targets(const char *names, uint32_t shards[TARGETS_MAX])
+{
+	int count = 0;
+
+	for (size_t length; *names != '\0' && count < TARGETS_MAX; names += length + (names[length] == ',')) {
+		length = strcspn(names, ",");
+
+		const struct cluster_member *member = cluster_find_name(names, length);
+
+		if (member == NULL) {
+			return -EINVAL;
+		}
+		shards[count++] = member->shard;
+	}
+	return count;
+}
+
+int
+layout_create(uint64_t ino, struct bb_placement placement, const char *targets, struct layout *layout)
+{
+	uint32_t stripe_bytes = placement.stripe_bytes ?: BB_STRIPE_BYTES_DEFAULT;
+	uint32_t shards[TARGETS_MAX];
+	int count = read_targets(targets, shards);
+
+	if (count < 0 || stripe_bytes % BB_STRIPE_BYTES_UNIT != 0 || stripe_bytes > BB_STRIPE_BYTES_MAX) {
+		return -EINVAL;
+	}
+	size_t size = (size_t)count * sizeof(shards[0]);
+	int rc = bbfs_begin(store_fs(), LAYOUT_CHANGE_BYTES + size, sizeof(*layout) + size);
+
+	if (rc != 0) {
+		return rc;
+	}
+	*layout = (struct layout){
+		.generation = 1,
+		.epoch = 1,
+		.head_bytes = bb_round_up(bbfs_data_end(store_fs(), ino), stripe_bytes),
+		.cut_offset = NO_CUT,
+		.origin = cluster_self(),
+		.stripe_bytes = stripe_bytes,
+		.stripe_count = placement.stripe_count,
+	};
+	layout_store(ino, layout);
+	bbfs_set_private(store_fs(), ino, TARGETS_ATTRIBUTE, count > 0 ? shards : NULL, size);
+	bbfs_end(store_fs());
+	return 0;
+}
+
+/* ---- Zones ---- */
+
+unsigned
+layout_next_zone(const struct layout *layout, unsigned index)
+{
+	while (index < ZONES_MAX && !layout_has_zone(layout, index)) {
+		index++;
+	}
+	return index;
+}
+
+int
+layout_load_zone(uint64_t ino, unsigned index, struct zone *zone)
+{
+	int size = index < ZONES_MAX
+			   ? bbfs_get_private(store_fs(), ino, name_of(index).text, zone, sizeof(*zone))
+			   : -ENODATA;
+
+	return size == -ENODATA ? size : size >= 0 && zone_is_sound(zone, size) ? 0 : -EIO;
+}
+
+int
+layout_store_zone(uint64_t ino, struct layout *layout, unsigned index, const struct zone *zone)
+{
+	bool is_new = !layout_has_zone(layout, index);
+	int rc = bbfs_begin(store_fs(), LAYOUT_CHANGE_BYTES, is_new ? zone_stored_bytes(zone) : 0);
+
+	if (rc == 0) {
+		layout->placed[index / 64] |= UINT64_C(1) << index % 64;
+		layout_store(ino, layout);
+		bbfs_set_private(store_fs(), ino, name_of(index).text, zone, zone_stored_bytes(zone));
+		bbfs_end(store_fs());
+	}
+	return rc;
+}
+
+static struct candidate candidates[BB_MEMBERS_MAX];
+
+static unsigned
+nominate(const struct cluster_member *member, unsigned count)
+{
+	if (!member->up || member->state != CLUSTER_ACTIVE || member->vitals.incarnation == 0 ||
+	    count == BB_COUNT_OF(candidates)) {
+		return count;
+	}
+	candidates[count] = (struct candidate){
+		.shard = member->shard,
+		.incarnation = member->vitals.incarnation,
+		.bytes_per_sec = member->vitals.taking_bytes_per_sec,
+		.free_bytes = member->vitals.free_bytes,
+		.total_bytes = member->vitals.total_bytes,
+	};
+	return count + 1;
+}
+
+/* A file waits for the targets that it is held to, unless all of them are leaving the cluster. */
+static unsigned
+list_candidates(uint64_t ino)
+{
+	uint32_t shards[TARGETS_MAX];
+	int size = bbfs_get_private(store_fs(), ino, TARGETS_ATTRIBUTE, shards, sizeof(shards));
+	unsigned count = 0;
+	bool is_held = false;
+
+	for (int i = 0; i < size / (int)sizeof(shards[0]); i++) {
+		const struct cluster_member *member = cluster_find(shards[i]);
+
+		if (member != NULL && member->state == CLUSTER_ACTIVE) {
+			is_held = true;
+			count = nominate(member, count);
+		}
+	}
+	for (unsigned i = 0; i < cluster_member_count() && !is_held; i++) {
+		count = nominate(cluster_member_at(i), count);
+	}
+	return count;
+}
+
+static struct holder
+holder_from(const struct candidate *candidate, const struct layout *layout)
+{
+	return (struct holder){candidate->shard, candidate->incarnation, layout->epoch};
+}
+
+static unsigned
+weigh_for(uint64_t ino, const struct layout *layout, struct zone_span span, unsigned count,
+	  unsigned slots[BB_PATTERN_MAX])
+{
+	return pattern_weighted(candidates, count, ino * ZONES_MAX + span.index,
+				(span.end - span.start) / layout->stripe_bytes, layout->stripe_bytes, slots);
+}
+
+int
+layout_place_zone(uint64_t ino, struct layout *layout, struct zone_span span, struct zone *zone)
+{
+	unsigned count = list_candidates(ino), slots[BB_PATTERN_MAX];
+
+	if (count == 0 || span.index >= ZONES_MAX) {
+		return count == 0 ? -BB_EBUSY : -EFBIG;
+	}
+	unsigned width = layout->stripe_count != 0
+				 ? pattern_fixed(candidates, count, ino, layout->stripe_count,
+						 span.start / layout->stripe_bytes, slots)
+				 : weigh_for(ino, layout, span, count, slots);
+
+	*zone = (struct zone){0};
+	for (unsigned slot = 0; slot < width; slot++) {
+		zone_add_slot(zone, holder_from(&candidates[slots[slot]], layout));
+	}
+	return layout_store_zone(ino, layout, span.index, zone);
+}
+
+static bool
+has_shard(const struct zone *zone, uint32_t shard)
+{
+	for (unsigned i = 0; i < zone->holder_count; i++) {
+		if (zone->holders[i].shard == shard) {
+			return true;
+		}
+	}
+	return false;
+}
+
+/* Keeps the candidates that have room for all that the holder may have, or else the one with most room. */
+static unsigned
+keep_roomy(unsigned count, struct zone_span span, const struct zone *zone, unsigned holder)
+{
+	uint64_t needed_bytes = 0, most_bytes = 0;
+	unsigned kept = 0;
+
+	for (unsigned slot = 0; slot < zone->width; slot++) {
+		needed_bytes += zone->slots[slot] == holder ? (span.end - span.start) / zone->width : 0;
+	}
+	for (unsigned i = 0; i < count; i++) {
+		most_bytes = bb_max(most_bytes, candidates[i].free_bytes);
+	}
+	for (unsigned i = 0; i < count; i++) {
+		if (candidates[i].free_bytes >= bb_min(needed_bytes, most_bytes)) {
+			candidates[kept++] = candidates[i];
+		}
+	}
+	return kept;
+}
+
+/* One that the zone does not use yet, if one of those has its turn early, which keeps the zone as wide. */
+int
+layout_choose_successor(uint64_t ino, const struct layout *layout, struct zone_span span,
+			const struct zone *zone, unsigned leaving, struct holder *successor)
+{
+	unsigned count = keep_roomy(list_candidates(ino), span, zone, leaving), slots[BB_PATTERN_MAX];
+
+	if (count == 0) {
+		return -BB_EBUSY;
+	}
+	unsigned width = bb_min(weigh_for(ino, layout, span, count, slots), count), slot = 0;
+
+	while (slot < width && has_shard(zone, candidates[slots[slot]].shard)) {
+		slot++;
+	}
+	*successor = holder_from(&candidates[slots[slot < width ? slot : 0]], layout);
+	return 0;
+}
+
+/* ---- What goes ---- */
+
+uint64_t
+layout_keep_bytes(uint64_t ino, const struct layout *layout, uint32_t shard, uint64_t epoch)
+{
+	uint64_t keep_bytes = 0;
+	struct zone zone;
+
+	if (epoch >= layout->epoch) {
+		return BB_KEEP_ALL;
+	}
+	for (unsigned index = 0; (index = layout_next_zone(layout, index)) < ZONES_MAX; index++) {
+		if (layout_load_zone(ino, index, &zone) != 0) {
+			return BB_KEEP_ALL;
+		}
+		for (unsigned i = 0; i < zone.holder_count; i++) {
+			if (zone.holders[i].shard == shard && zone.holders[i].epoch == epoch) {
+				keep_bytes = zone_span_of(index, layout->stripe_bytes).end;
+			}
+		}
+	}
+	return keep_bytes;
+}
+
+struct bb_object
+layout_object(uint64_t ino, const struct layout *layout, uint64_t epoch, uint64_t keep_bytes)
+{
+	return (struct bb_object){
+		.ino = ino, .epoch = epoch, .origin = layout->origin, .keep_bytes = keep_bytes};
+}
+
+static void
+drop_objects(uint64_t ino, const struct layout *layout, unsigned index, uint64_t keep_bytes)
+{
+	struct zone zone;
+
+	if (layout_load_zone(ino, index, &zone) == 0) {
+		for (unsigned i = 0; i < zone.holder_count; i++) {
+			tidy_drop(zone.holders[i].shard,
+				  layout_object(ino, layout, zone.holders[i].epoch, keep_bytes));
+		}
+	}
+}
+
+/* A copy that came here in a hand-over that failed is not this target's to act on. */
+void
+layout_forget(struct bbfs *fs, uint64_t ino)
+{
+	struct layout layout;
+
+	(void)fs;
+	if (layout_load(ino, &layout) && cluster_serves(layout.origin)) {
+		for (unsigned index = 0; (index = layout_next_zone(&layout, index)) < ZONES_MAX; index++) {
+			drop_objects(ino, &layout, index, 0);
+		}
+	}
+}
+
+void
+layout_cut(uint64_t ino, struct layout *layout, uint64_t size)
+{
+	uint64_t cut_offset = bb_min(layout->cut_offset, size), keep_bytes = 0;
+
+	for (unsigned index = 0; (index = layout_next_zone(layout, index)) < ZONES_MAX; index++) {
+		struct zone_span span = zone_span_of(index, layout->stripe_bytes);
+
+		if (bb_max(span.start, layout->head_bytes) < cut_offset) {
+			keep_bytes = span.end;
+			continue;
+		}
+		drop_objects(ino, layout, index, keep_bytes);
+		bbfs_set_private(store_fs(), ino, name_of(index).text, NULL, 0);
+		layout->placed[index / 64] &= ~(UINT64_C(1) << index % 64);
+	}
+	uint64_t most_bytes = keep_bytes != 0 ? size - bb_min(layout->head_bytes, size) : 0;
+
+	bbfs_set_blocks_elsewhere(store_fs(), ino,
+				  bb_min(bbfs_blocks_elsewhere(store_fs(), ino),
+					 bb_round_up(most_bytes, BBFS_BLOCK_SIZE) / BBFS_BLOCK_SIZE));
+	layout->generation++;
+	layout->epoch++;
+	layout->cut_offset = keep_bytes != 0 ? cut_offset : NO_CUT;
+	layout_store(ino, layout);
+	if (layout->cut_offset != NO_CUT) {
+		tidy_recount(ino);
+	}
+}
+
+static void
+follow_truncation(struct bbfs_io *io)
+{
+	struct layout layout;
+	struct bbfs_attr attr;
+
+	if (!layout_load(io->ino, &layout) || bbfs_getattr(store_fs(), io->ino, &attr) != 0 ||
+	    io->offset >= attr.size) {
+		return;
+	}
+	layout_cut(io->ino, &layout, io->offset);
+	/* A write that waits behind this change has been let into the head as it is. */
+	if (io->offset < layout.head_bytes && bbfs_changes_under_way(store_fs(), io->ino) == 1) {
+		layout.head_bytes = bb_round_up(io->offset, layout.stripe_bytes);
+		layout_store(io->ino, &layout);
+	}
+}
+
+void
+layout_truncate(struct bbfs *fs, struct bbfs_io *io)
+{
+	if (cluster_self() != 0) {
+		bbfs_truncate_along(fs, io, follow_truncation);
+	} else {
+		bbfs_truncate(fs, io);
+	}
+}
+
+int
+layout_keep_whole(uint64_t ino)
+{
+	struct layout layout;
+
+	if (!layout_load(ino, &layout) || layout.head_bytes == ENDLESS) {
+		return 0;
+	}
+	if (layout_next_zone(&layout, 0) < ZONES_MAX) {
+		return -EREMOTE;
+	}
+	layout.generation++;
+	layout.head_bytes = ENDLESS;
+	return layout_store(ino, &layout);
+}

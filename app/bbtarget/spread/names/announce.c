@@ -1,0 +1,77 @@
+/* A home tells the root of its trees when it starts, and when the root has a new store, which lacks their
+ * stubs. */
+#include "bbfs/shard.h"
+#include "spread/names/trees.h"
+#include "storage/store.h"
+
+#define ENTRIES_PER_LOOK 256
+
+static struct {
+	struct cluster_vitals root; /* as it was when the round began */
+	struct top_entry entry;	    /* the last that the root has heard of */
+	bool done;
+} announcing;
+
+void
+announce_note_member(const struct cluster_member *member)
+{
+	const struct cluster_member *root = cluster_find(cluster_root());
+
+	(void)member;
+	if (root != NULL && root->vitals.incarnation != announcing.root.incarnation) {
+		announcing.root = root->vitals;
+		announcing.entry.cookie = 0;
+		announcing.done = false;
+	}
+}
+
+struct notice {
+	bool heard; /* the one before */
+	uint32_t incarnation;
+	struct top_entry entry;
+	struct bb_tree tree;
+};
+
+/* Returns 1 if there is more to do, with a tree to tell of unless its order is 0. */
+static int
+find_next(void *argument)
+{
+	struct notice *notice = argument;
+	struct bbfs_attr attr;
+
+	if (notice->heard && notice->incarnation == announcing.root.incarnation) {
+		announcing.entry = notice->entry;
+	}
+	*notice = (struct notice){true, announcing.root.incarnation, announcing.entry, {0}};
+	announcing.done |= cluster_root() == cluster_self() || !cluster_serves(cluster_self());
+	for (unsigned i = 0; i < ENTRIES_PER_LOOK && !announcing.done; i++) {
+		announcing.done = !trees_next(&notice->entry);
+		if (tree_is_live(notice->entry.ino) &&
+		    bbfs_getattr(store_fs(), notice->entry.ino, &attr) == 0) {
+			notice->tree = (struct bb_tree){.order = BB_TREE_ADOPT,
+							.home = cluster_self(),
+							.attr = call_attr_to_wire(&attr)};
+			return 1;
+		}
+	}
+	return !announcing.done;
+}
+
+int
+announce_trees(struct janitor *janitor)
+{
+	struct notice notice = {0};
+	int rc;
+
+	while ((rc = janitor_look(find_next, &notice)) == 1) {
+		struct bbio_raw raw = {.request.op = BB_OP_TREE,
+				       .arguments = {&notice.tree, sizeof(notice.tree)},
+				       .strings = {notice.entry.name}};
+
+		rc = notice.tree.order != 0 ? janitor_call(janitor, cluster_root(), &raw) : 0;
+		if (rc != 0 || bb_verdict(&raw.reply) != 0) {
+			return rc ?: bb_verdict(&raw.reply);
+		}
+	}
+	return rc;
+}

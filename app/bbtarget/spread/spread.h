@@ -1,0 +1,82 @@
+/*
+ * One namespace over many targets: what the operations call on the way, and the cluster's own operations.
+ * doc/striping.md explains the design. On the store's reactor. On a target that is alone all of it does
+ * nothing.
+ *
+ *   names/  which target has which top-level directory, and changes to those
+ *   data/   layouts at a file's home, and the objects that hold its stripes
+ *   drain/  emptying a target, and handing its names to an heir
+ */
+#pragma once
+
+#include "ops/handlers.h"
+
+/* The first comes before any request is served, and the second once this target can be called. */
+void spread_load(step_done_fn done);
+void spread_start(step_done_fn done);
+void spread_stop(step_done_fn done);
+
+/* Whether this target may serve a request about names or a file now: 0, -BB_EBUSY or -BB_EREFERRED. */
+int spread_screen(struct call *call);
+
+/* Makes the reply a referral of the first or second path. An empty `rest` refers the request's own file. */
+int spread_refer(struct call *call, uint32_t shard, unsigned which, const char *rest);
+
+/* The whole cluster's, of which the free space is that of the targets that take data now. */
+void spread_get_space(struct bb_statfs *space);
+
+/* The key that signs handles and tokens. In a cluster they stay good at an heir. */
+const uint8_t *spread_secret(void);
+
+/* This store's, as the other members know it. */
+uint32_t spread_incarnation(void);
+
+op_handler op_locate, op_place, op_settle;
+op_handler op_tree, op_drop, op_cut, op_judge, op_vacate, op_hand_over;
+
+/* ---- names/trees.c ---- */
+
+/* As bbfs_resolve(), and refers what is another target's. */
+int trees_resolve(struct call *call, unsigned which, uint64_t base, enum bbfs_follow follow,
+		  struct bbfs_place *place);
+
+/* For the target's own use. Returns -EREMOTE, and says which target to ask, if the path is another's. */
+int trees_resolve_here(const char *path, struct bbfs_place *place, struct bb_error *error);
+
+/* ---- names/intents.c: each does what the store's call does, unless other targets have a part in it ---- */
+
+int intents_mkdir(struct call *call, const struct bbfs_place *place, uint32_t mode);
+int intents_rmdir(struct call *call, const struct bbfs_place *place);
+int intents_rename(struct call *call, const struct bbfs_place *from, const struct bbfs_place *to,
+		   uint32_t flags);
+
+/* ---- data/objects.c ---- */
+
+static inline bool
+is_for_stripe(const struct bb_request *wire)
+{
+	return (wire->flags & BB_FLAG_STRIPE) || (wire->file.handle & BB_HANDLE_STRIPE);
+}
+
+/* Checks such a request, and sets call->ino to its object: 0 if there is none, and it is not a write. */
+int objects_admit(struct call *call, uint32_t needed_bits);
+
+/* ---- data/placing.c ---- */
+
+/* Whether a READ, WRITE, APPEND or SEEK may go to call->ino itself: 0, -BB_EELSEWHERE or -BB_EBUSY. */
+int placing_check_plain(struct call *call);
+
+/* ---- data/describe.c ---- */
+
+#define LAYOUT_XATTR "bbtarget.layout"
+
+/* As bbfs_getxattr(), of lines that say where a file's data is. `text` has room for BB_INLINE_READ_MAX. */
+int describe_layout(uint64_t ino, char *text, size_t size);
+
+/* ---- data/layout.c ---- */
+
+/* As bbfs_truncate(), and the layout follows. */
+void layout_truncate(struct bbfs *fs, struct bbfs_io *io);
+
+/* Has all of a file's data stay here from now on. -EREMOTE if some is elsewhere already. */
+int layout_keep_whole(uint64_t ino);

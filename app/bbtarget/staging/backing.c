@@ -1,0 +1,242 @@
+/* The backing directory as a side. Paths are absolute, and no call follows a link out of it. */
+#include <dirent.h>
+#include <errno.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "options.h"
+#include "staging/mover.h"
+
+/* The ring hands a transfer to another thread, which costs more than one of this size could overlap. */
+#define SMALL_BYTES (64 * BB_KIB)
+
+static int
+find(const struct mover *mover, const char **path)
+{
+	if (mover->backing_refusal != 0) {
+		return mover->backing_refusal;
+	}
+	*path = backing_below(g_options.backing, *path);
+	return *path != NULL ? 0 : -BB_STAGE_EOUTSIDE;
+}
+
+static int
+open_parent(const struct mover *mover, const char *path, const char **name)
+{
+	*name = "";
+	return find(mover, &path) ?: backing_open_parent(g_options.backing, path, name);
+}
+
+/* Closes a directory from open_parent(), if it is one, and returns `status`. */
+static int
+done_with(int directory, int status)
+{
+	if (directory >= 0) {
+		close(directory);
+	}
+	return status;
+}
+
+static int
+side_close(struct mover *mover, struct handle *handle)
+{
+	bool was_open = handle->is_open;
+
+	(void)mover;
+	handle->is_open = false;
+	return was_open ? bb_status(close(handle->fd)) : 0;
+}
+
+static int
+side_fstat(struct mover *mover, const struct handle *handle, struct stat *st)
+{
+	(void)mover;
+	return bb_status(fstat(handle->fd, st));
+}
+
+static int
+side_open(struct mover *mover, const char *path, int flags, mode_t mode, struct handle *handle,
+	  struct stat *st)
+{
+	handle->fd = find(mover, &path) ?: backing_open(g_options.backing, path, flags, mode);
+	handle->is_open = handle->fd >= 0;
+
+	int rc = handle->is_open ? side_fstat(mover, handle, st) : handle->fd;
+
+	if (rc != 0) {
+		side_close(mover, handle);
+	}
+	return rc;
+}
+
+static int
+side_stat(struct mover *mover, const char *path, bool follow, struct stat *st)
+{
+	struct handle handle;
+
+	return side_open(mover, path, O_PATH | (follow ? 0 : O_NOFOLLOW), 0, &handle, st)
+		       ?: side_close(mover, &handle);
+}
+
+static int
+side_mkdir(struct mover *mover, const char *path, mode_t mode)
+{
+	const char *name;
+	int parent = open_parent(mover, path, &name);
+
+	if (parent < 0) {
+		return parent == -EINVAL ? -EEXIST : parent;
+	}
+	return done_with(parent, bb_status(mkdirat(parent, name, mode)));
+}
+
+static int
+side_readlink(struct mover *mover, const char *path, char *target, size_t size)
+{
+	const char *name;
+	int parent = open_parent(mover, path, &name);
+	ssize_t length = parent < 0 ? 0 : readlinkat(parent, name, target, size);
+
+	return parent < 0 ? parent : done_with(parent, bb_status(length) ?: (int)length);
+}
+
+static int
+side_symlink(struct mover *mover, const char *target, const char *path, const struct timespec times[2])
+{
+	const char *name;
+	int parent = open_parent(mover, path, &name);
+	int rc = parent < 0 ? parent : bb_status(symlinkat(target, parent, name));
+
+	if (rc == 0) {
+		utimensat(parent, name, times, AT_SYMLINK_NOFOLLOW); /* not every file system keeps them */
+	}
+	return done_with(parent, rc);
+}
+
+static int
+join(struct mover *mover, const char *from, const char *to, bool moves)
+{
+	const char *old_name, *new_name = "";
+	int old_parent = open_parent(mover, from, &old_name);
+	int new_parent = old_parent < 0 ? old_parent : open_parent(mover, to, &new_name);
+	int rc = new_parent < 0 ? new_parent
+		 : moves	? bb_status(renameat(old_parent, old_name, new_parent, new_name))
+				: bb_status(linkat(old_parent, old_name, new_parent, new_name, 0));
+
+	return done_with(old_parent, done_with(new_parent, rc));
+}
+
+static int
+side_link(struct mover *mover, const char *from, const char *to)
+{
+	return join(mover, from, to, false);
+}
+
+static int
+side_rename(struct mover *mover, const char *from, const char *to)
+{
+	return join(mover, from, to, true);
+}
+
+static int
+side_unlink(struct mover *mover, const char *path)
+{
+	const char *name;
+	int parent = open_parent(mover, path, &name);
+
+	return parent < 0 ? parent : done_with(parent, bb_status(unlinkat(parent, name, 0)));
+}
+
+static int
+side_chmod(struct mover *mover, const struct handle *handle, mode_t mode)
+{
+	(void)mover;
+	return bb_status(fchmod(handle->fd, mode));
+}
+
+static int
+side_utimens(struct mover *mover, const struct handle *handle, const struct timespec times[2])
+{
+	(void)mover;
+	return bb_status(futimens(handle->fd, times));
+}
+
+static int
+side_truncate(struct mover *mover, const struct handle *handle, uint64_t size)
+{
+	(void)mover;
+	return bb_status(ftruncate(handle->fd, (off_t)size));
+}
+
+static off_t
+side_seek(struct mover *mover, const struct handle *handle, uint64_t offset, int whence)
+{
+	off_t found = lseek(handle->fd, (off_t)offset, whence);
+
+	(void)mover;
+	return found < 0 ? -errno : found;
+}
+
+static ssize_t
+side_list(struct mover *mover, const struct handle *directory, uint64_t cookie, void *buffer, size_t size)
+{
+	(void)mover;
+	if (lseek(directory->fd, (off_t)cookie, SEEK_SET) == -1) {
+		return -errno;
+	}
+	ssize_t bytes = getdents64(directory->fd, buffer, size);
+
+	return bytes < 0 ? -errno : bytes;
+}
+
+static int
+side_stat_in(struct mover *mover, const struct handle *directory, const char *name, struct stat *st)
+{
+	(void)mover;
+	return bb_status(fstatat(directory->fd, name, st, AT_SYMLINK_NOFOLLOW));
+}
+
+static void
+on_transferred(struct backing_io *io, ssize_t result)
+{
+	struct transfer *transfer = BB_CONTAINER_OF(io, struct transfer, io);
+
+	transfer->result = result;
+	transfer->under_way = false;
+}
+
+static void
+side_start(struct mover *mover, const struct handle *handle, struct transfer *transfer)
+{
+	transfer->io.fd = handle->fd;
+	transfer->io.parts = &transfer->part;
+	transfer->io.part_count = 1;
+	if (transfer->io.op != BACKING_FSYNC && transfer->part.iov_len <= SMALL_BYTES) {
+		transfer->result = backing_io_run(&transfer->io);
+		return;
+	}
+	transfer->io.done = on_transferred;
+	transfer->under_way = true;
+	backing_ring_start(mover->ring, &transfer->io);
+}
+
+const struct side backing_side = {
+	.is_remote = true,
+	.stat = side_stat,
+	.mkdir = side_mkdir,
+	.readlink = side_readlink,
+	.symlink = side_symlink,
+	.link = side_link,
+	.rename = side_rename,
+	.unlink = side_unlink,
+	.open = side_open,
+	.close = side_close,
+	.fstat = side_fstat,
+	.chmod = side_chmod,
+	.utimens = side_utimens,
+	.truncate = side_truncate,
+	.seek = side_seek,
+	.list = side_list,
+	.stat_in = side_stat_in,
+	.start = side_start,
+};

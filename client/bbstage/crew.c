@@ -1,0 +1,335 @@
+/* Workers, each with a session of its own on one target, and the queue of steps that they share. */
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "bbstage.h"
+#include "core/raw.h"
+
+#define WORKERS_MAX 256
+#define BATCH_BYTES (16 * BB_MIB)
+#define DRAW_EVERY_NS (100 * BB_NS_PER_MS)
+
+/* Directories are read ahead, so that the totals are known early, but no further than this. */
+#define READY_MAX 100000
+
+TAILQ_HEAD(item_list, item);
+
+struct worker {
+	struct bbio *client;
+	uint32_t shard;
+	uint64_t errands;
+	struct item_list batch;
+	size_t steps_bytes;
+	size_t result_bytes;
+	uint64_t moving_bytes;
+	_Alignas(BB_RECORD_ALIGN) char steps[BB_STEPS_BYTES_MAX];
+	_Alignas(BB_RECORD_ALIGN) char result[BB_INLINE_READ_MAX];
+};
+
+static struct {
+	pthread_mutex_t lock;
+	pthread_cond_t has_work;
+	pthread_cond_t is_done;
+	struct item_list directories; /* to make or to read */
+	struct item_list ready;
+	uint64_t ready_count;
+	uint64_t unfinished;
+
+	struct bbio *first_client;
+	uint32_t shards[BB_MEMBERS_MAX];
+	bool lost[BB_MEMBERS_MAX];
+	unsigned shard_count;
+	unsigned lost_count;
+	unsigned seats; /* for workers: `parallel` on each target */
+	unsigned seats_taken;
+	unsigned idle;
+} crew = {.lock = PTHREAD_MUTEX_INITIALIZER,
+	  .has_work = PTHREAD_COND_INITIALIZER,
+	  .is_done = PTHREAD_COND_INITIALIZER,
+	  .directories = TAILQ_HEAD_INITIALIZER(crew.directories),
+	  .ready = TAILQ_HEAD_INITIALIZER(crew.ready)};
+
+__attribute__((noreturn)) static void
+die_of(struct bbio *client, int status)
+{
+	struct bbio_message message;
+
+	if (status == -EPERM && (g_settings.errand.flags & BB_ERRAND_AS_OTHER)) {
+		die(EXIT_FAILURE, "--user: only root, and the targets' --stager, may stage for another user");
+	}
+	if (status == -ENOSYS) {
+		die(EXIT_FAILURE, "the target does not stage");
+	}
+	die(EXIT_FAILURE, "%s",
+	    status > -BB_EESCAPED && bbio_last_message(client, &message)
+		    ? message.text
+		    : bb_stage_strerror(status, BB_SIDE_BUFFER));
+}
+
+void
+crew_start(void)
+{
+	static struct bb_member members[BB_MEMBERS_MAX];
+	struct bbio *client = must(bbio_create(&g_settings.client));
+	int count = bbio_connect(client) ?: bbio_members(client, members, BB_MEMBERS_MAX);
+
+	if (count < 0) {
+		die_of(client, count);
+	}
+	/* Each run starts at another target, so that many small ones spread. */
+	for (int i = 0; i < count; i++) {
+		const struct bb_member *member = &members[(i + getpid()) % count];
+
+		if (!(member->flags & (BB_MEMBER_RETIRED | BB_MEMBER_DOWN)) && member->family != 0) {
+			crew.shards[crew.shard_count++] = member->shard;
+		}
+	}
+	crew.shard_count = crew.shard_count ?: 1;
+	crew.seats = bb_min(crew.shard_count * g_settings.parallel, WORKERS_MAX);
+	crew.first_client = client;
+	pthread_mutex_lock(&crew.lock);
+}
+
+/* ---- The queue. All of this is under the lock. ---- */
+
+static void *work(void *argument);
+
+static void
+hire(void)
+{
+	while (crew.seats_taken < crew.seats && crew.lost[crew.seats_taken % crew.shard_count]) {
+		crew.seats_taken++;
+	}
+	if (crew.seats_taken == crew.seats) {
+		return;
+	}
+	struct worker *worker = must(calloc(1, sizeof(*worker)));
+	pthread_t thread;
+
+	worker->client = crew.seats_taken == 0 ? crew.first_client : must(bbio_create(&g_settings.client));
+	worker->shard = crew.shards[crew.seats_taken++ % crew.shard_count];
+	TAILQ_INIT(&worker->batch);
+
+	int rc = pthread_create(&thread, NULL, work, worker);
+
+	if (rc != 0) {
+		die(EXIT_FAILURE, "cannot start a thread: %s; lower --parallel", strerror(rc));
+	}
+	pthread_detach(thread);
+	crew.idle++;
+}
+
+static bool
+has_items(void)
+{
+	return !TAILQ_EMPTY(&crew.directories) || !TAILQ_EMPTY(&crew.ready);
+}
+
+/* Each worker that takes a batch calls the next, while there is more. */
+static void
+call_a_worker(void)
+{
+	if (has_items() && crew.idle == 0) {
+		hire();
+	} else if (has_items()) {
+		pthread_cond_signal(&crew.has_work);
+	}
+}
+
+static bool
+is_about_directory(const struct item *item)
+{
+	return item->step->kind == BB_STEP_LIST || item->step->kind == BB_STEP_ENTER;
+}
+
+static void
+enqueue(struct item *item)
+{
+	if (is_about_directory(item)) {
+		TAILQ_INSERT_HEAD(&crew.directories, item, link);
+	} else {
+		TAILQ_INSERT_TAIL(&crew.ready, item, link);
+		crew.ready_count++;
+	}
+}
+
+void
+crew_add(struct bb_step step, const char *first, const char *second, uint64_t bytes,
+	 void (*done)(struct item *item, const struct bb_outcome *outcome), void *context)
+{
+	step.length = (uint16_t)bb_record_span(sizeof(step) + strlen(first) + 1 + strlen(second) + 1);
+
+	struct item *item = must(calloc(1, sizeof(*item) + step.length));
+
+	*item = (struct item){
+		.step = (struct bb_step *)(item + 1), .bytes = bytes, .done = done, .context = context};
+	memcpy(item->step, &step, sizeof(step));
+	stpcpy(stpcpy(item->step->paths, first) + 1, second);
+	enqueue(item);
+	crew.unfinished++;
+}
+
+/* A batch is no larger than leaves the others their part. A listing ends one, since it fills the answer. */
+static void
+take_batch(struct worker *worker)
+{
+	bool reads_on =
+		TAILQ_EMPTY(&crew.ready) || (!TAILQ_EMPTY(&crew.directories) && crew.ready_count < READY_MAX);
+	struct item_list *list = reads_on ? &crew.directories : &crew.ready;
+	uint64_t room = reads_on ? BB_STEPS_MAX / 8 : bb_min(crew.ready_count / crew.seats + 1, BB_STEPS_MAX);
+	uint64_t bytes = 0;
+
+	worker->steps_bytes = 0;
+	for (struct item *item; room > 0 && bytes < BATCH_BYTES && (item = TAILQ_FIRST(list)) != NULL &&
+				worker->steps_bytes + item->step->length <= sizeof(worker->steps);) {
+		TAILQ_REMOVE(list, item, link);
+		TAILQ_INSERT_TAIL(&worker->batch, item, link);
+		memcpy(worker->steps + worker->steps_bytes, item->step, item->step->length);
+		worker->steps_bytes += item->step->length;
+		crew.ready_count -= !reads_on;
+		bytes += item->bytes;
+		room = item->step->kind == BB_STEP_LIST ? 0 : room - 1;
+	}
+}
+
+static void
+hand_out_outcomes(struct worker *worker)
+{
+	size_t at = 0;
+
+	for (struct item *item = TAILQ_FIRST(&worker->batch), *next; item != NULL; item = next) {
+		const struct bb_outcome *outcome = (const struct bb_outcome *)(worker->result + at);
+
+		if (worker->result_bytes - at < sizeof(*outcome) || outcome->length < sizeof(*outcome) ||
+		    outcome->length > worker->result_bytes - at) {
+			die(EXIT_FAILURE, "the target's answer is malformed");
+		}
+		at += outcome->length;
+		next = TAILQ_NEXT(item, link);
+		item->done(item, outcome);
+		free(item);
+		crew.unfinished--;
+	}
+	TAILQ_INIT(&worker->batch);
+}
+
+/* The batch goes to the other targets. */
+static void
+lose_target(struct worker *worker, int status)
+{
+	for (unsigned i = 0; i < crew.shard_count; i++) {
+		if (crew.shards[i] == worker->shard && !crew.lost[i]) {
+			crew.lost[i] = true;
+			crew.lost_count++;
+		}
+	}
+	if (status != -EIO || crew.lost_count == bb_min(crew.shard_count, crew.seats)) {
+		die_of(worker->client, status);
+	}
+	for (struct item *item; (item = TAILQ_FIRST(&worker->batch)) != NULL;) {
+		TAILQ_REMOVE(&worker->batch, item, link);
+		enqueue(item);
+	}
+	call_a_worker();
+}
+
+static void
+note_moving(struct worker *worker, uint64_t bytes)
+{
+	g_progress.moving_bytes += bytes - worker->moving_bytes;
+	worker->moving_bytes = bytes;
+}
+
+/* ---- A worker ---- */
+
+/* Called with the lock, which it gives up while it waits. */
+static int
+run_errand(struct worker *worker)
+{
+	struct bb_errand errand = g_settings.errand;
+	int rc;
+
+	errand.id = ++worker->errands;
+	do {
+		struct bbio_raw raw = {.request.op = BB_OP_STAGE,
+				       .arguments = {&errand, sizeof(errand)},
+				       .data = {worker->steps, worker->steps_bytes},
+				       .result = {worker->result, sizeof(worker->result)}};
+
+		pthread_mutex_unlock(&crew.lock);
+		rc = bbio_call(worker->client, worker->shard, &raw);
+		pthread_mutex_lock(&crew.lock);
+		worker->result_bytes =
+			rc == 0 ? bb_min(raw.reply.length - sizeof(raw.reply), sizeof(worker->result)) : 0;
+		note_moving(worker, rc == 0 ? raw.reply.value : 0);
+	} while ((rc == 0 && worker->result_bytes == 0) || rc == -ECANCELED);
+	return rc;
+}
+
+static void *
+work(void *argument)
+{
+	struct worker *worker = argument;
+	int rc = 0;
+
+	pthread_mutex_lock(&crew.lock);
+	while (rc == 0) {
+		while (!has_items()) {
+			pthread_cond_wait(&crew.has_work, &crew.lock);
+		}
+		crew.idle--;
+		take_batch(worker);
+		call_a_worker();
+		rc = run_errand(worker);
+		if (rc == 0) {
+			hand_out_outcomes(worker);
+			crew.idle++;
+		}
+		if (crew.unfinished == 0) {
+			pthread_cond_signal(&crew.is_done);
+		}
+	}
+	lose_target(worker, rc);
+	pthread_mutex_unlock(&crew.lock);
+	bbio_destroy(worker->client);
+	free(worker);
+	return NULL;
+}
+
+void
+crew_finish(void)
+{
+	call_a_worker();
+	while (crew.unfinished > 0) {
+		struct timespec until;
+
+		clock_gettime(CLOCK_MONOTONIC, &until);
+		until.tv_sec += (time_t)((until.tv_nsec + DRAW_EVERY_NS) / BB_NS_PER_SEC);
+		until.tv_nsec = (long)((until.tv_nsec + DRAW_EVERY_NS) % BB_NS_PER_SEC);
+		pthread_cond_clockwait(&crew.is_done, &crew.lock, CLOCK_MONOTONIC, &until);
+		progress_draw();
+	}
+}
+
+static void
+keep_outcome(struct item *item, const struct bb_outcome *outcome)
+{
+	memcpy(item->context, outcome, outcome->length);
+}
+
+const struct bb_outcome *
+crew_do(struct bb_step step, const char *first, const char *second)
+{
+	/* With zeros after it, which end any strings. */
+	static uint64_t kept[(BB_INLINE_READ_MAX + 2 * sizeof(struct bb_listed)) / sizeof(uint64_t)];
+
+	memset(kept, 0, sizeof(kept));
+	crew_add(step, first, second, 0, keep_outcome, kept);
+	crew_finish();
+	return (const struct bb_outcome *)kept;
+}

@@ -1,0 +1,137 @@
+/* Opening, locking and closing: what a lease holds. */
+#include "core/calls/compose.h"
+#include "core/cluster/stripes.h"
+#include "core/lease/lease.h"
+
+_Static_assert((int)BBIO_LOCK_OPEN == BB_LOCK_OPEN && (int)BBIO_LOCK_MAP == BB_LOCK_MAP,
+	       "they are passed through");
+
+static uint32_t
+to_open_flags(int flags)
+{
+	static const uint32_t access[] = {
+		[O_RDONLY] = BB_OPEN_READ,
+		[O_WRONLY] = BB_OPEN_WRITE,
+		[O_RDWR] = BB_OPEN_READ | BB_OPEN_WRITE,
+		[O_ACCMODE] = BB_OPEN_READ | BB_OPEN_WRITE | BB_OPEN_NO_DATA,
+	};
+	uint32_t directory = flags & O_DIRECTORY ? BB_OPEN_DIRECTORY : 0;
+
+	if (flags & O_PATH) {
+		return BB_OPEN_PATH | directory | (flags & BBIO_O_PIN ? BB_OPEN_PIN : 0);
+	}
+	return access[flags & O_ACCMODE] | directory | (flags & O_CREAT ? BB_OPEN_CREATE : 0) |
+	       (flags & O_EXCL ? BB_OPEN_EXCLUSIVE : 0) | (flags & O_TRUNC ? BB_OPEN_TRUNCATE : 0) |
+	       (flags & (O_TMPFILE & ~O_DIRECTORY) ? BB_OPEN_UNNAMED : 0);
+}
+
+int
+bbio_open(struct bbio *client, const struct bbio_at *at, int flags, mode_t mode, struct bbio_file *file,
+	  struct stat *st)
+{
+	struct bb_opened opened = {0};
+	struct call call = {
+		.request = {.op = BB_OP_OPEN,
+			    .flags = flags & O_NOFOLLOW ? BB_FLAG_NOFOLLOW : 0,
+			    .arg = {.flags = to_open_flags(flags), .mode = mode}},
+		.result = {&opened, sizeof(opened)},
+	};
+	/* A mistyped option must be found before a file has been made or emptied. */
+	bool may_change = call.request.arg.flags & (BB_OPEN_CREATE | BB_OPEN_TRUNCATE);
+	int rc = (may_change ? stripes_check_targets(client) : 0) ?: call_run_at(client, &call, at);
+
+	if (rc != 0) {
+		return rc;
+	}
+	*file = file_at(&opened.file, call.shards[0]);
+	held_add(client, file, 0);
+	if (st != NULL) {
+		stat_from_attr(&opened.attr, st);
+	}
+	if (S_ISREG(opened.attr.mode) && opened.attr.size == 0 && (file->handle & BB_HANDLE_WRITE) &&
+	    (rc = stripes_fix(client, file)) != 0) {
+		bbio_close(client, file);
+	}
+	return rc;
+}
+
+void
+bbio_receive_file(struct bbio *client, const struct bbio_file *file)
+{
+	struct bb_statfs space;
+	struct call call = {.request = {.op = BB_OP_STATFS, .arg.flags = BB_STATFS_RECEIVED},
+			    .result = {&space, sizeof(space)}};
+
+	if (file->handle != 0) {
+		call_run_on(client, &call, file);
+		held_add(client, file, 0);
+	}
+}
+
+static int
+close_file(struct bbio *client, const struct bbio_file *file, uint32_t flags)
+{
+	if (file->handle == 0) {
+		return 0;
+	}
+	if (!(flags & BB_CLOSE_KEEP_LOCKS) && (file->handle & BB_HANDLE_OPEN)) {
+		held_note_locks(client, file, BBIO_LOCK_PROCESS, false);
+	}
+	held_remove(client, file);
+	return call_run_on(client, &(struct call){.request = {.op = BB_OP_CLOSE, .arg.flags = flags}}, file);
+}
+
+int
+bbio_close(struct bbio *client, const struct bbio_file *file)
+{
+	return close_file(client, file, 0);
+}
+
+int
+bbio_close_keeping_locks(struct bbio *client, const struct bbio_file *file)
+{
+	return close_file(client, file, BB_CLOSE_KEEP_LOCKS);
+}
+
+static int
+run_lock(struct bbio *client, const struct bbio_file *file, enum bb_op op, struct bbio_lock *lock)
+{
+	static const int types[] = {
+		[BB_LOCK_SHARED] = F_RDLCK, [BB_LOCK_EXCLUSIVE] = F_WRLCK, [BB_LOCK_NONE] = F_UNLCK};
+	struct bb_lock wire = {.start = lock->start,
+			       .end = lock->end,
+			       .owner = lock->owner,
+			       .pid = lock->pid,
+			       .kind = lock->kind};
+	struct call call = {.request.op = op, .result = {&wire, sizeof(wire)}};
+
+	while (wire.type < BB_COUNT_OF(types) && types[wire.type] != lock->type) {
+		wire.type++;
+	}
+	call_add_part(&call, &wire, sizeof(wire));
+
+	int rc = call_run_on(client, &call, file);
+
+	if (op == BB_OP_SETLK && (rc == 0 || rc == -EAGAIN || rc == -ENOLCK)) {
+		held_note_locks(client, file, lock->kind, call.reply.value != 0);
+	}
+	if (rc == 0 && wire.type < BB_COUNT_OF(types)) {
+		*lock = (struct bbio_lock){wire.kind, types[wire.type], wire.start,
+					   wire.end,  wire.owner,	wire.pid};
+	}
+	return rc;
+}
+
+int
+bbio_setlk(struct bbio *client, const struct bbio_file *file, const struct bbio_lock *lock)
+{
+	struct bbio_lock copy = *lock;
+
+	return run_lock(client, file, BB_OP_SETLK, &copy);
+}
+
+int
+bbio_getlk(struct bbio *client, const struct bbio_file *file, struct bbio_lock *lock)
+{
+	return run_lock(client, file, BB_OP_GETLK, lock);
+}

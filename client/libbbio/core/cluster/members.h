@@ -1,0 +1,65 @@
+/* What a client knows of its cluster. A client of a lone target has no members, and one target: the first. */
+#pragma once
+
+#include "core/lock.h"
+#include "proto/cluster.h"
+#include "util/address.h"
+
+#define SERVERS_MAX 8
+#define HOMES_MAX 512
+
+struct bbio;
+struct lease;
+struct target;
+
+struct member {
+	_Atomic uint32_t heir; /* 0 unless it is retired */
+	_Atomic bool down;
+	struct target *_Atomic target; /* made when it is first needed */
+	union bb_address address;      /* guarded by the lock; its family is 0 if it is not known */
+};
+
+/* Members are only ever added, so they are read without the lock. It is never held while waiting. */
+struct members {
+	struct lock lock;
+	_Atomic bool alone;
+	_Atomic uint32_t root; /* 0 until a map has been read */
+	_Atomic uint64_t read_ns;
+	_Atomic unsigned turn; /* of the one to ask first for a new map */
+	_Atomic unsigned count;
+	unsigned server_count;
+	union bb_address servers[SERVERS_MAX]; /* from the options; guarded by the lock */
+	_Atomic uint64_t
+		homes[HOMES_MAX]; /* a hash of a top-level name, and the shard last seen to have it */
+	_Atomic uint32_t shards[BB_MEMBERS_MAX];
+	struct member each[BB_MEMBERS_MAX];
+};
+
+/*
+ * Finds out, if it is not known, whether the target is alone or which shard is the root. It waits as a call
+ * does.
+ */
+int members_discover(struct bbio *client);
+
+/* The shard that has now what `shard` had. */
+uint32_t members_heir(struct bbio *client, uint32_t shard);
+
+/* The target of a shard's heir, or the first for 0. NULL if memory is short. */
+struct target *members_target(struct bbio *client, uint32_t shard);
+
+/* Visits the targets that have been made, from a cursor of 0. */
+struct target *members_next_target(struct bbio *client, unsigned *cursor);
+
+/* Whether a map that was read just now says so. */
+bool members_is_down(struct bbio *client, uint32_t shard);
+
+/* Reads the map again before it says no. */
+bool members_has(struct bbio *client, uint32_t shard);
+
+/* Needs the target's lock. Finds its address and greets it. Fails as lease_ensure() does. */
+int members_greet(struct target *target, uint32_t flags, uint64_t patience_ns, struct lease *lease);
+
+/* The target that an inherited lease is with. */
+struct target *members_adopt(struct bbio *client, const struct lease *lease);
+
+void members_destroy(struct bbio *client);

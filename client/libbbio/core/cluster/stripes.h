@@ -1,0 +1,118 @@
+/*
+ * Reading and writing a file in a cluster. A flow turns one operation into parts, each for one target: the
+ * questions to the file's home, and the transfers. It sends nothing itself, so either way can drive it.
+ */
+#pragma once
+
+#include "core/client.h"
+#include "core/send/piece.h"
+
+#define ZONES_MAX 128
+
+/* A zone of an open file, as the home last gave it. */
+struct zone_key {
+	uint64_t ino; /* 0 if the slot is free */
+	uint64_t handle;
+	uint64_t start;
+	uint64_t end;
+	uint64_t file_size; /* never more than the true one, while the generation holds */
+};
+
+/* The zones that one queue has used. Starts zeroed. */
+struct zones {
+	unsigned count;
+	unsigned latest;
+	unsigned next_victim;
+	struct zone_key keys[ZONES_MAX];
+	struct bb_zone each[ZONES_MAX];
+};
+
+/* How long a call has been made again because its file's layout had changed. Starts zeroed. */
+struct restarts {
+	uint64_t generation; /* the latest that it has been restarted from */
+	uint64_t since_ns;   /* when it first was, from that one */
+};
+
+struct flow {
+	struct flow *next_free;
+	struct bbio *client;
+	struct zones *zones; /* or NULL */
+	struct bbio_io *io;
+	uint32_t home;
+	struct restarts restarts;
+	bool must_ask; /* the home has said that the data is elsewhere */
+
+	/* Since it last started. */
+	struct attempt {
+		uint64_t issued;
+		uint64_t good; /* bytes before the first short or failed part */
+		int error;
+		unsigned in_flight;
+		uint64_t generation;
+		uint64_t file_size;
+		uint32_t blocks_gained;
+		bool asking;
+		bool has_zone;
+		bool at_end; /* of the file, as far as it knows */
+		bool unsettled;
+		bool stale;
+	} now;
+
+	struct call call;
+	struct bb_placement placement;
+	struct bb_zone zone;
+};
+
+enum flow_step {
+	FLOW_SEND, /* `part` is ready for the target of its file's shard */
+	FLOW_WAIT, /* for a part to be answered */
+	FLOW_DONE, /* the operation has its result */
+};
+
+/* ---- flow.c ---- */
+
+static inline bool
+flow_is_needed(const struct bbio_io *io)
+{
+	return io->file.shard != 0 && io->op != OP_CALL && io->op != OP_APPEND;
+}
+
+/* Counts one more, from that generation. False once the call has got nowhere for the client's timeout. */
+bool restarts_allow(struct restarts *restarts, const struct bbio *client, uint64_t generation);
+
+void flow_start(struct flow *flow, struct bbio *client, struct zones *zones, struct bbio_io *io);
+enum flow_step flow_next(struct flow *flow, struct bbio_io *part);
+void flow_answer(struct flow *flow, struct bbio_io *part);
+
+/* ---- zones.c. `zones` may be NULL ---- */
+
+/* Whether the client's options say anything about layouts. */
+bool zones_are_prescribed(const struct bbio *client);
+
+/* Makes `call` a PLACE. `placement` and `zone` are its own until it is answered. */
+void zone_ask(struct bbio *client, const struct bbio_file *file, uint64_t offset, uint32_t flags,
+	      struct call *call, struct bb_placement *placement, struct bb_zone *zone);
+
+/* The status of a PLACE, with -EIO for an answer that makes no sense. */
+int zone_check(struct bbio *client, const struct call *call, int status);
+
+/* The stripe that has `offset`, and where it ends. */
+const struct bb_stripe *zone_stripe(const struct bb_zone *zone, uint64_t offset, uint64_t *end);
+
+const struct bb_zone *zones_find(struct zones *zones, const struct bbio_file *file, uint64_t offset,
+				 uint64_t *file_size);
+void zones_add(struct zones *zones, const struct bbio_file *file, const struct bb_zone *zone,
+	       uint64_t file_size);
+void zones_note_size(struct zones *zones, const struct bbio_file *file, uint64_t generation, uint64_t size);
+void zones_forget(struct zones *zones, const struct bbio_file *file);
+
+/* Fails, and says so, if the client's options name a target that the cluster does not have. */
+int stripes_check_targets(struct bbio *client);
+
+/* Gives an empty file the layout that the client's options prescribe, if they do. */
+int stripes_fix(struct bbio *client, const struct bbio_file *file);
+
+/* ---- seek.c ---- */
+
+/* SEEK_DATA or SEEK_HOLE in a file that has a layout. */
+off_t stripes_seek(struct bbio *client, const struct bbio_file *file, off_t offset, int whence);

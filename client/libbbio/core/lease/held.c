@@ -1,0 +1,151 @@
+/*
+ * The files that a client has open. A restarted target takes a file up again when its handle is next used,
+ * but an unlink before that would free it. So a new session shows them all first, and claims their locks, so
+ * that the target knows which were lost. Threads add and remove with no lock.
+ */
+#include "core/lease/lease.h"
+#include "core/sys.h"
+
+#define KIND_BITS UINT32_MAX
+
+void
+held_add(struct bbio *client, const struct bbio_file *file, uint64_t locks)
+{
+	for (uint32_t i = 0; i < HELD_FILES_MAX && file->handle != 0; i++) {
+		struct held_file *slot = &client->held[i];
+		uint64_t none = 0;
+
+		if (slot->handle == 0 && atomic_compare_exchange_strong(&slot->handle, &none, file->handle)) {
+			slot->ino = file->ino;
+			slot->ticket = file->ticket;
+			slot->locks = locks;
+			slot->shard = file->shard;
+			for (uint32_t end = client->held_end; end <= i;) {
+				atomic_compare_exchange_weak(&client->held_end, &end, i + 1);
+			}
+			return;
+		}
+	}
+}
+
+static struct held_file *
+find(struct bbio *client, const struct bbio_file *file)
+{
+	for (uint32_t i = client->held_end; i-- > 0;) {
+		if (client->held[i].handle == file->handle && client->held[i].ino == file->ino) {
+			return &client->held[i];
+		}
+	}
+	return NULL;
+}
+
+void
+held_remove(struct bbio *client, const struct bbio_file *file)
+{
+	struct held_file *slot = find(client, file);
+
+	if (slot != NULL) {
+		slot->handle = 0;
+	}
+}
+
+/* A process's locks are on the inode, whichever of its open files took them. A map's claim is not noted. */
+void
+held_note_locks(struct bbio *client, const struct bbio_file *file, enum bbio_lock_kind kind, bool has_any)
+{
+	const uint64_t bit = UINT64_C(1) << kind;
+	struct held_file *slot;
+
+	if (kind == BBIO_LOCK_PROCESS && !has_any) {
+		for (uint32_t i = 0; i < client->held_end; i++) {
+			if (client->held[i].ino == file->ino) {
+				client->held[i].locks &= ~bit;
+			}
+		}
+	} else if (kind == BBIO_LOCK_MAP || (slot = find(client, file)) == NULL) {
+		return;
+	} else if (kind == BBIO_LOCK_PROCESS) {
+		slot->locks = (uint64_t)SYS(getpid, 0) << 32 | (slot->locks & KIND_BITS) | bit;
+	} else if (has_any) {
+		slot->locks |= bit;
+	} else {
+		slot->locks &= ~bit;
+	}
+}
+
+uint64_t
+bbio_lease_locks_of(struct bbio *client, const struct bbio_file *file)
+{
+	const struct held_file *slot = client != NULL ? find(client, file) : NULL;
+
+	return slot != NULL ? slot->locks : 0;
+}
+
+static bool
+is_held_at(const struct held_file *slot, const struct target *target)
+{
+	return slot->handle != 0 && members_heir(target->client, slot->shard) == target->shard;
+}
+
+bool
+held_any(const struct target *target)
+{
+	for (uint32_t i = 0; i < target->client->held_end; i++) {
+		if (is_held_at(&target->client->held[i], target)) {
+			return true;
+		}
+	}
+	return false;
+}
+
+static int
+claim_locks(struct target *target, int fd, struct bb_file file, enum bbio_lock_kind kind,
+	    uint64_t patience_ns)
+{
+	struct bb_request *request = control_request_buffer(target);
+	struct bb_lock *lock = (struct bb_lock *)(request + 1);
+	const struct bb_reply *reply;
+
+	*request = (struct bb_request){.length = sizeof(*request) + sizeof(*lock),
+				       .op = BB_OP_SETLK,
+				       .file = file,
+				       .arg.flags = BB_SETLK_CLAIM};
+	*lock = (struct bb_lock){.kind = kind};
+
+	int rc = control_exchange(target, fd, patience_ns, &reply);
+
+	if (rc == 0 && reply->status == -ENOLCK && bbio_hooks->tell != NULL) {
+		bbio_hooks->tell(
+			"a lock was lost with the connection to the target; its file gives errors until "
+			"it is unlocked or closed");
+	}
+	return rc;
+}
+
+/* A slot that is read while it changes makes a handle whose ticket does not fit, which the target ignores. */
+int
+held_present(struct target *target, int fd, bool for_child, uint64_t patience_ns)
+{
+	struct bb_request *request = control_request_buffer(target);
+	const struct bb_reply *reply;
+	int rc = 0;
+
+	for (uint32_t i = 0; i < target->client->held_end && rc == 0; i++) {
+		const struct held_file *slot = &target->client->held[i];
+		const struct bb_file file = {slot->ino, slot->handle, slot->ticket};
+		uint64_t locks = slot->locks;
+
+		if (!is_held_at(slot, target)) {
+			continue;
+		}
+		*request = (struct bb_request){.length = sizeof(*request), .op = BB_OP_STATFS, .file = file};
+		rc = control_exchange(target, fd, patience_ns, &reply);
+		if (for_child || (long)(locks >> 32) != SYS(getpid, 0)) {
+			locks &= ~(UINT64_C(1) << BBIO_LOCK_PROCESS);
+		}
+		for (locks &= KIND_BITS; locks != 0 && rc == 0; locks &= locks - 1) {
+			rc = claim_locks(target, fd, file, __builtin_ctzll(locks), patience_ns);
+		}
+	}
+	return rc;
+}

@@ -1,0 +1,7 @@
+/* The last screen for local paths: a symbolic link may lead one into the mount. */
+#pragma once
+
+#include "preload/hook/call.h"
+
+/* The paths are readable, and none has the mount's name in it. */
+call_fn screen_links;

@@ -1,0 +1,1 @@
+$(call library,backing,*.c,-luring)

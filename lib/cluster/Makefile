@@ -1,0 +1,2 @@
+$(call library,cluster,*.c)
+$(call library,etcd,etcd/*.c,-lcurl -ljson-c -lsodium)

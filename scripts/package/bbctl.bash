@@ -1,0 +1,1 @@
+eval "$(bbctl completion bash 2>/dev/null)"

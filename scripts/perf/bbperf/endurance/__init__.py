@@ -1,0 +1,1 @@
+"""What takes long or is large: the soak, and a million files."""

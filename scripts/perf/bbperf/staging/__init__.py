@@ -1,0 +1,1 @@
+"""Staging against cp, and bursts into a cache against the model of a bounded buffer."""

@@ -1,0 +1,1 @@
+"""How well striping uses a cluster: scaling, and steering round a straggler."""

@@ -1,0 +1,105 @@
+"""What a member of a cluster says on the wire: its shard, the map, and the proof of the cluster's key."""
+
+import contextlib
+import hashlib
+import random
+import socket
+import struct
+
+import wire
+from wire import Wire
+
+MAP, ENVOY = 33, 48
+PROOF, REFUSAL, INTRO, FOLLOW, PUSH = 2, 3, 4, 6, 14
+PEER = 4
+ROOT = 1
+EACCES = 13
+KEY = b"sixteen bytes at the least"
+
+
+def shard_of(target):
+    with Wire(target) as client:
+        return struct.unpack_from("<I", client.welcome.payload, 32)[0]
+
+
+def greet_as_peer(target, key, shard, challenge):
+    """Returns the reply, and the secret that a target with this key would give."""
+    arguments = struct.pack("<3Q4I128s128s32x", 0, 0, 0, PEER, 0, 0, 1, b"peer", b"")
+    signed = struct.pack("<4Q", wire.HELLO, 77, challenge, shard) + arguments
+    hashed = hashlib.blake2b(key, digest_size=32).digest()
+    *proof, answer = struct.unpack("<4Q", hashlib.blake2b(signed, digest_size=32, key=hashed).digest())
+    arg = (0, 0, challenge & 0xFFFFFFFF, challenge >> 32)
+    greeting = wire.record(wire.HELLO, arguments, file=proof, offset=wire.MAGIC, size=1, token=77, arg=arg)
+    with wire.connect(target.address) as connection, connection.makefile("rb") as stream:
+        connection.sendall(greeting)
+        length, _, status, _, _, value = wire.REPLY.unpack(stream.read(wire.REPLY.size))
+        return wire.Reply(0, status, 0, value, stream.read(length - wire.REPLY.size)), answer
+
+
+def test_the_map_lists_every_member_before_any_has_been_heard(make_cluster):
+    cluster = make_cluster(3, start=False)
+    cluster[2].start()
+    with Wire(cluster[2]) as client:
+        whole, rest = client.call(MAP), client.call(MAP, offset=2)
+    members = {
+        f"{socket.inet_ntoa(host[:4])}:{port}": (shard, flags)
+        for shard, _, flags, _, port, host in struct.iter_unpack("<3I2H16s", whole.payload)
+    }
+    assert whole.value == 3 and rest.payload == whole.payload[64:]
+    assert [bool(members[each.address][1] & ROOT) for each in cluster] == [True, False, False]
+    assert members[cluster[2].address][0] == shard_of(cluster[2]) != 0
+
+
+def test_a_peer_and_its_target_prove_the_key_to_each_other(make_cluster, tmp_path):
+    (tmp_path / "key").write_bytes(KEY + b"\r\n")
+    (tmp_path / "key").chmod(0o600)
+    target = make_cluster(1, "--cluster-key", tmp_path / "key")[0]
+    shard = shard_of(target)
+    asked, _ = greet_as_peer(target, KEY, shard, 0)
+    assert asked.status == -wire.ECHALLENGE
+
+    welcome, answer = greet_as_peer(target, KEY, shard, asked.value)
+    assert welcome.status == 0 and struct.unpack_from("<2Q", welcome.payload)[1] == answer
+    assert greet_as_peer(target, KEY + b"!", shard, asked.value)[0].status == -EACCES
+    assert greet_as_peer(target, KEY, shard + 1, asked.value)[0].status == -EACCES
+    target.restart()
+    assert greet_as_peer(target, KEY, shard, asked.value)[0].status == -wire.ECHALLENGE
+
+
+def frame(kind, payload=b""):
+    return struct.pack("<II", len(payload), kind) + payload + bytes(8 - len(payload) % 8)
+
+
+def link_to(target, shard, key=bytes(32)):
+    """Returns the socket, and the type of the frame that answers its proof."""
+    link = wire.connect(target.address)
+    link.sendall(wire.record(ENVOY, offset=wire.MAGIC, size=1, token=77))
+    nonce = struct.unpack_from("<Q", link.recv(24, socket.MSG_WAITALL), 8)[0]
+    proofs = hashlib.blake2b(struct.pack("<4Q", ENVOY, 77, nonce, shard), digest_size=32, key=key).digest()
+    link.sendall(frame(PROOF, proofs[:16]))
+    answer = link.recv(32, socket.MSG_WAITALL)
+    assert answer in (frame(PROOF, proofs[16:]), frame(REFUSAL))
+    return link, answer[4]
+
+
+def test_a_link_needs_the_key_and_garbage_on_one_harms_nobody(make_cluster):
+    cluster = make_cluster(2)
+    target, shard, draw = cluster[0], shard_of(cluster[0]), random.Random(1)
+    for wrong in ({"shard": shard + 1}, {"shard": shard, "key": b"another"}):
+        link, answer = link_to(target, **wrong)
+        link.close()
+        assert answer == REFUSAL
+
+    intro = struct.pack("<2Q2I64s96x", 0, 0, 0, 0, b"guest")
+    for turn in range(200):
+        link, answer = link_to(target, shard)
+        assert answer == PROOF
+        kinds = draw.choices([kind for kind in range(20) if kind not in (INTRO, PUSH)], k=8)
+        garbage = b"".join(frame(kind, draw.randbytes(draw.choice([0, 7, 56, 400]))) for kind in kinds)
+        with link, contextlib.suppress(ConnectionError):
+            link.sendall([b"", frame(INTRO, intro) + frame(FOLLOW), draw.randbytes(9)][turn % 3] + garbage)
+    cluster.settle()
+    assert cluster.bbctl("policy", "fifo").stderr.count("missed") == cluster.bbctl("cluster").stdout.count(
+        "guest"
+    )
+    assert cluster[1].rpc("fairshare_get_policy")["policy"] == "fifo"

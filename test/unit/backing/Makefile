@@ -1,0 +1,1 @@
+$(call unit_test,backing,*.c,backing util)

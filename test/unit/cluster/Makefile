@@ -1,0 +1,1 @@
+$(call unit_test,cluster,*.c,cluster proto util)
