@@ -28,4 +28,9 @@ may_include client 'util|proto|cluster|fabric'
 may_include client/libbbio 'util|proto|fabric'
 may_include app/bbfsck 'util|bbfs'
 may_include app 'util|backing|proto|cluster|fabric|bbfs|fairshare|bdev|spdk'
+
+if grep -rn '^#include <uthash\.h>' lib app client test | grep -v '^lib/util/hash\.h:'; then
+	echo "include util/hash.h in place of uthash.h" >&2
+	status=1
+fi
 exit $status

@@ -8,11 +8,11 @@
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
-#include <uthash.h>
 
 #include "bbfs/mirror.h"
 #include "bbfs/shard.h"
 #include "bbfsck.h"
+#include "util/hash.h"
 
 #define XATTR_NAMES_MAX 65536
 

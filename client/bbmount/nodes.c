@@ -1,9 +1,9 @@
 /* The inodes that the kernel knows. A node's id is its address, so only a look-up needs the table. */
 #include <pthread.h>
 #include <stdlib.h>
-#include <uthash.h>
 
 #include "bbmount.h"
+#include "util/hash.h"
 
 struct known_node {
 	struct node node;

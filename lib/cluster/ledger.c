@@ -18,7 +18,6 @@ digest_of(const struct ledger_entry *entry)
 			     bb_shard_of_name(entry->key, strlen(entry->key)));
 }
 
-// NOLINTBEGIN(clang-analyzer-*): it misreads uthash's lists
 static void
 drop(struct ledger *ledger, struct ledger_entry *entry)
 {
@@ -50,7 +49,6 @@ add(struct ledger *ledger, struct ledger_entry *entry)
 	HASH_ADD_KEYPTR(hh, ledger->entries, entry->key, strlen(entry->key), entry);
 	return entry->hh.tbl != NULL;
 }
-// NOLINTEND(clang-analyzer-*)
 
 const struct ledger_entry *
 ledger_find(const struct ledger *ledger, const char *key)

@@ -14,7 +14,7 @@
 #include <stdio.h>
 
 #define HASH_NONFATAL_OOM 1
-#include <uthash.h>
+#include "util/hash.h"
 
 /* An entry lasts until its key is written again, or expires. */
 struct ledger_entry {

@@ -31,7 +31,6 @@
 
 #include <errno.h>
 #include <sys/stat.h>
-#include <uthash.h>
 
 #include "backing/backing.h"
 #include "bbfs/mirror.h"
@@ -40,6 +39,7 @@
 #include "ops/handlers.h"
 #include "proto/stage.h"
 #include "storage/store.h"
+#include "util/hash.h"
 #include "util/util.h"
 
 #define SLICE_BYTES BB_MIB /* what is fetched, and evicted, as one */

@@ -62,7 +62,7 @@ spot_leave(struct spot **place)
 	if (spot->twin != NULL) {
 		spot->twin->twin = NULL;
 	}
-	HASH_DEL(spots, spot); /* NOLINT(clang-analyzer-core.NullDereference): it is in the table */
+	HASH_DEL(spots, spot);
 	if (--spot->directory->spot_count == 0 && spot->directory->gone) {
 		node_schedule(spot->directory);
 	}

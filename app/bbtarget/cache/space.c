@@ -40,7 +40,6 @@ find(struct node *node, uint64_t offset)
 	const struct slice_key key = {node, offset / SLICE_BYTES};
 	struct slice *slice;
 
-	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the key is all set */
 	HASH_FIND(hh, slices, &key, sizeof(key), slice);
 	return slice;
 }
@@ -83,7 +82,6 @@ find_or_add(struct node *node, uint64_t offset)
 	}
 	slice = cache_must(bb_pool_get(&pool));
 	*slice = (struct slice){.key = {node, offset / SLICE_BYTES}};
-	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): as above */
 	HASH_ADD(hh, slices, key, sizeof(slice->key), slice);
 	LIST_INSERT_HEAD(&node->slices, slice, node_link);
 	put_back(slice);
@@ -95,7 +93,7 @@ drop(struct slice *slice)
 {
 	take_out(slice);
 	LIST_REMOVE(slice, node_link);
-	HASH_DEL(slices, slice); /* NOLINT(clang-analyzer-core.NullDereference): it is in the table */
+	HASH_DEL(slices, slice);
 	bb_pool_put(&pool, slice);
 }
 

@@ -137,7 +137,6 @@ unlist(struct descriptor *descriptor)
 	if (descriptor == NULL) {
 		return;
 	}
-	/* NOLINTNEXTLINE(clang-analyzer-*): the analyser loses track of uthash's links */
 	HASH_DEL(all.listed, descriptor);
 	if (descriptor->name.handle == 0) {
 		TAILQ_REMOVE(&ages_of(descriptor)->list, descriptor, age_link);

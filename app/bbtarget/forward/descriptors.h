@@ -11,10 +11,10 @@
 #include <pthread.h>
 #include <sys/queue.h>
 #include <sys/stat.h>
-#include <uthash.h>
 
 #include "backing/backing.h"
 #include "proto/proto.h"
+#include "util/hash.h"
 
 struct descriptor {
 	int fd;			  /* or -1, if only `path` is left */

@@ -134,7 +134,6 @@ remember(const struct visit *visit)
 	struct answer *answer = &node.answer_ring[node.answer_count % ANSWERS_KEPT];
 
 	if (node.answer_count++ >= ANSWERS_KEPT) {
-		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the table holds the whole ring */
 		HASH_DEL(node.answers, answer);
 	}
 	answer->key = key_of(visit);

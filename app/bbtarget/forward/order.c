@@ -2,7 +2,8 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <uthash.h>
+
+#include "util/hash.h"
 
 #define IDLE_STREAMS_MAX 1024
 
@@ -92,7 +93,6 @@ idle_stream(struct order *order, struct order_stream *stream)
 
 		TAILQ_REMOVE(&order->idle, oldest, link);
 		order->idle_count--;
-		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the table holds every stream */
 		HASH_DEL(order->streams, oldest);
 		bb_pool_put(&order->stream_pool, oldest);
 	}

@@ -201,7 +201,6 @@ drop_use(struct session *session, struct file_use *use)
 {
 	uint64_t ino = use->file->name.ino;
 
-	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the analyser loses track of uthash's links */
 	HASH_DEL(session->files, use);
 	use_count--;
 	use->file->uses--;

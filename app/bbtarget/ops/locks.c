@@ -2,8 +2,8 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <uthash.h>
 
+#include "util/hash.h"
 #include "util/util.h"
 
 /* Bounds the walk that each call makes over a file's locks. */
@@ -45,7 +45,6 @@ static void
 forget_if_unlocked(struct locked_file *file)
 {
 	if (file->count == 0) {
-		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the table holds this file */
 		HASH_DEL(locked_files, file);
 		free(file);
 	}

@@ -1,12 +1,11 @@
 #include "ops/roster.h"
 
-#include <uthash.h>
-
 #include "spdk/thread.h"
 
 #include "bdev/fairshare/service.h"
 #include "storage/devices.h"
 #include "storage/store.h"
+#include "util/hash.h"
 #include "util/util.h"
 
 /* Each page is a private attribute of the root. */
@@ -106,7 +105,6 @@ static void
 forget(struct awaited *awaited)
 {
 	HASH_DEL(roster.awaited, awaited);
-	assert(roster.awaited != awaited); /* which the analyser cannot tell from uthash's links */
 	free(awaited);
 }
 
@@ -189,7 +187,6 @@ roster_add(struct roster_entry *entry, const struct bb_file *file)
 	struct awaited *awaited;
 
 	*entry = (struct roster_entry){.file = file, .slot = NO_SLOT};
-	// NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the hash reads words as bytes
 	HASH_FIND(hh, roster.awaited, &name, sizeof(name), awaited);
 	if (awaited != NULL) {
 		entry->slot = awaited->slot;

@@ -9,7 +9,7 @@
 #include <sys/queue.h>
 
 #define HASH_NONFATAL_OOM 1
-#include <uthash.h>
+#include "util/hash.h"
 
 #include "fairshare/cluster/parts.h"
 
@@ -99,7 +99,6 @@ fairshare_spoke_create(struct fairshare_hub *hub, void *owner)
 	return spoke;
 }
 
-// NOLINTBEGIN(clang-analyzer-*): it misreads uthash's lists, and its hashing of a word as bytes
 static struct account *
 hold_account(struct fairshare_hub *hub, uint64_t key)
 {
@@ -131,7 +130,6 @@ drop_entries(struct fairshare_hub *hub, struct entry *entries, size_t count)
 	}
 	free(entries);
 }
-// NOLINTEND(clang-analyzer-*)
 
 static void
 replace_entries(struct fairshare_spoke *spoke, struct entry *entries, struct fairshare_part *parts,

@@ -89,7 +89,6 @@ fs_forest_need(struct fairshare *fs, struct fs_branch *parent, uint64_t owner, u
 		.key = {owner, role, parent->slot}, .parent = parent, .depth = parent->depth + 1};
 	struct fs_branch *branch;
 
-	// NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the hash reads words as bytes
 	HASH_FIND(hh, fs->forest.branches, &wanted.key, sizeof(wanted.key), branch);
 	if (branch == NULL && (branch = sprout(fs, &wanted)) == NULL) {
 		return NULL;
@@ -117,8 +116,7 @@ prune(struct fairshare *fs)
 		next = branch->hh.next;
 		if (branch->build != forest->build) {
 			forest->cursor = forest->cursor == branch ? next : forest->cursor;
-			HASH_DEL(forest->branches,
-				 branch); // NOLINT(clang-analyzer-*): it misreads uthash's list
+			HASH_DEL(forest->branches, branch);
 			fs_slots_give(&forest->slots, branch->slot, fs->generation + 1);
 			free(branch);
 		}

@@ -5,7 +5,7 @@
 #include <semaphore.h>
 
 #define HASH_NONFATAL_OOM 1
-#include <uthash.h>
+#include "util/hash.h"
 
 #include "fairshare/cluster/parts.h"
 #include "fairshare/control/calibration.h"

@@ -510,7 +510,7 @@ void
 fs_registry_destroy(struct fairshare *fs)
 {
 	while (fs->jobs != NULL) {
-		forget_job(fs, fs->jobs); // NOLINT(clang-analyzer-unix.Malloc): it misreads uthash's list
+		forget_job(fs, fs->jobs);
 	}
 	for (int level = 0; level < FAIRSHARE_LEVELS; level++) {
 		struct fs_label *label = fs->labels[level];

@@ -65,7 +65,6 @@ peers_find(uint32_t shard)
 {
 	struct peer *peer;
 
-	// NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the hash reads a word as bytes
 	HASH_FIND(hh, peers.by_shard, &shard, sizeof(shard), peer);
 	return peer;
 }

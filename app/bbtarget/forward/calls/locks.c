@@ -347,7 +347,6 @@ forget_if_unlocked(struct mirror *mirror)
 
 	if (!find_lock(mirror->ino, RECORDS, everything, &lock) &&
 	    !find_lock(mirror->ino, WHOLE_FILES, everything, &lock)) {
-		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the table holds this mirror */
 		HASH_DEL(mirrors, mirror);
 		descriptor_put(mirror->held);
 		free(mirror);

@@ -1,10 +1,9 @@
 /* bbtarget_get_usage: the space under a directory, by user and by the directories in it. */
-#include <uthash.h>
-
 #include "spdk/rpc.h"
 
 #include "bdev/fairshare/rpc_params.h"
 #include "operate/chores/walk.h"
+#include "util/hash.h"
 #include "util/util.h"
 
 struct tally {
@@ -35,7 +34,7 @@ find_row(struct row *table, uint64_t key)
 {
 	struct row *row;
 
-	HASH_FIND(hh, table, &key, sizeof(key), row); // NOLINT(clang-analyzer-*): it misreads uthash
+	HASH_FIND(hh, table, &key, sizeof(key), row);
 	return row;
 }
 
@@ -52,7 +51,7 @@ add_row(struct usage *usage, struct row **table, uint64_t key, const char *path)
 	row->key = key;
 	memcpy(row->path, path, size);
 	rpc_mend_utf8(row->path);
-	HASH_ADD(hh, *table, key, sizeof(row->key), row); // NOLINT(clang-analyzer-*)
+	HASH_ADD(hh, *table, key, sizeof(row->key), row);
 	return row;
 }
 

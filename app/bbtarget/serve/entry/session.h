@@ -4,12 +4,11 @@
  */
 #pragma once
 
-#include <uthash.h>
-
 #include "bbfs/bbfs.h"
 #include "operate/totals.h"
 #include "ops/locks.h"
 #include "serve/entry/gate.h"
+#include "util/hash.h"
 
 struct session {
 	struct bb_session_key key;
