@@ -29,7 +29,7 @@ lint: lint-format lint-python lint-shell lint-layers lint-tidy
 lint-format: | $(call packages,lint)
 	$(Q)clang-format --dry-run --Werror $(C_FILES)
 
-# ONLY=lib/bbfs limits clang-tidy and `make format` to one folder.
+# ONLY=lib/bbfs limits clang-tidy, the layers and `make format` to one folder.
 lint-tidy: $(call objects,tidy,$(filter $(ONLY)%,$(C_SOURCES)))
 
 lint-python: $(LINT_VENV)/.built
@@ -40,8 +40,10 @@ lint-python: $(LINT_VENV)/.built
 lint-shell: | $(call packages,lint)
 	$(Q)shellcheck .ci/run $(call tree,*.sh)
 
-lint-layers:
-	$(Q)scripts/check-layers.sh
+# With ONLY, it builds that folder's objects, and reads those of the others that happen to be built.
+LAYERED_SOURCES := $(filter lib/% app/% client/%,$(C_SOURCES) $(call tree,*.S))
+lint-layers: $(call objects,opt,$(filter $(ONLY)%,$(LAYERED_SOURCES)))
+	$(Q)$(PYTHON) -B scripts/lint/layers.py --objects $(BUILD)/obj/opt --only '$(ONLY)' $(LAYERED_SOURCES)
 
 format: $(LINT_VENV)/.built
 	$(Q)$(if $(filter $(ONLY)%,$(C_FILES)),clang-format -i $(filter $(ONLY)%,$(C_FILES)))
