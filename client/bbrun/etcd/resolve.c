@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "cluster/etcd.h"
-#include "core/sys.h"
 #include "util/address.h"
+#include "util/clock.h"
 #include "util/random.h"
 #include "util/util.h"
 
@@ -58,14 +58,15 @@ resolve_in_etcd(const char *address, uint64_t timeout_ns, char servers[BBIO_PATH
 {
 	const struct etcd_tls tls = {getenv("BBIO_ETCD_CA"), getenv("BBIO_ETCD_CERT"),
 				     getenv("BBIO_ETCD_KEY")};
-	uint64_t began_ns = sys_now_ns();
+	uint64_t began_ns = bb_clock_ns(CLOCK_MONOTONIC);
 	struct sample sample = {.random = began_ns};
 	struct bb_error error = {""};
 	struct etcd *etcd;
 	int rc = etcd_open(address, &tls, &etcd, &error);
 
 	if (rc == 0) {
-		while ((rc = ask(etcd, &sample, &error)) != 0 && sys_now_ns() - began_ns < timeout_ns) {
+		while ((rc = ask(etcd, &sample, &error)) != 0 &&
+		       bb_clock_ns(CLOCK_MONOTONIC) - began_ns < timeout_ns) {
 			usleep(RETRY_US);
 		}
 		etcd_close(etcd);

@@ -1,21 +1,24 @@
 /*
- * The inside of a client. A call goes through these rooms from the top down:
+ * The inside of a client. Each folder calls only those below it:
  *
  *     calls/      the calls of bbio.h, each put as a `struct call` or a `struct bbio_io`
- *     cluster/    which target it is for: the members, paths' homes, and files' stripes
- *     send/       which way it takes, its pieces, and waiting for a target that is away
- *     queue/      one way: the fabric
- *     lease/      the other: the control socket, and the session that lasts as long
+ *     send/       which target a call is for, and whether it takes the fabric or the control socket
+ *     queue/      the fabric
+ *     stripes/    turns a transfer on a striped file into parts, each for one target
+ *     request/    splits an operation into pieces, and decides how long to wait for a target that is away
+ *     session/    the control socket, the session that lasts as long, and the cluster's map
+ *     settings/   makes the options
  *
- * settings/ makes the options. process.h, raw.h and peer.h offer the project's own programs more than bbio.h.
+ * Below them all are hooks.h and sys.h. process.h and raw.h offer the project's own programs more than
+ * bbio.h.
  */
 #pragma once
 
 #include <stdatomic.h>
 
-#include "core/cluster/members.h"
 #include "core/lock.h"
 #include "core/process.h"
+#include "core/session/members.h"
 #include "proto/proto.h"
 #include "util/address.h"
 #include "util/error.h"
@@ -34,7 +37,7 @@ struct own_id {
 };
 
 /* The client's side of a session. */
-struct lease {
+struct session {
 	int fd;
 	uint32_t identity_hash; /* of what the greeting said */
 	uint64_t challenge;	/* that its credential answered, or 0 */
@@ -51,14 +54,14 @@ struct target {
 	_Atomic uint32_t shard; /* 0 if it is alone, or has yet to say */
 
 	struct lock lock; /* guards these, and the buffers */
-	struct lease lease;
+	struct session session;
 	bool inherited; /* so it may hold files that the client has not noted */
 	uint32_t next_tag;
 	uint64_t probed_ns;
 	bool answered; /* that probe */
 	struct bb_error message;
 
-	_Atomic uint32_t generation; /* changes whenever the lease does */
+	_Atomic uint32_t generation; /* changes whenever the session does */
 	_Atomic bool identity_doubtful;
 	_Atomic bool silent;		    /* the lock's holder has long been waiting for a word */
 	_Atomic bool keeps_files;	    /* a file has been opened on it */
@@ -76,12 +79,12 @@ struct target {
 	} reply;
 };
 
-/* How a target tells that this process lives while it has no session: see lease/listener.c. */
+/* How a target tells that this process lives while it has no session: see session/listener.c. */
 struct listener {
 	struct lock lock;
 	int fd;			  /* -1 until the first greeting, and if none can be made */
 	union bb_address address; /* where it is bound; of family 0 if there is none */
-	_Atomic bool is_in_use;	  /* a lease's greeting has named it, so it can no longer be replaced */
+	_Atomic bool is_in_use;	  /* a session's greeting has named it, so it can no longer be replaced */
 };
 
 struct held_file {
@@ -96,13 +99,13 @@ struct bbio {
 	struct bbio_options options;
 	uint64_t key; /* by which targets know the process, in all its sessions */
 	struct listener listener;
-	_Atomic uint64_t next_token;
+	_Atomic uint64_t next_request_id;
 	_Atomic uint32_t control_calls;
 	_Atomic bool lacks_fabric;	/* libfabric does not offer the targets' provider here */
 	struct target *_Atomic speaker; /* whose message is the latest */
 	_Atomic unsigned channel_count;
 	_Atomic uint32_t held_end;
-	_Atomic struct own_id user; /* these two are from the latest lease; (uid_t)-1 before the first */
+	_Atomic struct own_id user; /* these two are from the latest session; (uid_t)-1 before the first */
 	_Atomic struct own_id group;
 	_Atomic uint64_t striped_inos[STRIPED_FILES_MAX]; /* files whose homes have turned an append away */
 
@@ -117,13 +120,11 @@ struct bbio {
 	struct held_file held[HELD_FILES_MAX];
 };
 
-extern const struct bbio_hooks *bbio_hooks;
-
 /* Random, and never 0. */
 uint64_t client_draw_number(void);
 
 static inline uint64_t
-client_token(struct bbio *client)
+client_next_request_id(struct bbio *client)
 {
-	return atomic_fetch_add_explicit(&client->next_token, 1, memory_order_relaxed);
+	return atomic_fetch_add_explicit(&client->next_request_id, 1, memory_order_relaxed);
 }

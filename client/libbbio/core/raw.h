@@ -9,7 +9,7 @@
 #include "proto/cluster.h"
 
 struct bbio_raw {
-	struct bb_request request; /* all but its length, tag and token */
+	struct bb_request request; /* all but its length, tag and request id */
 	struct iovec arguments;
 	const char *strings[2]; /* NULL for those that the operation does not have */
 	struct iovec data;
@@ -18,8 +18,8 @@ struct bbio_raw {
 };
 
 /*
- * Sends it to one shard, or to its heir; for 0, to whichever of the client's servers answers. It waits as any
- * call does, and returns the reply's status. A referral is not followed.
+ * Sends it to one shard, or to its successor; for 0, to whichever of the client's servers answers. It waits
+ * as any call does, and returns the reply's status. A referral is not followed.
  */
 int bbio_call(struct bbio *client, uint32_t shard, struct bbio_raw *raw);
 

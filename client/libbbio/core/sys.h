@@ -1,4 +1,7 @@
-/* System calls made directly, so that they pass no hook, touch no errno and are no cancellation points. */
+/*
+ * All that the client core asks of the system: system calls, clocks and the fabric's library. Each goes
+ * through one of the three functions of sys.c, so a simulator that defines those owns the core's whole world.
+ */
 #pragma once
 
 #include <errno.h>
@@ -10,42 +13,35 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "util/error.h"
 #include "util/util.h"
 
-static inline long
-sys_call6(long number, long a, long b, long c, long d, long e, long f)
-{
-#ifdef __x86_64__
-	register long r10 __asm__("r10") = d;
-	register long r8 __asm__("r8") = e;
-	register long r9 __asm__("r9") = f;
-	long result;
+struct fabric_api;
 
-	__asm__ volatile("syscall"
-			 : "=a"(result)
-			 : "a"(number), "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
-			 : "rcx", "r11", "memory");
-	return result;
-#else
-	long result = syscall(number, a, b, c, d, e, f);
+/*
+ * Makes a system call directly, so that it passes no hook of the preload, leaves errno alone and is no
+ * cancellation point. Returns the result, or a negative errno.
+ */
+long sys_call6(long number, long a, long b, long c, long d, long e, long f);
 
-	return result == -1 ? -errno : result;
-#endif
-}
+uint64_t sys_clock_ns(clockid_t clock);
+
+/*
+ * Finds the fabric's table of functions, loading its library if this process has yet to. The caller is about
+ * to open a domain of `provider`. This uses dlopen and malloc.
+ */
+int sys_load_fabric(const char *provider, const struct fabric_api **api, struct bb_error *error);
 
 #define SYS_PAD(number, a, b, c, d, e, f, ...) \
 	sys_call6(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
 
-/* Returns the result, or a negative errno. */
+/* As in SYS(close, fd): up to six arguments of any type. */
 #define SYS(name, ...) SYS_PAD(SYS_##name, __VA_ARGS__, 0, 0, 0, 0, 0, 0)
 
 static inline uint64_t
 sys_now_ns(void)
 {
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (uint64_t)now.tv_sec * BB_NS_PER_SEC + (uint64_t)now.tv_nsec;
+	return sys_clock_ns(CLOCK_MONOTONIC);
 }
 
 /* `mask` is a set of signals to block meanwhile, or NULL. */

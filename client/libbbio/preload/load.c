@@ -3,7 +3,7 @@
  *
  *     patch/     redirects the C library's system calls to dispatch()
  *     hook/      decides, cheaply and anywhere, whether a call may concern the mount
- *     process/   descriptors, the working directory and the lease, through fork and exec
+ *     process/   descriptors, the working directory and the session, through fork and exec
  *     calls/     the calls, in terms of bbio.h
  *     map/       mmap
  *

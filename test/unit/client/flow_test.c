@@ -1,4 +1,4 @@
-#include "core/cluster/stripes.h"
+#include "core/stripes/stripes.h"
 #include "unit/unit.h"
 
 #define HOME 7
@@ -25,11 +25,11 @@ answer_next(int op, int status)
 static void
 write_slowly(uint64_t generation, int verdict)
 {
-	flow.zone = (struct bb_zone){.generation = generation,
-				     .end = BB_GIB,
-				     .stripe_bytes = BB_MIB,
-				     .width = 1,
-				     .pattern = {{.shard = HOLDER}}};
+	flow.segment = (struct bb_zone){.generation = generation,
+					.end = BB_GIB,
+					.stripe_bytes = BB_MIB,
+					.width = 1,
+					.pattern = {{.shard = HOLDER}}};
 	answer_next(BB_OP_PLACE, 0);
 	answer_next(BB_OP_WRITE, 0);
 	flow.restarts.since_ns = flow.restarts.since_ns != 0;
@@ -62,7 +62,7 @@ TEST(a_write_that_fails_at_the_home_says_how_far_it_grew_the_file)
 	struct bbio_io part;
 
 	flow_start(&flow, &client, NULL, &io);
-	flow.zone = (struct bb_zone){.end = BB_GIB, .flags = BB_ZONE_HEAD};
+	flow.segment = (struct bb_zone){.end = BB_GIB, .flags = BB_ZONE_HEAD};
 	answer_next(BB_OP_PLACE, 0);
 	ASSERT_EQ(flow_next(&flow, &part), FLOW_SEND);
 	progress_of(&part)->written_end = sizeof(data);

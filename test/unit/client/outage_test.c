@@ -1,6 +1,6 @@
 #include <errno.h>
 
-#include "core/send/outage.h"
+#include "core/request/outage.h"
 #include "core/sys.h"
 #include "unit/unit.h"
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "core/client.h"
-#include "core/send/piece.h"
+#include "core/request/piece.h"
 #include "unit/unit.h"
 #include "util/util.h"
 
@@ -82,12 +82,12 @@ TEST(a_read_that_keeps_failing_its_checksum_asks_the_target_and_then_gives_eio)
 	CU_ASSERT(memcmp(data, damaged.bytes, 7) != 0);
 }
 
-TEST(a_resent_operation_says_so_and_keeps_its_token)
+TEST(a_resent_operation_says_so_and_keeps_its_request_id)
 {
 	struct bbio_io io = {.op = OP_APPEND, .buffer = data, .size = 8};
 	struct piece pieces[2];
 
-	client.next_token = client_draw_number();
+	client.next_request_id = client_draw_number();
 	piece_begin(&client, &io);
 	cut(&io, pieces);
 
@@ -128,18 +128,19 @@ TEST(a_write_that_loses_a_piece_sends_the_same_one_again_and_goes_on_from_where_
 	CU_ASSERT(piece_conclude(&io) && io.result == 4 * PIECE);
 }
 
-TEST(each_try_of_a_write_whose_data_is_damaged_has_a_token_of_its_own)
+TEST(each_try_of_a_write_whose_data_is_damaged_has_a_request_id_of_its_own)
 {
 	struct bbio_io io = {.op = BBIO_WRITE, .buffer = data, .size = 100};
 	struct piece pieces[2];
-	uint64_t tokens[3];
+	uint64_t request_ids[3];
 
 	piece_begin(&client, &io);
-	for (size_t i = 0; i < BB_COUNT_OF(tokens); i++) {
+	for (size_t i = 0; i < BB_COUNT_OF(request_ids); i++) {
 		ASSERT_EQ(cut(&io, pieces), 1);
-		tokens[i] = record.request.token;
+		request_ids[i] = record.request.token;
 		answer(pieces, i < 2 ? -BB_ECHECKSUM : 0);
 		ASSERT_EQ(piece_conclude(&io), i == 2);
 	}
-	CU_ASSERT(tokens[0] != tokens[1] && tokens[1] != tokens[2] && tokens[2] != tokens[0]);
+	CU_ASSERT(request_ids[0] != request_ids[1] && request_ids[1] != request_ids[2] &&
+		  request_ids[2] != request_ids[0]);
 }

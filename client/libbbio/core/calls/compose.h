@@ -7,7 +7,7 @@
 #include <errno.h>
 
 #include "core/client.h"
-#include "core/cluster/route.h"
+#include "core/send/route.h"
 
 void call_add_part(struct call *call, const void *bytes, size_t size);
 
@@ -33,3 +33,6 @@ ssize_t call_value_or(const struct call *call, int rc);
 
 /* In attributes.c. */
 void stat_from_attr(struct bbio *client, const struct bb_attr *attr, struct stat *st);
+
+/* In seek.c: SEEK_DATA or SEEK_HOLE in a file that has a layout. */
+off_t stripes_seek(struct bbio *client, const struct bbio_file *file, off_t offset, int whence);

@@ -1,7 +1,6 @@
 /* Reading, writing, seeking and resizing. */
 #include "core/calls/compose.h"
-#include "core/cluster/stripes.h"
-#include "core/send/piece.h"
+#include "core/request/piece.h"
 
 #define IO_BYTES_MAX 0x7ffff000 /* as in Linux */
 
@@ -84,14 +83,14 @@ append_at_once(struct bbio *client, struct bbio_io *io)
 }
 
 /*
- * Sets the append's place aside, and writes there. Under the token of a first try that may have taken effect
- * at a home that has since left, it gets that try's place.
+ * Sets the append's place aside, and writes there. Under the request id of a first try that may have taken
+ * effect at a home that has since left, it gets that try's place.
  */
 static void
 append_in_two_steps(struct bbio *client, struct bbio_io *io)
 {
 	struct call call = {.request = {.op = BB_OP_RESERVE, .size = io->size},
-			    .token = progress_of(io)->token};
+			    .request_id = progress_of(io)->request_id};
 
 	io->result = call_run_on(client, &call, &io->file);
 	if (io->result == 0) {

@@ -1,7 +1,7 @@
-/* Opening, locking and closing: what a lease holds. */
+/* Opening, locking and closing: what a session holds. */
 #include "core/calls/compose.h"
-#include "core/cluster/stripes.h"
-#include "core/lease/lease.h"
+#include "core/session/session.h"
+#include "core/stripes/stripes.h"
 
 _Static_assert((int)BBIO_LOCK_OPEN == BB_LOCK_OPEN && (int)BBIO_LOCK_MAP == BB_LOCK_MAP,
 	       "they are passed through");
@@ -25,6 +25,39 @@ to_open_flags(int flags)
 	       (flags & (O_TMPFILE & ~O_DIRECTORY) ? BB_OPEN_UNNAMED : 0);
 }
 
+/* Fails, and says so, if the client's options name a target that the cluster does not have. */
+static int
+check_named_targets(struct bbio *client)
+{
+	const char *name = client->options.targets;
+	int rc = *name != '\0' ? route_discover(client) : 0;
+
+	for (size_t length; rc == 0 && !client->members.alone && *name != '\0';
+	     name += length + (name[length] == ',')) {
+		length = strcspn(name, ",");
+		if (!map_has_shard(client, bb_shard_of_name(name, length))) {
+			segments_report_bad_targets(client);
+			return -EINVAL;
+		}
+	}
+	return rc;
+}
+
+/* Gives an empty file the layout that the client's options prescribe, if they do. */
+static int
+fix_layout(struct bbio *client, const struct bbio_file *file)
+{
+	struct bb_placement placement;
+	struct bb_zone segment;
+	struct call call;
+
+	if (file->shard == 0 || !segments_are_prescribed(client)) {
+		return 0;
+	}
+	segment_ask(client, file, 0, BB_PLACE_FIX, &call, &placement, &segment);
+	return segment_check(client, &call, route_call(client, &call));
+}
+
 int
 bbio_open(struct bbio *client, const struct bbio_at *at, int flags, mode_t mode, struct bbio_file *file,
 	  struct stat *st)
@@ -38,7 +71,7 @@ bbio_open(struct bbio *client, const struct bbio_at *at, int flags, mode_t mode,
 	};
 	/* A mistyped option must be found before a file has been made or emptied. */
 	bool may_change = call.request.arg.flags & (BB_OPEN_CREATE | BB_OPEN_TRUNCATE);
-	int rc = (may_change ? stripes_check_targets(client) : 0) ?: call_run_at(client, &call, at);
+	int rc = (may_change ? check_named_targets(client) : 0) ?: call_run_at(client, &call, at);
 
 	if (rc != 0) {
 		return rc;
@@ -49,7 +82,7 @@ bbio_open(struct bbio *client, const struct bbio_at *at, int flags, mode_t mode,
 		stat_from_attr(client, &opened.attr, st);
 	}
 	if (S_ISREG(opened.attr.mode) && opened.attr.size == 0 && (file->handle & BB_HANDLE_WRITE) &&
-	    (rc = stripes_fix(client, file)) != 0) {
+	    (rc = fix_layout(client, file)) != 0) {
 		bbio_close(client, file);
 	}
 	return rc;
@@ -100,13 +133,13 @@ bbio_close_keeping_locks(struct bbio *client, const struct bbio_file *file)
 	return close_file(client, file, BB_CLOSE_KEEP_LOCKS);
 }
 
-/* The next lease then claims the process's locks, and so finds out if a restart has lost one. */
+/* The next session then claims the process's locks, and so finds out if a restart has lost one. */
 static void
 doubt_locks(struct target *target)
 {
 	if (target != NULL) {
 		control_lock(target);
-		target->lease.incarnation = 0;
+		target->session.incarnation = 0;
 		control_unlock(target);
 	}
 }

@@ -2,7 +2,7 @@
 #include "core/raw.h"
 
 #include "core/calls/compose.h"
-#include "core/lease/lease.h"
+#include "core/session/session.h"
 
 int
 bbio_connect(struct bbio *client)
@@ -16,8 +16,8 @@ bbio_heartbeat(struct bbio *client)
 	struct target *target;
 
 	for (unsigned i = 0; (target = members_next_target(client, &i)) != NULL;) {
-		if (target->shard != 0 && target->lease.fd >= 0) {
-			lease_probe(target);
+		if (target->shard != 0 && target->session.fd >= 0) {
+			session_probe(target);
 		}
 	}
 	return bbio_connect(client);
@@ -59,4 +59,24 @@ int
 bbio_call_at(struct bbio *client, const struct bbio_at *at, struct bbio_raw *raw)
 {
 	return run_raw(client, 0, at, raw);
+}
+
+int
+bbio_members(struct bbio *client, struct bb_member *members, size_t max)
+{
+	struct bbio_raw raw = {.request.op = BB_OP_MAP};
+	int rc = route_discover(client);
+	size_t count;
+
+	if (rc != 0 || client->members.alone) {
+		return rc;
+	}
+	do {
+		raw.result = (struct iovec){members + raw.request.offset,
+					    (max - raw.request.offset) * sizeof(*members)};
+		rc = bbio_call_at(client, &(struct bbio_at){0}, &raw);
+		count = rc == 0 ? (raw.reply.length - sizeof(raw.reply)) / sizeof(*members) : 0;
+		raw.request.offset += count;
+	} while (count > 0 && raw.request.offset < bb_min(raw.reply.value, max));
+	return rc ?: (int)raw.reply.value;
 }

@@ -1,10 +1,8 @@
-/* A channel: sends its operations' pieces as credit allows, gathers the replies, and starts again after a
- * loss.
- */
+/* A channel: sends pieces as credit allows, gathers the replies, and starts again after a loss. */
 #include "core/queue/channel.h"
 #include "core/sys.h"
 
-#define LANE_STRIDE BB_MIB
+#define CONNECTION_STRIDE BB_MIB
 #define WAIT_SLICE_NS (250 * BB_NS_PER_MS)
 #define CONNECTING_SLICE_NS BB_NS_PER_MS /* not every provider wakes a sleeper when it has connected */
 
@@ -19,8 +17,8 @@ channel_create(struct target *target, void (*finished)(void *owner, struct bbio_
 	channel->target = target;
 	channel->finished = finished;
 	channel->owner = owner;
-	for (size_t i = 0; i < LANES_MAX; i++) {
-		channel->lanes[i].channel = channel;
+	for (size_t i = 0; i < CONNECTIONS_MAX; i++) {
+		channel->connections[i].channel = channel;
 	}
 	target->channel_count++;
 	target->client->channel_count++;
@@ -75,7 +73,7 @@ settle(struct channel *channel, struct bbio_io *io)
 static void
 push_slot(struct slot **list, struct slot *slot)
 {
-	slot->lane = NULL;
+	slot->connection = NULL;
 	slot->next = *list;
 	*list = slot;
 }
@@ -89,10 +87,10 @@ pop_slot(struct slot **list)
 	return slot;
 }
 
-void
-channel_receive(struct lane *lane, const struct bb_reply *reply)
+static void
+receive_reply(struct connection *connection, const struct bb_reply *reply)
 {
-	struct channel *channel = lane->channel;
+	struct channel *channel = connection->channel;
 
 	channel->silent_ns = channel->tested_ns = 0;
 	outage_end(channel->target, &channel->outage);
@@ -103,16 +101,34 @@ channel_receive(struct lane *lane, const struct bb_reply *reply)
 		channel->pinged = false;
 		return;
 	}
-	if (reply->tag >= channel->slots_used || channel->slots[reply->tag].lane != lane) {
+	if (reply->tag >= channel->slots_used || channel->slots[reply->tag].connection != connection) {
 		channel->failure = -EPROTO;
 		return;
 	}
 	struct slot *slot = &channel->slots[reply->tag];
 
-	lane->payload_in_flight -= slot->piece.payload_bytes;
+	connection->payload_in_flight -= slot->piece.payload_bytes;
 	push_slot(&channel->free_slots, slot);
 	piece_answer(&slot->piece, reply);
 	settle(channel, slot->piece.io);
+}
+
+static void
+on_received(void *owner, const void *message, size_t size)
+{
+	struct connection *connection = owner;
+
+	for (size_t at = 0; at < size && connection->channel->failure == 0;) {
+		const struct bb_reply *reply = (const void *)((const char *)message + at);
+		int span = bb_record_frame(reply, size - at, sizeof(*reply), BB_REPLY_MAX);
+
+		if (span <= 0) {
+			connection->channel->failure = -EPROTO;
+			return;
+		}
+		receive_reply(connection, reply);
+		at += (size_t)span;
+	}
 }
 
 static void
@@ -129,7 +145,7 @@ static void
 drop_lost_pieces(struct channel *channel, struct bbio_io *io)
 {
 	while (progress_of(io)->lost != NULL) {
-		piece_recut(&progress_of(io)->lost->piece);
+		piece_split_again(&progress_of(io)->lost->piece);
 		push_slot(&channel->free_slots, pop_slot(&progress_of(io)->lost));
 	}
 }
@@ -151,14 +167,14 @@ put_lost_pieces_first(struct io_list *list)
 	*list = with;
 }
 
-/* Closes the lanes, and puts all that was under way back among the waiting. */
+/* Closes the connections, and puts all that was under way back among the waiting. */
 static void
 reset(struct channel *channel)
 {
 	channel->failure = channel->failure ?: -ECANCELED;
-	lanes_disconnect(channel);
+	connections_disconnect(channel);
 	for (unsigned i = 0; i < channel->slots_used; i++) {
-		if (channel->slots[i].lane != NULL) {
+		if (channel->slots[i].connection != NULL) {
 			take_back(channel, &channel->slots[i]);
 		}
 	}
@@ -167,7 +183,7 @@ reset(struct channel *channel)
 		piece_resume(io);
 	}
 	put_lost_pieces_first(&channel->waiting);
-	lanes_close(channel);
+	connections_close(channel);
 	channel->silent_ns = channel->tested_ns = 0;
 	channel->pinged = false;
 	channel->failure = 0;
@@ -208,7 +224,7 @@ prepare(struct channel *channel)
 
 	if (channel->failure != 0) {
 		uint64_t began_ns = sys_now_ns() - channel->silent_ns;
-		int status = lanes_diagnose(channel);
+		int status = connections_diagnose(channel);
 
 		reset(channel);
 		note_outage(channel, status, began_ns);
@@ -219,7 +235,7 @@ prepare(struct channel *channel)
 	}
 	if (channel->domain == NULL && channel->waiting.first != NULL) {
 		uint64_t began_ns = sys_now_ns();
-		int rc = began_ns < channel->outage.retry_ns ? 0 : lanes_open(channel);
+		int rc = began_ns < channel->outage.retry_ns ? 0 : connections_open(channel);
 
 		if (rc != 0) {
 			note_outage(channel, rc, began_ns);
@@ -246,30 +262,31 @@ expose(struct channel *channel, struct bbio_io *io)
 static bool
 send_piece(struct channel *channel, const struct piece *piece)
 {
-	uint64_t stride = (uint64_t)(piece->io->offset + piece->start) / LANE_STRIDE;
-	struct lane *lane = &channel->lanes[channel->lane_count > 1 ? stride % channel->lane_count : 0];
+	uint64_t stride = (uint64_t)(piece->io->offset + piece->start) / CONNECTION_STRIDE;
+	struct connection *connection =
+		&channel->connections[channel->connection_count > 1 ? stride % channel->connection_count : 0];
 	struct slot **slots = piece->lost ? &progress_of(piece->io)->lost : &channel->free_slots;
 
-	if (lane->conn == NULL) {
-		channel->failure = channel->failure ?: lane_connect(lane);
+	if (connection->conn == NULL) {
+		channel->failure = channel->failure ?: connection_start(connection, on_received);
 		return false;
 	}
 	if ((*slots == NULL && channel->slots_used == SLOTS) ||
-	    lane->payload_in_flight + piece->payload_bytes > BB_CREDIT_PAYLOAD_BYTES) {
+	    connection->payload_in_flight + piece->payload_bytes > BB_CREDIT_PAYLOAD_BYTES) {
 		return false;
 	}
 	struct bb_request *record =
-		lane_reserve(lane, bb_record_span(sizeof(*record) + piece->payload_bytes));
+		connection_reserve(connection, bb_record_span(sizeof(*record) + piece->payload_bytes));
 
 	if (record == NULL) {
 		return false;
 	}
 	struct slot *slot = *slots != NULL ? pop_slot(slots) : &channel->slots[channel->slots_used++];
 
-	*slot = (struct slot){.piece = *piece, .lane = lane};
-	lane->payload_in_flight += piece->payload_bytes;
-	lane->message_bytes += piece_encode(piece, (uint32_t)(slot - channel->slots), record);
-	record->flags |= members_vouch_flag(channel->target);
+	*slot = (struct slot){.piece = *piece, .connection = connection};
+	connection->payload_in_flight += piece->payload_bytes;
+	connection->message_bytes += piece_encode(piece, (uint32_t)(slot - channel->slots), record);
+	record->flags |= map_vouch_flag(channel->target);
 	return true;
 }
 
@@ -323,12 +340,14 @@ channel_flush(struct channel *channel)
 			progress_of(list_take(&channel->waiting))->waiting = false;
 			settle(channel, io);
 		} else if (piece.rma && progress_of(io)->region == NULL && expose(channel, io) != 0) {
-			/* Memory that cannot be registered, such as beyond the limit on locked pages, is
-			 * copied. */
+			/*
+			 * Memory that cannot be registered, such as beyond the limit on locked pages, is
+			 * copied.
+			 */
 			progress_of(io)->inline_only = true;
 			if (progress_of(io)->lost != NULL) {
 				drop_lost_pieces(channel, io);
-				piece_renew_token(io);
+				piece_renew_request_id(io);
 			}
 			if (io->op == OP_APPEND) {
 				/* One that cannot have taken effect is made again in two steps. */
@@ -340,7 +359,7 @@ channel_flush(struct channel *channel)
 			break;
 		}
 	}
-	lanes_flush(channel);
+	connections_flush(channel);
 }
 
 void
@@ -367,20 +386,20 @@ mind_silence(struct channel *channel, uint64_t unpolled_ns)
 	/* The fabric may go on retrying a dead connection for minutes. The control socket does not. */
 	if (channel->silent_ns - channel->tested_ns >= BB_NS_PER_SEC) {
 		channel->tested_ns = channel->silent_ns;
-		if (!lease_may_live(channel->target, channel->generation)) {
+		if (!session_may_live(channel->target, channel->generation)) {
 			channel->failure = -ETIMEDOUT;
 		}
 	}
-	for (unsigned i = 0; i < channel->lane_count && !channel->pinged; i++) {
-		struct lane *lane = &channel->lanes[i];
-		struct bb_request *ping = lane_reserve(lane, sizeof(*ping));
+	for (unsigned i = 0; i < channel->connection_count && !channel->pinged; i++) {
+		struct connection *connection = &channel->connections[i];
+		struct bb_request *ping = connection_reserve(connection, sizeof(*ping));
 
 		if (ping != NULL) {
 			*ping = (struct bb_request){
 				.length = sizeof(*ping), .op = BB_OP_PING, .tag = PING_TAG};
-			lane->message_bytes += sizeof(*ping);
+			connection->message_bytes += sizeof(*ping);
 			channel->pinged = true;
-			lanes_flush(channel);
+			connections_flush(channel);
 		}
 	}
 }
@@ -388,8 +407,8 @@ mind_silence(struct channel *channel, uint64_t unpolled_ns)
 static uint64_t
 slice_ns(const struct channel *channel)
 {
-	for (unsigned i = 0; i < channel->lane_count; i++) {
-		if (channel->lanes[i].conn != NULL && !channel->lanes[i].connected) {
+	for (unsigned i = 0; i < channel->connection_count; i++) {
+		if (channel->connections[i].conn != NULL && !channel->connections[i].connected) {
 			return CONNECTING_SLICE_NS;
 		}
 	}

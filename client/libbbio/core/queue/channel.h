@@ -2,14 +2,14 @@
 #pragma once
 
 #include "core/client.h"
-#include "core/lease/lease.h"
-#include "core/send/outage.h"
-#include "core/send/piece.h"
+#include "core/request/outage.h"
+#include "core/request/piece.h"
+#include "core/session/session.h"
 #include "core/settings/options.h"
 #include "fabric/fabric.h"
 
 /* A connection to one reactor. */
-struct lane {
+struct connection {
 	struct channel *channel;
 	struct fabric_conn *conn;
 	bool connected;
@@ -43,7 +43,7 @@ list_take(struct io_list *list)
 /* A piece that has been sent. Its index is its tag. */
 struct slot {
 	struct piece piece;
-	struct lane *lane;
+	struct connection *connection;
 	struct slot *next; /* among the free, or among its operation's lost pieces */
 };
 
@@ -56,11 +56,11 @@ struct channel {
 	void *owner;
 	const struct fabric_api *fabric;
 	struct fabric_domain *domain;
-	uint32_t generation; /* of the lease that the lanes belong to */
+	uint32_t generation; /* of the session that the connections belong to */
 	struct bb_welcome welcome;
-	struct lane lanes[LANES_MAX];
-	unsigned lane_count;
-	int failure; /* why the lanes must be made again, or 0 */
+	struct connection connections[CONNECTIONS_MAX];
+	unsigned connection_count;
+	int failure; /* why the connections must be made again, or 0 */
 
 	struct io_list waiting; /* has pieces to send */
 	struct io_list resting; /* was told that the target is busy */
@@ -78,30 +78,31 @@ struct channel {
 	struct slot slots[SLOTS];
 };
 
-/* ---- lane.c. Failures are as lease_ensure()'s ---- */
+/* ---- connection.c. Failures are as session_ensure()'s ---- */
 
-/* Makes sure of the lease and the fabric domain. */
-int lanes_open(struct channel *channel);
+/* Makes sure of the session and the fabric domain. */
+int connections_open(struct channel *channel);
 
-/* Starts to connect a lane that has no connection. */
-int lane_connect(struct lane *lane);
+/* Starts to connect one that has no `conn`. `received` is given each message that arrives on it. */
+int connection_start(struct connection *connection,
+		     void (*received)(void *connection, const void *message, size_t size));
 
-/* Room for a record in the lane's next message, or NULL for now. */
-struct bb_request *lane_reserve(struct lane *lane, size_t span);
+/* Room for a record in the connection's next message, or NULL for now. */
+struct bb_request *connection_reserve(struct connection *connection, size_t span);
 
-void lanes_flush(struct channel *channel);
+void connections_flush(struct channel *channel);
 
 /* Closes every connection. After it, the target can no longer touch any buffer. */
-void lanes_disconnect(struct channel *channel);
+void connections_disconnect(struct channel *channel);
 
-/* After lanes_disconnect(), with no region registered. */
-void lanes_close(struct channel *channel);
+/* After connections_disconnect(), with no region registered. */
+void connections_close(struct channel *channel);
 
 /* Whether one more channel would leave the program its share of the descriptors. Each asks for more room. */
-bool lanes_can_open(unsigned other_channels);
+bool connections_can_open(unsigned other_channels);
 
-/* Records why the lanes failed, and gives up the lease if that has gone too. */
-int lanes_diagnose(struct channel *channel);
+/* Records why the connections failed, and gives up the session if that has gone too. */
+int connections_diagnose(struct channel *channel);
 
 /* ---- channel.c ---- */
 
@@ -119,5 +120,3 @@ int channel_poll(struct channel *channel, uint64_t now_ns);
 
 /* Returns how long the channel can be left alone unless `fd`, which may be negative, becomes readable. */
 uint64_t channel_prepare_wait(struct channel *channel, uint64_t now_ns, int *fd);
-
-void channel_receive(struct lane *lane, const struct bb_reply *reply);

@@ -1,7 +1,7 @@
 /* A queue: gives each operation, or each of its parts, to its target's channel, and waits for them all. */
 #include "core/queue/queue.h"
-#include "core/cluster/stripes.h"
 #include "core/queue/channel.h"
+#include "core/stripes/stripes.h"
 #include "core/sys.h"
 
 #define BRIEF_SPINS 20
@@ -30,7 +30,7 @@ struct bbio_queue {
 	unsigned flows_used; /* those beyond have never been touched */
 	unsigned parts_used;
 	unsigned next_victim;
-	struct zones zones;
+	struct segments segments;
 	struct bbio_io parts[PARTS_MAX];
 	struct flow flows[FLOWS_MAX];
 };
@@ -84,7 +84,7 @@ on_finished(void *owner, struct bbio_io *io)
 
 /* ---- Channels ---- */
 
-/* A lease that holds no file goes with its last channel, or a client would keep one on every target. */
+/* A session that holds no file goes with its last channel, or a client would keep one on every target. */
 static bool
 close_an_idle_channel(struct bbio_queue *queue)
 {
@@ -100,7 +100,7 @@ close_an_idle_channel(struct bbio_queue *queue)
 		if (!target->keeps_files && !target->silent) {
 			control_lock(target);
 			if (target->channel_count == 0 && !target->keeps_files) {
-				lease_close(target);
+				session_abandon(target);
 			}
 			control_unlock(target);
 		}
@@ -127,7 +127,7 @@ find_channel(struct bbio_queue *queue, uint32_t shard, struct channel **channel)
 		return -ENOMEM;
 	}
 	/* It is counted by now, so threads that connect at once cannot each take the same room. */
-	bool fits = count < CHANNELS_MAX && lanes_can_open(queue->client->channel_count - 1);
+	bool fits = count < CHANNELS_MAX && connections_can_open(queue->client->channel_count - 1);
 
 	if (!fits && (count > 0 ? !close_an_idle_channel(queue) : queue->borrowed)) {
 		channel_destroy(*channel);
@@ -191,7 +191,7 @@ start_flows(struct bbio_queue *queue)
 		struct bbio_io *io = list_take(&queue->unstarted);
 
 		queue->free_flows = flow == queue->free_flows ? flow->next_free : NULL;
-		flow_start(flow, queue->client, &queue->zones, io);
+		flow_start(flow, queue->client, &queue->segments, io);
 		*progress_of(io) = (struct progress){.flow = flow};
 		make_ready(queue, flow);
 	}

@@ -3,7 +3,7 @@
  *
  *     queue.c     gives operations to their targets' channels, and waits for them all
  *     channel.c   cuts one target's operations into pieces and gathers their replies
- *     lane.c      a channel's connections
+ *     connection.c      a channel's connections
  */
 #pragma once
 

@@ -1,10 +1,10 @@
 #include "core/send/send.h"
 
-#include "core/cluster/stripes.h"
-#include "core/lease/lease.h"
 #include "core/queue/queue.h"
-#include "core/send/outage.h"
-#include "core/send/piece.h"
+#include "core/request/outage.h"
+#include "core/request/piece.h"
+#include "core/session/session.h"
+#include "core/stripes/stripes.h"
 #include "core/sys.h"
 
 /* Loading the fabric costs as much as this many calls gain by it, so a short command never does. */
@@ -24,18 +24,18 @@ exchange_piece(struct target *target, struct bbio_io *io, uint64_t patience_ns)
 	}
 	control_lock(target);
 
-	int rc = lease_ensure(target, patience_ns);
+	int rc = session_ensure(target, patience_ns);
 
 	if (rc == 0) {
 		piece_encode(&piece, 0, control_request_buffer(target));
-		control_request_buffer(target)->flags |= members_vouch_flag(target);
-		rc = control_exchange(target, target->lease.fd, patience_ns, &reply);
+		control_request_buffer(target)->flags |= map_vouch_flag(target);
+		rc = control_exchange(target, target->session.fd, patience_ns, &reply);
 		if (rc == 0) {
 			piece_answer(&piece, reply);
 		} else {
 			piece_lose(&piece);
-			piece_recut(&piece);
-			rc = lease_lose(target, rc);
+			piece_split_again(&piece);
+			rc = session_lose(target, rc);
 		}
 	}
 	control_unlock(target);
@@ -113,7 +113,7 @@ run_on_shared_queue(struct bbio *client, struct bbio_io *io)
 		} else {
 			piece_fail(io, rc);
 		}
-		/* What may have taken effect is not done again under another token. */
+		/* What may have taken effect is not done again under another request id. */
 		bool starved = io->error == -EMFILE &&
 			       (io->op == BBIO_READ || io->op == BBIO_WRITE || !progress_of(io)->resent);
 

@@ -153,7 +153,7 @@ set_job_size(struct bbio_options *options, const char *value, struct bb_error *e
 static int
 set_reactors(struct bbio_options *options, const char *value, struct bb_error *error)
 {
-	return set_count(&options->reactors, value, LANES_MAX, error);
+	return set_count(&options->reactors, value, CONNECTIONS_MAX, error);
 }
 
 static int

@@ -5,7 +5,7 @@
 #include "util/address.h"
 
 /* The most reactors that one queue connects to. */
-#define LANES_MAX 16
+#define CONNECTIONS_MAX 16
 
 /* The ids in bbio_options.runs, in hexadecimal. */
 #define RUNS_VARIABLE "BBIO_RUNS"

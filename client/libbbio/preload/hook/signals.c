@@ -55,7 +55,7 @@ run_handler(int signal, siginfo_t *info, void *context)
 		signal == SIGNAL_CANCEL ? patch_interrupted_site(registers[REG_RIP], registers[REG_RCX]) : 0;
 	uintptr_t outer_site = patch_current_site;
 	struct handler_mark outer = this_thread.handler;
-	struct bbio_leases *paused = handover_pause();
+	struct bbio_sessions *paused = handover_pause();
 
 	this_thread.handler = (struct handler_mark){__builtin_frame_address(0), signal};
 	patch_current_site = 0;

@@ -19,7 +19,7 @@ struct thread {
 	struct handler_mark handler;
 	bool interrupted; /* by a handler without SA_RESTART */
 	struct search search;
-	struct bbio_leases *suspended; /* for an exec that is about to be made */
+	struct bbio_sessions *suspended; /* for an exec that is about to be made */
 
 	pid_t vfork_parent; /* from vfork until the parent is seen again */
 	const void *vfork_handler;

@@ -136,7 +136,7 @@ file_hold(struct process *process, struct open_file *file)
 	process_unlock(process);
 }
 
-/* A vfork child keeps the file listed: it may never need a lease, and the program that it starts closes the
+/* A vfork child keeps the file listed: it may never need a session, and the program that it starts closes the
  * rest. */
 void
 file_put(struct process *process, struct open_file *file)

@@ -15,7 +15,8 @@ enum holder {
 	HELD_BY_CLIENT, /* the control socket */
 	HELD_BY_FABRIC,
 	HELD_BY_IMAGE,
-	HELD_FOR_ANCESTOR, /* a lease that came through a program without the preload. It keeps files open */
+	HELD_FOR_ANCESTOR, /* a session that came through a program without the preload. It keeps files open
+			    */
 };
 
 struct open_file {
@@ -33,7 +34,7 @@ struct descriptor {
 struct descriptor_table {
 	struct descriptor *_Atomic entries; /* an outgrown array stays readable */
 	_Atomic unsigned capacity;
-	LIST_HEAD(, open_file) files; /* what the lease holds */
+	LIST_HEAD(, open_file) files; /* what the session holds */
 };
 
 /* `process` is a struct process. It needs no lock. */

@@ -25,7 +25,7 @@ struct note {
 	pid_t pid;
 	bool has_locked;
 	uint64_t socket_inos[BBIO_SOCKETS_MAX];
-	struct bbio_leases leases;
+	struct bbio_sessions sessions;
 };
 
 static uint64_t
@@ -37,10 +37,10 @@ inode_of(int fd)
 }
 
 static void
-set_socket_flags(const struct bbio_leases *leases, int flags)
+set_socket_flags(const struct bbio_sessions *sessions, int flags)
 {
-	for (unsigned i = 0; i < leases->count; i++) {
-		raw(SYS_fcntl, leases->each[i].fd, F_SETFD, flags);
+	for (unsigned i = 0; i < sessions->count; i++) {
+		raw(SYS_fcntl, sessions->each[i].fd, F_SETFD, flags);
 	}
 }
 
@@ -76,7 +76,7 @@ write_note(struct process *process, const struct note *note)
 	process_lock(process);
 	LIST_FOREACH(file, &process->descriptors.files, link) {
 		struct noted_file noted = {file->is.file,
-					   bbio_lease_locks_of(main_process.client, &file->is.file)};
+					   bbio_session_locks_of(main_process.client, &file->is.file)};
 
 		noted.file.ticket = 0;
 		raw(SYS_write, fd, &noted, sizeof(noted));
@@ -101,51 +101,51 @@ handover_exec(struct call *call, const struct trap *exec)
 	if (!has_surviving_descriptor(process) || process_need_client(process) != 0) {
 		return call_outside(call, exec);
 	}
-	bbio_leases_update(process->client);
-	bbio_leases_suspend(process->client, &note.leases);
-	for (unsigned i = 0; i < note.leases.count; i++) {
-		note.socket_inos[i] = inode_of(note.leases.each[i].fd);
+	bbio_sessions_update(process->client);
+	bbio_sessions_suspend(process->client, &note.sessions);
+	for (unsigned i = 0; i < note.sessions.count; i++) {
+		note.socket_inos[i] = inode_of(note.sessions.each[i].fd);
 	}
-	if (note.leases.count > 0) {
+	if (note.sessions.count > 0) {
 		note_fd = write_note(process, &note);
 	}
 	if (note_fd >= 0) {
-		set_socket_flags(&note.leases, 0);
+		set_socket_flags(&note.sessions, 0);
 	}
-	this_thread.suspended = process_is_vfork_child(process) ? NULL : &note.leases;
+	this_thread.suspended = process_is_vfork_child(process) ? NULL : &note.sessions;
 	result = call_outside(call, exec);
 	this_thread.suspended = NULL;
 	if (note_fd >= 0) {
-		set_socket_flags(&note.leases, FD_CLOEXEC);
+		set_socket_flags(&note.sessions, FD_CLOEXEC);
 		raw(SYS_close, note_fd);
 	}
-	bbio_leases_resume(process->client, &note.leases);
+	bbio_sessions_resume(process->client, &note.sessions);
 	return result;
 }
 
-struct bbio_leases *
+struct bbio_sessions *
 handover_pause(void)
 {
-	struct bbio_leases *leases = this_thread.suspended;
+	struct bbio_sessions *sessions = this_thread.suspended;
 
-	if (leases != NULL) {
+	if (sessions != NULL) {
 		uint64_t mask = signals_hold();
 
 		this_thread.suspended = NULL;
-		bbio_leases_resume(main_process.client, leases);
+		bbio_sessions_resume(main_process.client, sessions);
 		signals_release(mask);
 	}
-	return leases;
+	return sessions;
 }
 
 void
-handover_go_on(struct bbio_leases *leases)
+handover_go_on(struct bbio_sessions *sessions)
 {
-	if (leases != NULL) {
+	if (sessions != NULL) {
 		uint64_t mask = signals_hold();
 
-		bbio_leases_suspend(main_process.client, leases);
-		this_thread.suspended = leases;
+		bbio_sessions_suspend(main_process.client, sessions);
+		this_thread.suspended = sessions;
 		signals_release(mask);
 	}
 }
@@ -228,19 +228,19 @@ find_kept(const struct process *process, const struct bbio_file *noted)
 }
 
 static void
-adopt_leases(struct process *process, int note_fd, const struct note *note)
+adopt_sessions(struct process *process, int note_fd, const struct note *note)
 {
 	struct noted_file file = {0};
 
-	set_socket_flags(&note->leases, FD_CLOEXEC);
-	bbio_leases_adopt(process->client, &note->leases);
+	set_socket_flags(&note->sessions, FD_CLOEXEC);
+	bbio_sessions_adopt(process->client, &note->sessions);
 	process->has_locked = note->has_locked;
 	/* All before the first close, which may find the target restarted. */
 	for (off_t at = sizeof(*note); raw(SYS_pread64, note_fd, &file, sizeof(file), at) == sizeof(file);
 	     at += sizeof(file)) {
 		const struct open_file *kept = find_kept(process, &file.file);
 
-		bbio_lease_note_file(process->client, kept ? &kept->is.file : &file.file, file.locks);
+		bbio_session_note_file(process->client, kept ? &kept->is.file : &file.file, file.locks);
 	}
 	for (off_t at = sizeof(*note); raw(SYS_pread64, note_fd, &file, sizeof(file), at) == sizeof(file);
 	     at += sizeof(file)) {
@@ -251,14 +251,14 @@ adopt_leases(struct process *process, int note_fd, const struct note *note)
 }
 
 static void
-keep_surviving_leases(struct note *note)
+keep_surviving_sessions(struct note *note)
 {
-	unsigned count = bb_min(note->leases.count, BBIO_SOCKETS_MAX);
+	unsigned count = bb_min(note->sessions.count, BBIO_SOCKETS_MAX);
 
-	note->leases.count = 0;
+	note->sessions.count = 0;
 	for (unsigned i = 0; i < count; i++) {
-		if (inode_of(note->leases.each[i].fd) == note->socket_inos[i]) {
-			note->leases.each[note->leases.count++] = note->leases.each[i];
+		if (inode_of(note->sessions.each[i].fd) == note->socket_inos[i]) {
+			note->sessions.each[note->sessions.count++] = note->sessions.each[i];
 		}
 	}
 }
@@ -273,15 +273,16 @@ take_note(struct process *process, int fd, const char *link)
 	    raw(SYS_pread64, fd, &note, sizeof(note), 0) != sizeof(note)) {
 		return false;
 	}
-	keep_surviving_leases(&note);
+	keep_surviving_sessions(&note);
 
-	bool own = note.leases.count > 0 && note.pid == raw(SYS_getpid) && process_need_client(process) == 0;
+	bool own =
+		note.sessions.count > 0 && note.pid == raw(SYS_getpid) && process_need_client(process) == 0;
 
-	for (unsigned i = 0; i < note.leases.count; i++) {
-		hidden_mark(process, note.leases.each[i].fd, own ? HELD_BY_CLIENT : HELD_FOR_ANCESTOR);
+	for (unsigned i = 0; i < note.sessions.count; i++) {
+		hidden_mark(process, note.sessions.each[i].fd, own ? HELD_BY_CLIENT : HELD_FOR_ANCESTOR);
 	}
 	if (own) {
-		adopt_leases(process, fd, &note);
+		adopt_sessions(process, fd, &note);
 	}
 	raw(SYS_close, fd);
 	return false;

@@ -233,7 +233,7 @@ hidden_give_way(struct process *process, int fd)
 	}
 	hidden_mark(process, moved, holder);
 	if (holder == HELD_BY_CLIENT) {
-		bbio_lease_move(process->client, fd, moved);
+		bbio_session_move(process->client, fd, moved);
 	} else if (holder == HELD_BY_IMAGE) {
 		images_move_descriptor(fd, moved);
 	} else {

@@ -16,7 +16,7 @@
 
 struct process main_process;
 
-static const struct bbio_leases NO_LEASES;
+static const struct bbio_sessions NO_SESSIONS;
 
 void
 process_lock(struct process *process)
@@ -61,28 +61,29 @@ process_tell_loss(const char *line)
 }
 
 static void
-adopt(struct process *process, struct bbio_leases *leases)
+adopt(struct process *process, struct bbio_sessions *sessions)
 {
-	for (unsigned i = 0; i < leases->count; i++) {
-		leases->each[i].fd = hidden_place(process, leases->each[i].fd, HELD_BY_CLIENT);
+	for (unsigned i = 0; i < sessions->count; i++) {
+		sessions->each[i].fd = hidden_place(process, sessions->each[i].fd, HELD_BY_CLIENT);
 	}
-	bbio_leases_adopt(process->client, leases);
+	bbio_sessions_adopt(process->client, sessions);
 }
 
-/* Second leases on the open files, if there are any. Without them the child can still use them by ticket. */
+/* Second sessions on the open files, if there are any. Without them the child can still use them by ticket.
+ */
 static void
-clone_leases(struct process *parent, const struct process *child, struct bbio_leases *leases)
+clone_sessions(struct process *parent, const struct process *child, struct bbio_sessions *sessions)
 {
-	leases->count = 0;
+	sessions->count = 0;
 	if (parent->client && !LIST_EMPTY(&child->descriptors.files)) {
-		bbio_leases_clone(parent->client, leases);
+		bbio_sessions_clone(parent->client, sessions);
 	}
 }
 
 int
 process_need_client(struct process *process)
 {
-	struct bbio_leases leases;
+	struct bbio_sessions sessions;
 
 	if (process->client) {
 		return 0;
@@ -97,8 +98,8 @@ process_need_client(struct process *process)
 		return -ENOMEM;
 	}
 	if (process_is_vfork_child(process)) {
-		clone_leases(&main_process, process, &leases);
-		adopt(process, &leases);
+		clone_sessions(&main_process, process, &sessions);
+		adopt(process, &sessions);
 	}
 	return 0;
 }
@@ -148,7 +149,7 @@ recount_references(struct process *process)
 }
 
 static void
-become_child(struct process *process, struct bbio_leases *leases)
+become_child(struct process *process, struct bbio_sessions *sessions)
 {
 	process->pid = (pid_t)raw(SYS_getpid);
 	process->mutex.state = MUTEX_FREE;
@@ -160,7 +161,7 @@ become_child(struct process *process, struct bbio_leases *leases)
 		recount_references(process);
 	}
 	if (process->client) {
-		adopt(process, leases);
+		adopt(process, sessions);
 	}
 }
 
@@ -177,16 +178,16 @@ void
 process_notice_fork(struct process *process)
 {
 	bool has_witness = !process_is_vfork_child(process);
-	struct bbio_leases leases;
+	struct bbio_sessions sessions;
 
 	if (!process->used || (has_witness && fork_witness.state == SAME_PROCESS)) {
 		return;
 	}
 	if (process->pid != raw(SYS_getpid)) {
-		leases.count = 0;
+		sessions.count = 0;
 		/* The C library has not reset its locks either. */
 		hidden_forbid_fabric();
-		become_child(process, &leases);
+		become_child(process, &sessions);
 	}
 	if (has_witness && fork_witness.state == UNCHECKED) {
 		fork_witness.state =
@@ -200,19 +201,19 @@ long
 serve_fork(struct call *call)
 {
 	struct process *process = call->process;
-	struct bbio_leases leases;
+	struct bbio_sessions sessions;
 	long pid;
 
-	clone_leases(process, process, &leases);
+	clone_sessions(process, process, &sessions);
 	process_lock(process);
 	images_before_fork();
 	pid = call_kernel(call->trap);
 	if (pid == 0) {
-		become_child(process, &leases);
+		become_child(process, &sessions);
 		return 0;
 	}
-	for (unsigned i = 0; i < leases.count; i++) {
-		raw(SYS_close, leases.each[i].fd);
+	for (unsigned i = 0; i < sessions.count; i++) {
+		raw(SYS_close, sessions.each[i].fd);
 	}
 	process_unlock(process);
 	return pid;
@@ -240,7 +241,7 @@ vfork_clean_up(struct call *call)
 
 	(void)call;
 	if (child->client) {
-		bbio_leases_adopt(child->client, &NO_LEASES);
+		bbio_sessions_adopt(child->client, &NO_SESSIONS);
 		bbio_destroy(child->client);
 	}
 	arena_destroy(&child->arena);

@@ -1,8 +1,8 @@
 /*
- * One read or write of a file in a cluster: find its zones, move their stripes side by side, and settle with
- * the home. Nothing is locked. If the home then says that the layout has changed, it is all done again.
+ * One read or write of a file in a cluster: find its segments, move their stripes side by side, and settle
+ * with the home. Nothing is locked. If the home then says that the layout has changed, it is all done again.
  */
-#include "core/cluster/stripes.h"
+#include "core/stripes/stripes.h"
 
 #define PARTS_IN_FLIGHT_MAX (2 * BB_PATTERN_MAX)
 
@@ -16,10 +16,10 @@ begin_attempt(struct flow *flow)
 }
 
 void
-flow_start(struct flow *flow, struct bbio *client, struct zones *zones, struct bbio_io *io)
+flow_start(struct flow *flow, struct bbio *client, struct segments *segments, struct bbio_io *io)
 {
 	flow->client = client;
-	flow->zones = zones;
+	flow->segments = segments;
 	flow->io = io;
 	flow->home = io->file.shard;
 	flow->restarts = (struct restarts){0};
@@ -28,7 +28,7 @@ flow_start(struct flow *flow, struct bbio *client, struct zones *zones, struct b
 }
 
 static void
-cut_short(struct flow *flow, uint64_t good, int error)
+stop_short(struct flow *flow, uint64_t good, int error)
 {
 	if (good <= flow->now.good) {
 		flow->now.good = good;
@@ -53,10 +53,10 @@ restart(struct flow *flow)
 {
 	bool may_go_on = restarts_allow(&flow->restarts, flow->client, flow->now.generation);
 
-	zones_forget(flow->zones, &flow->io->file);
+	segments_forget(flow->segments, &flow->io->file);
 	begin_attempt(flow);
 	if (!may_go_on) {
-		cut_short(flow, 0, -EIO);
+		stop_short(flow, 0, -EIO);
 	}
 }
 
@@ -88,11 +88,12 @@ ask(struct flow *flow, struct bbio_io *part)
 }
 
 static void
-ask_for_zone(struct flow *flow, struct bbio_io *part)
+ask_for_segment(struct flow *flow, struct bbio_io *part)
 {
-	zone_ask(flow->client, &flow->io->file, position(flow),
-		 flow->io->op == BBIO_WRITE ? BB_PLACE_WRITE : 0, &flow->call, &flow->placement, &flow->zone);
-	flow->now.has_zone = false;
+	segment_ask(flow->client, &flow->io->file, position(flow),
+		    flow->io->op == BBIO_WRITE ? BB_PLACE_WRITE : 0, &flow->call, &flow->placement,
+		    &flow->segment);
+	flow->now.has_segment = false;
 	ask(flow, part);
 }
 
@@ -145,51 +146,52 @@ tries_home_first(const struct flow *flow)
 		return false;
 	}
 	return io->op == BBIO_READ || ((uint64_t)io->offset + io->size <= BB_STRIPE_BYTES_DEFAULT &&
-				       !zones_are_prescribed(flow->client));
+				       !segments_are_prescribed(flow->client));
 }
 
 static const struct bb_zone *
-find_zone(struct flow *flow)
+find_segment(struct flow *flow)
 {
 	uint64_t file_size = 0;
 
-	if (flow->now.has_zone && position(flow) < flow->zone.end) {
-		return &flow->zone;
+	if (flow->now.has_segment && position(flow) < flow->segment.end) {
+		return &flow->segment;
 	}
-	const struct bb_zone *zone = zones_find(flow->zones, &flow->io->file, position(flow), &file_size);
+	const struct bb_zone *segment =
+		segments_find(flow->segments, &flow->io->file, position(flow), &file_size);
 
 	/* A file that had no layout when it was read may need one for this write. */
-	if (zone == NULL || (zone->generation == 0 && flow->io->op == BBIO_WRITE)) {
+	if (segment == NULL || (segment->generation == 0 && flow->io->op == BBIO_WRITE)) {
 		return NULL;
 	}
 	flow->now.file_size = bb_max(flow->now.file_size, file_size);
-	return zone;
+	return segment;
 }
 
 /* Returns false if it got on without a part. */
 static bool
-next_in_zone(struct flow *flow, const struct bb_zone *zone, struct bbio_io *part)
+next_in_segment(struct flow *flow, const struct bb_zone *segment, struct bbio_io *part)
 {
 	struct attempt *now = &flow->now;
 	/* A read stops at the known size, so that the buffer is left alone beyond the end of the file. */
-	uint64_t end = flow->io->op == BBIO_READ ? bb_min(zone->end, now->file_size) : zone->end;
+	uint64_t end = flow->io->op == BBIO_READ ? bb_min(segment->end, now->file_size) : segment->end;
 	uint64_t stripe_end;
 
-	now->stale = now->generation != 0 && now->generation != zone->generation;
-	now->generation = zone->generation;
+	now->stale = now->generation != 0 && now->generation != segment->generation;
+	now->generation = segment->generation;
 	now->unsettled = true;
 	now->at_end = position(flow) >= end;
 	if (now->stale || now->at_end) {
 		return false;
 	}
-	if (zone->width == 0) {
+	if (segment->width == 0) {
 		uint64_t size = bb_min(now->good - now->issued, end - position(flow));
 
 		memset((char *)flow->io->buffer + now->issued, 0, size);
 		now->issued += size;
 		return false;
 	}
-	const struct bb_stripe *stripe = zone_stripe(zone, position(flow), &stripe_end);
+	const struct bb_stripe *stripe = segment_stripe(segment, position(flow), &stripe_end);
 
 	transfer(flow, part, stripe, bb_min(end, stripe_end));
 	return true;
@@ -198,17 +200,17 @@ next_in_zone(struct flow *flow, const struct bb_zone *zone, struct bbio_io *part
 static bool
 next_part(struct flow *flow, struct bbio_io *part)
 {
-	const struct bb_zone *zone = flow->io->op != BBIO_FSYNC ? find_zone(flow) : NULL;
+	const struct bb_zone *segment = flow->io->op != BBIO_FSYNC ? find_segment(flow) : NULL;
 
-	if (zone != NULL && !(zone->flags & BB_ZONE_HEAD)) {
-		return next_in_zone(flow, zone, part);
+	if (segment != NULL && !(segment->flags & BB_ZONE_HEAD)) {
+		return next_in_segment(flow, segment, part);
 	}
-	if (zone != NULL) {
-		transfer(flow, part, NULL, zone->end);
+	if (segment != NULL) {
+		transfer(flow, part, NULL, segment->end);
 	} else if (flow->io->op == BBIO_FSYNC || tries_home_first(flow)) {
 		transfer(flow, part, NULL, UINT64_MAX);
 	} else {
-		ask_for_zone(flow, part);
+		ask_for_segment(flow, part);
 	}
 	return true;
 }
@@ -244,16 +246,16 @@ flow_next(struct flow *flow, struct bbio_io *part)
 /* ---- Answers ---- */
 
 static void
-take_zone(struct flow *flow, int status)
+take_segment(struct flow *flow, int status)
 {
-	status = zone_check(flow->client, &flow->call, status);
+	status = segment_check(flow->client, &flow->call, status);
 	if (status != 0) {
-		cut_short(flow, flow->now.issued, status);
+		stop_short(flow, flow->now.issued, status);
 		return;
 	}
-	flow->now.has_zone = true;
+	flow->now.has_segment = true;
 	flow->now.file_size = flow->call.reply.value;
-	zones_add(flow->zones, &flow->io->file, &flow->zone, flow->call.reply.value);
+	segments_add(flow->segments, &flow->io->file, &flow->segment, flow->call.reply.value);
 }
 
 static void
@@ -264,18 +266,18 @@ take_size(struct flow *flow, int status)
 
 	now->unsettled = false;
 	if (status != 0) {
-		cut_short(flow, 0, status);
+		stop_short(flow, 0, status);
 	}
 	if (status != 0 || flow->io->op != BBIO_READ) {
 		return;
 	}
 	if (size != now->file_size) {
-		zones_note_size(flow->zones, &flow->io->file, now->generation, size);
+		segments_note_size(flow->segments, &flow->io->file, now->generation, size);
 	}
 	/* If the file has grown the read goes on, but not by what was a hole before. */
 	now->file_size = size;
-	now->at_end = now->has_zone = false;
-	cut_short(flow, size - bb_min(size, (uint64_t)flow->io->offset), 0);
+	now->at_end = now->has_segment = false;
+	stop_short(flow, size - bb_min(size, (uint64_t)flow->io->offset), 0);
 }
 
 static void
@@ -297,7 +299,7 @@ take_transfer(struct flow *flow, struct bbio_io *part)
 	if (part->error == 0 && part->op == BBIO_READ && (progress_of(part)->flags & BB_FLAG_STRIPE)) {
 		memset((char *)part->buffer + moved, 0, part->size - moved);
 	} else {
-		cut_short(flow, (uint64_t)(part->offset - flow->io->offset) + moved, part->error);
+		stop_short(flow, (uint64_t)(part->offset - flow->io->offset) + moved, part->error);
 	}
 }
 
@@ -315,7 +317,7 @@ flow_answer(struct flow *flow, struct bbio_io *part)
 	} else if (part->op != OP_CALL) {
 		take_transfer(flow, part);
 	} else if (flow->call.request.op == BB_OP_PLACE) {
-		take_zone(flow, part->error);
+		take_segment(flow, part->error);
 	} else {
 		take_size(flow, part->error);
 	}

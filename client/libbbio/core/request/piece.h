@@ -1,12 +1,12 @@
 /* An operation as the requests that carry it, on either way. It belongs to the thread that sends it. */
 #pragma once
 
-#include "core/send/send.h"
+#include "core/request/call.h"
 
 /* What bbio_io.private_ holds. */
 struct progress {
 	struct bbio_io *next;
-	uint64_t token;
+	uint64_t request_id;
 	uint64_t issued;      /* bytes that have been cut into pieces */
 	uint64_t good;	      /* bytes before the first short or failed piece */
 	uint64_t written_end; /* in the file, of the furthest piece that has been written */
@@ -69,10 +69,10 @@ void piece_resume(struct bbio_io *io);
 void piece_lose(struct piece *piece);
 
 /* Has the operation cut afresh from where this lost piece starts. */
-void piece_recut(const struct piece *piece);
+void piece_split_again(const struct piece *piece);
 
 /* Makes a write that is cut afresh another one, whose pieces get none of the earlier ones' answers. */
-void piece_renew_token(struct bbio_io *io);
+void piece_renew_request_id(struct bbio_io *io);
 
 /* The next piece, which is not yet taken. False if there is none. */
 bool piece_next(struct bbio_io *io, uint32_t piece_bytes, struct piece *piece);

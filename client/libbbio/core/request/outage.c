@@ -1,7 +1,7 @@
-#include "core/send/outage.h"
+#include "core/request/outage.h"
 
-#include "core/lease/lease.h"
-#include "core/send/piece.h"
+#include "core/request/piece.h"
+#include "core/session/session.h"
 #include "core/sys.h"
 
 #define RETRY_MIN_NS (2 * BB_NS_PER_MS)
@@ -49,7 +49,8 @@ outage_note(struct target *target, struct outage *outage, int status, uint64_t b
 	outage->since_ns = first ? began_ns : outage->since_ns;
 
 	uint64_t spent_ns = now_ns - outage->since_ns;
-	/* A channel works `began_ns` out from its polls, so a second attempt may seem to precede the first.
+	/*
+	 * A channel works `began_ns` out from its polls, so a second attempt may seem to precede the first.
 	 */
 	uint64_t spent_before_ns = began_ns - bb_min(began_ns, outage->since_ns);
 
@@ -89,7 +90,7 @@ outage_busy(struct target *target, struct bbio_io *io)
 	struct progress *progress = progress_of(io);
 
 	if (io->error == -BB_EUNSURE) {
-		io->error = members_vouch(target) ?: -BB_EBUSY;
+		io->error = map_vouch(target) ?: -BB_EBUSY;
 	}
 	if (io->error != -BB_EBUSY) {
 		return false;
@@ -105,4 +106,15 @@ outage_busy(struct target *target, struct bbio_io *io)
 	progress->busy_count += BUSY_MIN_NS << progress->busy_count / 2 < BUSY_MAX_NS;
 	piece_rewind(io);
 	return true;
+}
+
+bool
+bbio_last_message(struct bbio *client, struct bbio_message *message)
+{
+	struct target *target = client->speaker;
+
+	control_lock(target);
+	memcpy(message->text, target->message.text, sizeof(message->text));
+	control_unlock(target);
+	return message->text[0] != '\0';
 }

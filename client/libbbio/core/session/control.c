@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <sys/socket.h>
 
-#include "core/lease/lease.h"
+#include "core/session/session.h"
 #include "core/sys.h"
 
 #define WAIT_SLICE_NS (100 * BB_NS_PER_MS)
@@ -200,7 +200,7 @@ control_exchange(struct target *target, int fd, uint64_t patience_ns, const stru
 int
 control_ping(struct target *target, uint64_t patience_ns)
 {
-	int fd = target->lease.fd;
+	int fd = target->session.fd;
 
 	control_send_ping(fd);
 	if (await(target, fd, POLLIN, patience_ns, false) == -ETIMEDOUT) {

@@ -21,6 +21,8 @@ void outage_end(struct target *target, struct outage *outage);
 /* Records why the target cannot be used, and returns `status`. */
 int outage_complain(struct target *target, int status, const struct bb_error *why);
 
-/* When no piece is in flight or left: true if the target was busy or unsure, and it is to go again at
- * `again_ns`. */
+/*
+ * When no piece is in flight or left: true if the target was busy or unsure, and it is to go again at
+ * `again_ns`.
+ */
 bool outage_busy(struct target *target, struct bbio_io *io);

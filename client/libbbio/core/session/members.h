@@ -7,14 +7,14 @@
 
 #define SERVERS_MAX 8
 #define HOMES_MAX 512
+#define MAP_FRESH_NS (500 * BB_NS_PER_MS)
 
 struct bbio;
-struct greeting;
-struct lease;
+struct session;
 struct target;
 
 struct member {
-	_Atomic uint32_t heir; /* 0 unless it is retired */
+	_Atomic uint32_t successor; /* 0 unless it is retired */
 	_Atomic bool down;
 	struct target *_Atomic target; /* made when it is first needed */
 	union bb_address address;      /* guarded by the lock; its family is 0 if it is not known */
@@ -41,16 +41,16 @@ struct members {
 	struct member each[BB_MEMBERS_MAX];
 };
 
-/*
- * Finds out, if it is not known, whether the target is alone or which shard is the root. It waits as a call
- * does.
- */
-int members_discover(struct bbio *client);
+/* NULL if the table has no such shard. `likely` is the index to try first. */
+struct member *members_find(struct members *members, uint32_t shard, unsigned likely);
+
+/* Needs the lock. NULL if the table is full. */
+struct member *members_find_or_add(struct members *members, uint32_t shard, unsigned likely);
 
 /* The shard that has now what `shard` had. */
-uint32_t members_heir(struct bbio *client, uint32_t shard);
+uint32_t members_successor(struct bbio *client, uint32_t shard);
 
-/* The target of a shard's heir, or the first for 0. NULL if memory is short. */
+/* The target of a shard's successor, or the first for 0. NULL if memory is short. */
 struct target *members_target(struct bbio *client, uint32_t shard);
 
 /* Visits the targets that have been made, from a cursor of 0. */
@@ -59,25 +59,7 @@ struct target *members_next_target(struct bbio *client, unsigned *cursor);
 /* Whether a map that was read just now says so. */
 bool members_is_down(struct bbio *client, uint32_t shard);
 
-/* Reads the map again before it says no. */
-bool members_has(struct bbio *client, uint32_t shard);
-
-/* Needs the target's lock. Finds its address and greets it, as lease_greet() does. Fails as lease_ensure()
- * does. */
-int members_greet(struct target *target, const struct greeting *greeting, uint64_t patience_ns,
-		  struct lease *lease);
-
-/*
- * For a target that has said BB_EUNSURE: asks the other members whether it has been written off, unless that
- * has just been done. Returns 0 if none that answers says so, -BB_EREFERRED if one does, or -EMFILE or
- * -ENFILE.
- */
-int members_vouch(struct target *target);
-
-/* The flag for a request to the target: BB_FLAG_VOUCHED or 0. */
-uint16_t members_vouch_flag(const struct target *target);
-
-/* The target that an inherited lease is with. */
-struct target *members_adopt(struct bbio *client, const struct lease *lease);
+/* The target that an inherited session is with. */
+struct target *members_adopt(struct bbio *client, const struct session *session);
 
 void members_destroy(struct bbio *client);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "core/client.h"
-#include "core/send/piece.h"
+#include "core/request/piece.h"
 #include "util/util.h"
 
 #define MISMATCHES_MAX 3
@@ -16,24 +16,26 @@ is_transfer(const struct bbio_io *io)
 	return io->op == BBIO_READ || io->op == BBIO_WRITE || io->op == OP_APPEND;
 }
 
-/* A call keeps its token when it is referred: it may have taken effect at a target that has since left. */
+/*
+ * A call keeps its request id when it is referred: it may have taken effect at a target that has since left.
+ */
 static uint64_t
-token_for(struct bbio *client, struct bbio_io *io)
+request_id_for(struct bbio *client, struct bbio_io *io)
 {
 	if (io->op != OP_CALL) {
-		return client_token(client);
+		return client_next_request_id(client);
 	}
 	struct call *call = io->user;
 
-	call->token = call->token ?: client_token(client);
-	return call->token;
+	call->request_id = call->request_id ?: client_next_request_id(client);
+	return call->request_id;
 }
 
 void
 piece_begin(struct bbio *client, struct bbio_io *io)
 {
-	*progress_of(io) =
-		(struct progress){.token = token_for(client, io), .good = is_transfer(io) ? io->size : 0};
+	*progress_of(io) = (struct progress){.request_id = request_id_for(client, io),
+					     .good = is_transfer(io) ? io->size : 0};
 	io->error = 0;
 }
 
@@ -65,7 +67,7 @@ piece_lose(struct piece *piece)
 }
 
 void
-piece_recut(const struct piece *piece)
+piece_split_again(const struct piece *piece)
 {
 	struct progress *progress = progress_of(piece->io);
 
@@ -74,10 +76,10 @@ piece_recut(const struct piece *piece)
 }
 
 void
-piece_renew_token(struct bbio_io *io)
+piece_renew_request_id(struct bbio_io *io)
 {
 	/* Far beyond what the client's counter will reach. */
-	progress_of(io)->token += io->op == BBIO_WRITE ? UINT64_C(1) << 60 : 0;
+	progress_of(io)->request_id += io->op == BBIO_WRITE ? UINT64_C(1) << 60 : 0;
 }
 
 bool
@@ -155,7 +157,7 @@ piece_encode(const struct piece *piece, uint32_t tag, struct bb_request *record)
 	}
 	record->length = sizeof(*record) + piece->payload_bytes;
 	record->tag = tag;
-	record->token = progress->token;
+	record->token = progress->request_id;
 	record->flags |= progress->flags | (progress->resent || piece->lost ? BB_FLAG_RESENT : 0);
 	memset((char *)record + record->length, 0, bb_record_span(record->length) - record->length);
 
@@ -197,8 +199,10 @@ answer_read(const struct piece *piece, const struct bb_reply *reply)
 	if (inline_bytes > 0) {
 		data = memcpy(data, reply + 1, inline_bytes);
 	}
-	/* Inline bytes are checked where they arrived: the program may be reading into one buffer many times
-	 * over. */
+	/*
+	 * Inline bytes are checked where they arrived: the program may be reading into one buffer many times
+	 * over.
+	 */
 	const void *arrived = inline_bytes > 0 ? (const void *)(reply + 1) : data;
 
 	if (bb_checksum(arrived, io->offset + piece->start, reply->value, NULL) != reply->checksum) {
@@ -254,7 +258,7 @@ piece_conclude(struct bbio_io *io)
 	/* The likely cause is a buffer that changed under the transfer, which a copy cures. */
 	if (progress->mismatched && ++progress->mismatches < MISMATCHES_MAX) {
 		progress->inline_only |= io->op != OP_APPEND;
-		piece_renew_token(io);
+		piece_renew_request_id(io);
 		piece_rewind(io);
 		return false;
 	}

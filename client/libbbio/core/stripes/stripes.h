@@ -5,12 +5,12 @@
 #pragma once
 
 #include "core/client.h"
-#include "core/send/piece.h"
+#include "core/request/piece.h"
 
-#define ZONES_MAX 128
+#define SEGMENTS_MAX 128
 
-/* A zone of an open file, as the home last gave it. */
-struct zone_key {
+/* A segment of an open file, as the home last gave it. */
+struct segment_key {
 	uint64_t ino; /* 0 if the slot is free */
 	uint64_t handle;
 	uint64_t start;
@@ -18,13 +18,13 @@ struct zone_key {
 	uint64_t file_size; /* never more than the true one, while the generation holds */
 };
 
-/* The zones that one queue has used. Starts zeroed. */
-struct zones {
+/* The segments that one queue has used. Starts zeroed. */
+struct segments {
 	unsigned count;
 	unsigned latest;
 	unsigned next_victim;
-	struct zone_key keys[ZONES_MAX];
-	struct bb_zone each[ZONES_MAX];
+	struct segment_key keys[SEGMENTS_MAX];
+	struct bb_zone each[SEGMENTS_MAX];
 };
 
 /* How long a call has been made again because its file's layout had changed. Starts zeroed. */
@@ -36,7 +36,7 @@ struct restarts {
 struct flow {
 	struct flow *next_free;
 	struct bbio *client;
-	struct zones *zones; /* or NULL */
+	struct segments *segments; /* or NULL */
 	struct bbio_io *io;
 	uint32_t home;
 	struct restarts restarts;
@@ -52,7 +52,7 @@ struct flow {
 		uint64_t file_size;
 		uint32_t blocks_gained;
 		bool asking;
-		bool has_zone;
+		bool has_segment;
 		bool at_end; /* of the file, as far as it knows */
 		bool unsettled;
 		bool stale;
@@ -60,7 +60,7 @@ struct flow {
 
 	struct call call;
 	struct bb_placement placement;
-	struct bb_zone zone;
+	struct bb_zone segment;
 };
 
 enum flow_step {
@@ -80,39 +80,32 @@ flow_is_needed(const struct bbio_io *io)
 /* Counts one more, from that generation. False once the call has got nowhere for the client's timeout. */
 bool restarts_allow(struct restarts *restarts, const struct bbio *client, uint64_t generation);
 
-void flow_start(struct flow *flow, struct bbio *client, struct zones *zones, struct bbio_io *io);
+void flow_start(struct flow *flow, struct bbio *client, struct segments *segments, struct bbio_io *io);
 enum flow_step flow_next(struct flow *flow, struct bbio_io *part);
 void flow_answer(struct flow *flow, struct bbio_io *part);
 
-/* ---- zones.c. `zones` may be NULL ---- */
+/* ---- segments.c. `segments` may be NULL ---- */
 
 /* Whether the client's options say anything about layouts. */
-bool zones_are_prescribed(const struct bbio *client);
+bool segments_are_prescribed(const struct bbio *client);
 
-/* Makes `call` a PLACE. `placement` and `zone` are its own until it is answered. */
-void zone_ask(struct bbio *client, const struct bbio_file *file, uint64_t offset, uint32_t flags,
-	      struct call *call, struct bb_placement *placement, struct bb_zone *zone);
+/* Makes `call` a PLACE. `placement` and `segment` are its own until it is answered. */
+void segment_ask(struct bbio *client, const struct bbio_file *file, uint64_t offset, uint32_t flags,
+		 struct call *call, struct bb_placement *placement, struct bb_zone *segment);
 
 /* The status of a PLACE, with -EIO for an answer that makes no sense. */
-int zone_check(struct bbio *client, const struct call *call, int status);
+int segment_check(struct bbio *client, const struct call *call, int status);
 
 /* The stripe that has `offset`, and where it ends. */
-const struct bb_stripe *zone_stripe(const struct bb_zone *zone, uint64_t offset, uint64_t *end);
+const struct bb_stripe *segment_stripe(const struct bb_zone *segment, uint64_t offset, uint64_t *end);
 
-const struct bb_zone *zones_find(struct zones *zones, const struct bbio_file *file, uint64_t offset,
-				 uint64_t *file_size);
-void zones_add(struct zones *zones, const struct bbio_file *file, const struct bb_zone *zone,
-	       uint64_t file_size);
-void zones_note_size(struct zones *zones, const struct bbio_file *file, uint64_t generation, uint64_t size);
-void zones_forget(struct zones *zones, const struct bbio_file *file);
+const struct bb_zone *segments_find(struct segments *segments, const struct bbio_file *file, uint64_t offset,
+				    uint64_t *file_size);
+void segments_add(struct segments *segments, const struct bbio_file *file, const struct bb_zone *segment,
+		  uint64_t file_size);
+void segments_note_size(struct segments *segments, const struct bbio_file *file, uint64_t generation,
+			uint64_t size);
+void segments_forget(struct segments *segments, const struct bbio_file *file);
 
-/* Fails, and says so, if the client's options name a target that the cluster does not have. */
-int stripes_check_targets(struct bbio *client);
-
-/* Gives an empty file the layout that the client's options prescribe, if they do. */
-int stripes_fix(struct bbio *client, const struct bbio_file *file);
-
-/* ---- seek.c ---- */
-
-/* SEEK_DATA or SEEK_HOLE in a file that has a layout. */
-off_t stripes_seek(struct bbio *client, const struct bbio_file *file, off_t offset, int whence);
+/* Tells the user that BBIO_TARGETS names something that cannot take data. */
+void segments_report_bad_targets(struct bbio *client);

@@ -1,12 +1,16 @@
 /*
  * A client's session with a target, which lasts as long as its control socket. "The lock" is the target's.
  *
- *     control.c   exchanges on the socket
- *     lease.c     getting a lease
- *     munge.c     the credential for one
+ *     session.c   keeps a session, and gets a new one when it is lost
+ *     held.c      the open files that a new session must take up again
+ *     map.c       reads the cluster's map, and finds a target by it
+ *     greeting.c  opens a session at one address
+ *     munge.c     the credential for a greeting
  *     listener.c  the socket by which a target tells that the process lives while it has no session
- *     held.c      the open files that a new lease must take up again
- *     inherit.c   passing leases through fork and exec, for core/process.h
+ *     control.c   exchanges on the control socket
+ *     members.c   the table that the map is read into
+ *
+ * Each file calls only those after it.
  */
 #pragma once
 
@@ -17,7 +21,7 @@
 
 /* Which process a new session is for. All zero for one that only asks for the map. */
 struct greeting {
-	bool is_own; /* for the client's own process, and lease_greet() fills in the rest */
+	bool is_own; /* for the client's own process, and greeting_send() fills in the rest */
 	uint64_t key;
 	uint64_t parent_key;
 	uint64_t previous_session;
@@ -62,43 +66,67 @@ void control_send_ping(int fd);
 /* Whether the socket has failed, or the target has closed it. */
 bool control_is_closed(int fd);
 
-/* 1 if the lease's socket answers in time. After 0 it is still of use. */
+/* 1 if the session's socket answers in time. After 0 it is still of use. */
 int control_ping(struct target *target, uint64_t patience_ns);
 
-/* ---- lease.c ---- */
-
-/*
- * Needs the lock. Makes one attempt to have a current lease. -EAGAIN means that the target may yet come, and
- * -BB_EREFERRED that it has an heir; any other failure is final. A failure leaves its reason in `message`.
- */
-int lease_ensure(struct target *target, uint64_t patience_ns);
+/* ---- greeting.c ---- */
 
 /* Needs the lock. Opens a session at one address. */
-int lease_greet(struct target *target, const union bb_address *address, const struct greeting *greeting,
-		uint64_t patience_ns, struct lease *lease);
+int greeting_send(struct target *target, const union bb_address *address, const struct greeting *greeting,
+		  uint64_t patience_ns, struct session *session);
+
+/*
+ * Needs the lock. A hash of the ids and the job that a greeting would give now. It uses the request buffer.
+ */
+uint32_t greeting_identity_hash(struct target *target);
+
+/* ---- map.c ---- */
+
+/* Reads the map again before it says no. */
+bool map_has_shard(struct bbio *client, uint32_t shard);
+
+/*
+ * Needs the lock. Finds the target's address, and sends the greeting there. Fails as session_ensure() does.
+ */
+int map_greet(struct target *target, const struct greeting *greeting, uint64_t patience_ns,
+	      struct session *session);
+
+/*
+ * For a target that has said BB_EUNSURE: asks the other members whether it has been written off, unless that
+ * has just been done. Returns 0 if none that answers says so, -BB_EREFERRED if one does, or -EMFILE or
+ * -ENFILE.
+ */
+int map_vouch(struct target *target);
+
+/* The flag for a request to the target: BB_FLAG_VOUCHED or 0. */
+uint16_t map_vouch_flag(const struct target *target);
+
+/* ---- session.c ---- */
+
+/*
+ * Needs the lock. Makes one attempt to have a current session. -EAGAIN means that the target may yet come,
+ * and -BB_EREFERRED that it has a successor; any other failure is final. A failure leaves its reason in
+ * `message`.
+ */
+int session_ensure(struct target *target, uint64_t patience_ns);
 
 /* Needs the lock. `status` says what happened to its socket. Returns -EAGAIN. */
-int lease_lose(struct target *target, int status);
+int session_lose(struct target *target, int status);
 
 /* Gives up the session, and not what the target holds for the process. */
-void lease_close(struct target *target);
-
-/* Gives a new descriptor to the hooks, and returns its number. The second closes one, unless it is negative.
- */
-int lease_place_descriptor(int fd);
-void lease_forget_descriptor(int fd);
+void session_abandon(struct target *target);
 
 /*
  * For a thread that hears nothing over the fabric: tests the control socket, without waiting. False once the
- * lease of that generation is known to be lost.
+ * session of that generation is known to be lost.
  */
-bool lease_may_live(struct target *target, uint32_t generation);
+bool session_may_live(struct target *target, uint32_t generation);
 
 /* Takes the lock. Makes the key of the target's session into one that admits a fabric connection. */
-int lease_admit_link(struct target *target, uint64_t patience_ns, struct bb_session_key *key);
+int session_get_pass(struct target *target, uint64_t patience_ns, struct bb_session_key *key);
 
 /* Takes the lock. Whether the target answers without much delay. */
-bool lease_probe(struct target *target);
+bool session_probe(struct target *target);
 
 /* ---- listener.c ---- */
 
@@ -123,11 +151,11 @@ void listener_drain(struct bbio *client);
 void held_add(struct bbio *client, const struct bbio_file *file, uint64_t locks);
 void held_remove(struct bbio *client, const struct bbio_file *file);
 
-/* The target may not have taken this close, so the next lease repeats it. */
+/* The target may not have taken this close, so the next session repeats it. */
 void held_note_doubtful_close(struct bbio *client, const struct bbio_file *file, uint32_t flags);
 bool held_any(const struct target *target);
 
-/* Whether the file now has locks of this kind, which a new lease must claim. */
+/* Whether the file now has locks of this kind, which a new session must claim. */
 void held_note_locks(struct bbio *client, const struct bbio_file *file, enum bbio_lock_kind kind,
 		     bool has_any);
 
@@ -142,5 +170,5 @@ int held_present(struct target *target, int fd, enum presentation what, uint64_t
 
 /* ---- munge.c ---- */
 
-/* Needs the lock. Returns the credential's size, or fails as lease_ensure() does. */
+/* Needs the lock. Returns the credential's size, or fails as session_ensure() does. */
 int munge_credential(struct target *target, uint64_t challenge, char credential[BB_CREDENTIAL_MAX]);

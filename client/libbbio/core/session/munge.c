@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "core/lease/lease.h"
+#include "core/session/session.h"
 #include "core/sys.h"
 
 #define MAGIC 0x00606d4b

@@ -1,6 +1,6 @@
-/* Finding data and holes in a striped file, zone by zone. */
-#include "core/cluster/route.h"
-#include "core/cluster/stripes.h"
+/* Finding data and holes in a striped file, segment by segment. */
+#include "core/calls/compose.h"
+#include "core/stripes/stripes.h"
 
 #define NOWHERE UINT64_MAX
 
@@ -9,7 +9,7 @@ struct search {
 	const struct bbio_file *file;
 	int whence;
 	int error;
-	struct bb_zone zone;
+	struct bb_zone segment;
 	uint64_t file_size;
 	uint64_t found;
 };
@@ -40,13 +40,14 @@ seek_in(struct search *search, const struct bb_stripe *stripe, uint64_t offset)
 static uint64_t
 find_data(struct search *search, uint64_t offset)
 {
-	const struct bb_zone *zone = &search->zone;
+	const struct bb_zone *segment = &search->segment;
 	uint64_t found = NOWHERE;
 	uint64_t end = offset;
 
 	/* In the order of the stripes, since what is found in one comes before all that follow it. */
-	for (unsigned i = 0; i < zone->width && end < bb_min(found, zone->end) && search->error == 0; i++) {
-		found = bb_min(found, seek_in(search, zone_stripe(zone, end, &end), offset));
+	for (unsigned i = 0; i < segment->width && end < bb_min(found, segment->end) && search->error == 0;
+	     i++) {
+		found = bb_min(found, seek_in(search, segment_stripe(segment, end, &end), offset));
 	}
 	return found;
 }
@@ -54,8 +55,9 @@ find_data(struct search *search, uint64_t offset)
 static uint64_t
 find_hole(struct search *search, uint64_t offset, uint64_t file_size)
 {
-	for (uint64_t end; offset < bb_min(search->zone.end, file_size) && search->error == 0; offset = end) {
-		uint64_t found = seek_in(search, zone_stripe(&search->zone, offset, &end), offset);
+	for (uint64_t end; offset < bb_min(search->segment.end, file_size) && search->error == 0;
+	     offset = end) {
+		uint64_t found = seek_in(search, segment_stripe(&search->segment, offset, &end), offset);
 
 		if (found < end) {
 			return found;
@@ -65,18 +67,20 @@ find_hole(struct search *search, uint64_t offset, uint64_t file_size)
 }
 
 static uint64_t
-find_in_zone(struct search *search, uint64_t offset, uint64_t file_size)
+find_in_segment(struct search *search, uint64_t offset, uint64_t file_size)
 {
-	if (search->zone.flags & BB_ZONE_HEAD) {
+	if (search->segment.flags & BB_ZONE_HEAD) {
 		return seek_in(search, NULL, offset);
 	}
-	if (search->zone.width == 0) {
+	if (search->segment.width == 0) {
 		return search->whence == SEEK_HOLE ? offset : NOWHERE;
 	}
 	return search->whence == SEEK_HOLE ? find_hole(search, offset, file_size) : find_data(search, offset);
 }
 
-/* In the zone that has `offset`, which it leaves in `search`. -BB_EELSEWHERE if the layout changed meanwhile.
+/*
+ * In the segment that has `offset`, which it leaves in `search`. -BB_EELSEWHERE if the layout changed
+ * meanwhile.
  */
 static int
 look(struct search *search, uint64_t offset)
@@ -84,9 +88,9 @@ look(struct search *search, uint64_t offset)
 	struct bb_placement placement;
 	struct call call;
 
-	zone_ask(search->client, search->file, offset, 0, &call, &placement, &search->zone);
+	segment_ask(search->client, search->file, offset, 0, &call, &placement, &search->segment);
 
-	int rc = zone_check(search->client, &call, route_call(search->client, &call));
+	int rc = segment_check(search->client, &call, route_call(search->client, &call));
 
 	search->file_size = call.reply.value;
 	search->found = NOWHERE;
@@ -94,10 +98,10 @@ look(struct search *search, uint64_t offset)
 	if (rc != 0 || offset >= search->file_size) {
 		return rc;
 	}
-	search->found = find_in_zone(search, offset, search->file_size);
+	search->found = find_in_segment(search, offset, search->file_size);
 	call = (struct call){.request = {.op = BB_OP_SETTLE,
 					 .file = wire_file(search->file),
-					 .size = search->zone.generation},
+					 .size = search->segment.generation},
 			     .shards = {search->file->shard}};
 	return route_call(search->client, &call) ?: search->error;
 }
@@ -109,7 +113,7 @@ look_patiently(struct search *search, uint64_t offset)
 	int rc;
 
 	while ((rc = look(search, offset)) == -BB_EELSEWHERE &&
-	       restarts_allow(&restarts, search->client, search->zone.generation)) {
+	       restarts_allow(&restarts, search->client, search->segment.generation)) {
 	}
 	return rc == -BB_EELSEWHERE || rc == -BB_EREFERRED ? -EIO : rc;
 }
@@ -117,16 +121,16 @@ look_patiently(struct search *search, uint64_t offset)
 static off_t
 walk(struct search *search, uint64_t start)
 {
-	for (uint64_t offset = start;; offset = search->zone.end) {
+	for (uint64_t offset = start;; offset = search->segment.end) {
 		int rc = look_patiently(search, offset);
 
 		if (rc != 0 || start >= search->file_size) {
 			return rc ?: -ENXIO;
 		}
-		if (search->found < bb_min(search->zone.end, search->file_size)) {
+		if (search->found < bb_min(search->segment.end, search->file_size)) {
 			return (off_t)search->found;
 		}
-		if (search->zone.end >= search->file_size) {
+		if (search->segment.end >= search->file_size) {
 			return search->whence == SEEK_HOLE ? (off_t)search->file_size : -ENXIO;
 		}
 	}

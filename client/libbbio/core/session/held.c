@@ -4,7 +4,7 @@
  * them, and claims their locks, so that the target knows which were lost. Threads add and remove with no
  * lock.
  */
-#include "core/lease/lease.h"
+#include "core/session/session.h"
 #include "core/sys.h"
 
 /* In held_file.locks. */
@@ -85,7 +85,7 @@ held_note_locks(struct bbio *client, const struct bbio_file *file, enum bbio_loc
 }
 
 uint64_t
-bbio_lease_locks_of(struct bbio *client, const struct bbio_file *file)
+bbio_session_locks_of(struct bbio *client, const struct bbio_file *file)
 {
 	const struct held_file *slot = client != NULL ? find(client, file) : NULL;
 
@@ -95,7 +95,7 @@ bbio_lease_locks_of(struct bbio *client, const struct bbio_file *file)
 static bool
 is_held_at(const struct held_file *slot, const struct target *target)
 {
-	return slot->handle != 0 && members_heir(target->client, slot->shard) == target->shard;
+	return slot->handle != 0 && members_successor(target->client, slot->shard) == target->shard;
 }
 
 bool

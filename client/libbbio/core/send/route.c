@@ -5,13 +5,44 @@
 #include <linux/limits.h>
 
 #include "core/client.h"
-#include "core/cluster/route.h"
-#include "core/lease/lease.h"
+#include "core/request/outage.h"
+#include "core/send/route.h"
+#include "core/session/session.h"
 
 #define ROOT_INO 1
 #define PATHS_MAX 42 /* Linux follows 40 links */
 #define REPEATS_MAX 4
 #define SEARCH_MAX 64
+
+int
+route_discover(struct bbio *client)
+{
+	struct target *first = &client->first;
+	struct outage outage = {0};
+
+	while (!client->members.alone && client->members.root == 0) {
+		uint64_t began_ns = sys_now_ns();
+
+		control_lock(first);
+
+		int rc = session_ensure(first, outage_patience_ns(first, &outage));
+
+		if (rc == 0 && first->session.welcome.shard != first->shard) {
+			session_abandon(first);
+		}
+		control_unlock(first);
+		if (rc == 0) {
+			outage_end(first, &outage);
+			break;
+		}
+		rc = outage_note(first, &outage, rc, began_ns);
+		if (rc != 0) {
+			return rc;
+		}
+		sys_sleep_until(outage.retry_ns);
+	}
+	return 0;
+}
 
 /* ---- Homes ---- */
 
@@ -58,7 +89,7 @@ answers(struct bbio *client, uint32_t shard)
 {
 	struct target *target = members_target(client, shard);
 
-	return target != NULL && lease_probe(target);
+	return target != NULL && session_probe(target);
 }
 
 /* The shard whose rank for `name` is the highest below `*rank`, or 0. */
@@ -72,7 +103,7 @@ next_by_rank(struct bbio *client, struct top_name name, uint64_t *rank)
 	for (unsigned i = 0; i < client->members.count; i++) {
 		uint64_t own = bb_shard_rank(name.text, name.length, client->members.shards[i]);
 
-		if (own < below && own >= *rank && client->members.each[i].heir == 0) {
+		if (own < below && own >= *rank && client->members.each[i].successor == 0) {
 			*rank = own;
 			best = client->members.shards[i];
 		}
@@ -95,7 +126,7 @@ is_home(struct bbio *client, uint32_t shard, struct top_name name)
  * that has kept its name is on one of the first that the hash ranks.
  */
 static uint32_t
-root_or_stand_in(struct bbio *client, struct top_name name)
+root_or_substitute(struct bbio *client, struct top_name name)
 {
 	uint32_t root = client->members.root;
 	uint64_t rank = UINT64_MAX;
@@ -149,18 +180,18 @@ guess(struct bbio *client, struct call *call, unsigned index)
 	const char *path = call->paths[index] != NULL ? call->paths[index]->iov_base : NULL;
 
 	if (base->ino > ROOT_INO || (base->ino == ROOT_INO && (path == NULL || path[0] == '\0'))) {
-		return members_heir(client, call->shards[index]);
+		return members_successor(client, call->shards[index]);
 	}
 	if (path == NULL) {
-		return root_or_stand_in(client, top_name_of(""));
+		return root_or_substitute(client, top_name_of(""));
 	}
 	struct top_name name = top_name_of(path);
 
 	*base = (struct bb_file){0};
 	if (name.length == 0 || name.length > NAME_MAX || (name.is_last && names_entry(call, index))) {
-		return members_heir(client, client->members.root);
+		return members_successor(client, client->members.root);
 	}
-	return members_heir(client, recall_home(client, name) ?: root_or_stand_in(client, name));
+	return members_successor(client, recall_home(client, name) ?: root_or_substitute(client, name));
 }
 
 /* Returns the shard to go on at. */
@@ -169,7 +200,7 @@ follow(struct bbio *client, struct call *call, uint32_t from)
 {
 	uint32_t shard = (uint32_t)(call->reply.value >> 32);
 
-	/* With no reply, it was the map that said that the shard has an heir. */
+	/* With no reply, it was the map that said that the shard has a successor. */
 	if (call->reply.length <= sizeof(call->reply) || call->paths[0] == NULL) {
 		return shard ?: from;
 	}
@@ -184,7 +215,7 @@ follow(struct bbio *client, struct call *call, uint32_t from)
 	if (recall_home(client, name) == from) {
 		note_home(client, name, 0);
 	}
-	return name.length > 0 && !name.is_last ? root_or_stand_in(client, name) : shard;
+	return name.length > 0 && !name.is_last ? root_or_substitute(client, name) : shard;
 }
 
 /* The referrals of one call. Starts zeroed. */
@@ -231,7 +262,7 @@ route_one(struct bbio *client, struct call *call, char rest[BB_PATH_MAX])
 			break;
 		}
 	}
-	call->shards[0] = members_heir(client, shard);
+	call->shards[0] = members_successor(client, shard);
 	return rc;
 }
 
@@ -291,7 +322,7 @@ int
 route_call(struct bbio *client, struct call *call)
 {
 	/* A file says where it is, so its calls need no more than its own target. */
-	int rc = call->shards[0] != 0 && call->paths[0] == NULL ? 0 : members_discover(client);
+	int rc = call->shards[0] != 0 && call->paths[0] == NULL ? 0 : route_discover(client);
 
 	if (rc == 0 && client->members.alone) {
 		rc = send_call(client, 0, call);

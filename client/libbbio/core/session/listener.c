@@ -7,7 +7,7 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
-#include "core/lease/lease.h"
+#include "core/session/session.h"
 #include "core/sys.h"
 
 #define BACKLOG 4096
@@ -68,14 +68,14 @@ listener_ensure(struct bbio *client, const union bb_address *target_address)
 	struct listener *listener = &client->listener;
 
 	lock_take(&listener->lock);
-	/* It was made for an earlier address in BBIO_SERVERS, such as loopback, which has led to no lease. */
+	/* It was made for an earlier address in BBIO_SERVERS, such as loopback, where nobody answered. */
 	if (!listener->is_in_use && !listener_suits(&listener->address, target_address)) {
-		lease_forget_descriptor(listener->fd);
+		hooks_close_descriptor(listener->fd);
 		listener->fd = -1;
 		listener->address = (union bb_address){0};
 	}
 	if (listener->fd < 0 && (listener->fd = listener_open(client->key, target_address)) >= 0) {
-		listener->fd = lease_place_descriptor(listener->fd);
+		listener->fd = hooks_place_descriptor(listener->fd);
 		listener->address = listener_bound_address(listener->fd);
 	}
 	union bb_address address = listener->address;
