@@ -139,8 +139,10 @@ report(struct ledger *ledger, double seconds)
 	}
 }
 
-/* A terminal signals the whole group by itself, but tells only a session's leader that it has hung up. What a
- * process sends to bbrun is meant for the command. */
+/*
+ * A terminal signals the whole group by itself, but tells only a session's leader that it has hung up. What a
+ * process sends to bbrun is meant for the command.
+ */
 static int
 wait_for(pid_t child, const sigset_t *signals)
 {

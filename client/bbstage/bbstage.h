@@ -3,7 +3,7 @@
  *
  *     main.c       the command line
  *     plan.c       which steps a tree needs, and in what order
- *     crew.c       threads that send them, in batches, to all the targets
+ *     pool.c       the worker pool: threads that send them, in batches, to all the targets
  *     progress.c   the bar, and the lines that go above it
  *     cache.c      the commands for caches
  */
@@ -20,8 +20,8 @@
 
 struct settings {
 	struct bbio_options client;
-	struct bb_errand errand; /* all but its id */
-	unsigned parallel;	 /* errands at once, on each target */
+	struct bb_errand task; /* all but its id */
+	unsigned parallel;     /* tasks at once, on each target */
 	uint64_t part_bytes;
 	mode_t directory_mode; /* of parents that have to be made */
 	bool quiet;
@@ -38,40 +38,40 @@ __attribute__((noreturn, format(printf, 2, 3))) void die(int status, const char 
 __attribute__((returns_nonnull)) void *must(void *allocated);
 __attribute__((returns_nonnull)) char *join_path(const char *directory, const char *name);
 
-/* ---- crew.c ---- */
+/* ---- pool.c ---- */
 
-/* One step. It is the crew's from crew_add() until `done`. */
+/* One step. It is the pool's from pool_add() until `done`. */
 struct item {
 	TAILQ_ENTRY(item) link;
 	struct bb_step *step;
 	uint64_t bytes; /* that it is expected to move */
-	/* Under the crew's lock, so one at a time. It may add items. */
+	/* Under the pool's lock, so one at a time. It may add items. */
 	void (*done)(struct item *item, const struct bb_outcome *outcome);
 	void *context;
 };
 
 /*
- * Connects, and learns the targets. From then on the caller has the crew's lock, except while it waits here.
+ * Connects, and learns the targets. From then on the caller has the pool's lock, except while it waits here.
  */
-void crew_start(void);
+void pool_start(void);
 
 /* `step` has no paths yet. */
-void crew_add(struct bb_step step, const char *first, const char *second, uint64_t bytes,
+void pool_add(struct bb_step step, const char *first, const char *second, uint64_t bytes,
 	      void (*done)(struct item *item, const struct bb_outcome *outcome), void *context);
 
 /* Returns when no item is left. It ends the program if no target can be used. */
-void crew_finish(void);
+void pool_finish(void);
 
 /* Carries out one step, with nothing else under way. The outcome is good until the next. */
-const struct bb_outcome *crew_do(struct bb_step step, const char *first, const char *second);
+const struct bb_outcome *pool_do(struct bb_step step, const char *first, const char *second);
 
-/* ---- progress.c: under the crew's lock ---- */
+/* ---- progress.c: under the pool's lock ---- */
 
 struct progress {
 	uint64_t files, bytes; /* that have been found */
 	uint64_t done_files, done_bytes;
 	uint64_t skipped_files, skipped_bytes; /* among those that are done */
-	uint64_t moving_bytes;		       /* by errands that have not ended */
+	uint64_t moving_bytes;		       /* by tasks that have not ended */
 	uint64_t failures;
 };
 

@@ -12,7 +12,7 @@ static int
 give_order(const char *directory, enum bb_cache_order order, const struct bb_cache_status **status)
 {
 	const struct bb_step step = {.kind = BB_STEP_ORDER, .side = BB_SIDE_BUFFER, .mode = order};
-	const struct bb_outcome *outcome = crew_do(step, directory, "");
+	const struct bb_outcome *outcome = pool_do(step, directory, "");
 
 	*status = (const struct bb_cache_status *)(outcome + 1);
 	return outcome->status;
@@ -65,7 +65,7 @@ command_cache(const char *backing, const char *directory, bool read_only)
 				     .side = BB_SIDE_BACKING,
 				     .flags = BB_STEP_FOLLOW | (read_only ? BB_STEP_READ_ONLY : 0),
 				     .mode = g_settings.directory_mode};
-	const struct bb_outcome *outcome = crew_do(step, backing, directory);
+	const struct bb_outcome *outcome = pool_do(step, backing, directory);
 
 	if (outcome->status == 0) {
 		return EXIT_SUCCESS;

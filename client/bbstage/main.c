@@ -114,7 +114,7 @@ take_flag(int flag, const char *value)
 		return;
 	case 'F':
 	case 'R':
-		g_settings.errand.flags |= flag == 'F' ? BB_ERRAND_FORCE : BB_ERRAND_REREAD;
+		g_settings.task.flags |= flag == 'F' ? BB_ERRAND_FORCE : BB_ERRAND_REREAD;
 		return;
 	case 'U':
 		as_user = value;
@@ -185,8 +185,8 @@ act_for(const char *name)
 		return;
 	}
 	if (geteuid() != 0) {
-		g_settings.errand.flags |= BB_ERRAND_AS_OTHER;
-		g_settings.errand.uid = user->pw_uid;
+		g_settings.task.flags |= BB_ERRAND_AS_OTHER;
+		g_settings.task.uid = user->pw_uid;
 		g_settings.client.job_id[0] = g_settings.client.account[0] = '\0';
 		g_settings.client.job_size = 0;
 		g_settings.client.bandwidth_bytes_per_sec = 0;
@@ -209,17 +209,17 @@ settle(void)
 	g_settings.client.spin_ns = 0;
 	g_settings.directory_mode = ACCESSPERMS & ~mask;
 	g_settings.bar = g_settings.bar || (!g_settings.quiet && isatty(STDERR_FILENO));
-	g_settings.errand.timeout_ns = client->timeout_ns;
-	g_settings.errand.job_size = client->job_size;
-	snprintf(g_settings.errand.job_id, sizeof(g_settings.errand.job_id), "%s", client->job_id);
-	snprintf(g_settings.errand.account, sizeof(g_settings.errand.account), "%s", client->account);
-	g_settings.errand.stripe_count = client->stripe_count;
-	g_settings.errand.stripe_bytes = client->stripe_bytes;
-	if (strlen(client->targets) >= sizeof(g_settings.errand.targets)) {
+	g_settings.task.timeout_ns = client->timeout_ns;
+	g_settings.task.job_size = client->job_size;
+	snprintf(g_settings.task.job_id, sizeof(g_settings.task.job_id), "%s", client->job_id);
+	snprintf(g_settings.task.account, sizeof(g_settings.task.account), "%s", client->account);
+	g_settings.task.stripe_count = client->stripe_count;
+	g_settings.task.stripe_bytes = client->stripe_bytes;
+	if (strlen(client->targets) >= sizeof(g_settings.task.targets)) {
 		die(EXIT_USAGE, "--targets: the list has over %zu bytes",
-		    sizeof(g_settings.errand.targets) - 1);
+		    sizeof(g_settings.task.targets) - 1);
 	}
-	memcpy(g_settings.errand.targets, client->targets, strlen(client->targets));
+	memcpy(g_settings.task.targets, client->targets, strlen(client->targets));
 	if (as_user != NULL) {
 		act_for(as_user);
 	}
@@ -227,7 +227,7 @@ settle(void)
 
 /* Absolute, with no "." and no spare slash. ".." stays, since only the file system knows where it leads. */
 static char *
-tidy_path(const char *path)
+normalise_path(const char *path)
 {
 	char *directory = path[0] == '/' ? must(strdup("/")) : getcwd(NULL, 0);
 
@@ -258,7 +258,7 @@ tidy_path(const char *path)
 static const char *
 buffer_path(const char *path)
 {
-	const char *below = bbio_below_mount(&g_settings.client, tidy_path(path));
+	const char *below = bbio_below_mount(&g_settings.client, normalise_path(path));
 
 	if (below == NULL) {
 		die(EXIT_USAGE, "%s is not under the burst buffer's mount, %s; see bbstage --help", path,
@@ -299,10 +299,10 @@ run(const char *command, char **words, int count)
 		die(EXIT_USAGE, "--read-only is only for cache");
 	}
 	const char *inside = buffer_path(words[which == IN || which == CACHE]);
-	char *outside = which <= CACHE ? tidy_path(words[which == OUT]) : NULL;
+	char *outside = which <= CACHE ? normalise_path(words[which == OUT]) : NULL;
 	bool into = count == 2 && words[1][strlen(words[1]) - 1] == '/';
 
-	crew_start();
+	pool_start();
 	switch (which) {
 	case IN:
 		return command_copy(BB_SIDE_BACKING, backing_spelling(outside), inside, into);

@@ -94,7 +94,7 @@ release(struct node *directory)
 		struct bb_step step = step_for(directory, BB_STEP_LEAVE, to);
 
 		step.flags |= directory->is_top && !directory->is_new ? BB_STEP_SYNC_ONLY : 0;
-		crew_add(step, directory->destination, "", 0, on_left, directory);
+		pool_add(step, directory->destination, "", 0, on_left, directory);
 	}
 }
 
@@ -122,7 +122,7 @@ add_name(struct node *node, const struct inode *inode)
 	if (inode->has_failed) {
 		copy_file(node);
 	} else {
-		crew_add(step_for(node, BB_STEP_LINK, to), inode->copy, node->destination, 0, on_linked,
+		pool_add(step_for(node, BB_STEP_LINK, to), inode->copy, node->destination, 0, on_linked,
 			 node);
 	}
 }
@@ -182,7 +182,7 @@ give_up(struct node *node)
 	if (node->status == -EIO) {
 		end_file(node, false);
 	} else {
-		crew_add(step_for(node, BB_STEP_DISCARD, from), node->source, node->destination, 0,
+		pool_add(step_for(node, BB_STEP_DISCARD, from), node->source, node->destination, 0,
 			 on_discarded, node);
 	}
 }
@@ -210,7 +210,7 @@ on_part_copied(struct item *item, const struct bb_outcome *outcome)
 	if (node->status != 0) {
 		give_up(node);
 	} else {
-		crew_add(step_for(node, BB_STEP_PUBLISH, from), node->source, node->destination, 0,
+		pool_add(step_for(node, BB_STEP_PUBLISH, from), node->source, node->destination, 0,
 			 on_published, node);
 	}
 }
@@ -233,7 +233,7 @@ on_begun(struct item *item, const struct bb_outcome *outcome)
 	struct bb_step step = step_for(node, BB_STEP_PART, from);
 
 	for (; step.offset < node->attr.size; step.offset += node->part_bytes, node->awaited++) {
-		crew_add(step, node->source, node->destination,
+		pool_add(step, node->source, node->destination,
 			 bb_min(node->part_bytes, node->attr.size - step.offset), on_part_copied, node);
 	}
 }
@@ -245,11 +245,11 @@ copy_file(struct node *node)
 
 	g_progress.bytes += size;
 	if (size <= g_settings.part_bytes) {
-		crew_add(step_for(node, BB_STEP_COPY, from), node->source, node->destination, size, on_copied,
+		pool_add(step_for(node, BB_STEP_COPY, from), node->source, node->destination, size, on_copied,
 			 node);
 	} else {
 		node->part_bytes = bb_max(g_settings.part_bytes, bb_round_up(size / PARTS_MAX, BB_MIB));
-		crew_add(step_for(node, BB_STEP_BEGIN, from), node->source, node->destination, 0, on_begun,
+		pool_add(step_for(node, BB_STEP_BEGIN, from), node->source, node->destination, 0, on_begun,
 			 node);
 	}
 }
@@ -320,7 +320,7 @@ on_listed(struct item *item, const struct bb_outcome *outcome)
 	struct bb_step step = step_for(directory, BB_STEP_LIST, from);
 
 	step.offset = outcome->value;
-	crew_add(step, directory->source, "", 0, on_listed, directory);
+	pool_add(step, directory->source, "", 0, on_listed, directory);
 }
 
 static void
@@ -334,7 +334,7 @@ on_entered(struct item *item, const struct bb_outcome *outcome)
 	}
 	directory->is_new = !outcome->skipped;
 	directory->awaited = 1;
-	crew_add(step_for(directory, BB_STEP_LIST, from), directory->source, "", 0, on_listed, directory);
+	pool_add(step_for(directory, BB_STEP_LIST, from), directory->source, "", 0, on_listed, directory);
 }
 
 static void
@@ -351,9 +351,9 @@ begin(struct node *node)
 	}
 	g_progress.files += !S_ISDIR(mode);
 	if (S_ISDIR(mode)) {
-		crew_add(step_for(node, BB_STEP_ENTER, to), node->destination, "", 0, on_entered, node);
+		pool_add(step_for(node, BB_STEP_ENTER, to), node->destination, "", 0, on_entered, node);
 	} else if (S_ISLNK(mode)) {
-		crew_add(step_for(node, BB_STEP_SYMLINK, from), node->source, node->destination, 0, on_copied,
+		pool_add(step_for(node, BB_STEP_SYMLINK, from), node->source, node->destination, 0, on_copied,
 			 node);
 	} else if (node->attr.nlink > 1) {
 		copy_shared_file(node);
@@ -368,7 +368,7 @@ static int
 describe(enum bb_side side, const char *path, struct bb_attr *attr)
 {
 	const struct bb_outcome *outcome =
-		crew_do((struct bb_step){.kind = BB_STEP_DESCRIBE, .side = side}, path, "");
+		pool_do((struct bb_step){.kind = BB_STEP_DESCRIBE, .side = side}, path, "");
 
 	*attr = ((const struct bb_listed *)(outcome + 1))->attr;
 	return outcome->status;
@@ -416,7 +416,7 @@ make_parent(const char *parent)
 				     .flags = BB_STEP_FOLLOW | BB_STEP_PARENTS,
 				     .mode = g_settings.directory_mode};
 
-	return crew_do(step, parent, "")->status;
+	return pool_do(step, parent, "")->status;
 }
 
 /* Finds the source, and the destination's place. Returns false if either is not to be had. */
@@ -461,10 +461,10 @@ command_copy(enum bb_side side, const char *source, const char *destination, boo
 		return EXIT_FAILURE;
 	}
 	begin(top);
-	crew_finish();
+	pool_finish();
 
 	const struct bb_step sync = {.kind = BB_STEP_LEAVE, .side = to, .flags = BB_STEP_SYNC_ONLY};
-	int status = parent != NULL && to == BB_SIDE_BACKING ? crew_do(sync, parent, "")->status : 0;
+	int status = parent != NULL && to == BB_SIDE_BACKING ? pool_do(sync, parent, "")->status : 0;
 
 	if (status != 0) {
 		report(to, parent, bb_stage_strerror(status, to));

@@ -1,4 +1,4 @@
-# Screens may touch no vector register (preload/hook/call.h), so their loops must not become calls to libc.
+# Filters may touch no vector register (preload/hook/call.h), so their loops must not become calls to libc.
 $(call compile_with,preload/hook/*.c,-mgeneral-regs-only -fno-builtin)
 
 $(call library,preload,preload/*/*.c preload/*/*.S)

@@ -2,10 +2,10 @@
  * libbbio.so makes the burst buffer appear at the mount, for programs that know nothing of it.
  *
  *     patch/     redirects the C library's system calls to dispatch()
- *     hook/      decides, cheaply and anywhere, whether a call may concern the mount
- *     process/   descriptors, the working directory and the session, through fork and exec
- *     calls/     the calls, in terms of bbio.h
+ *     hook/      filters them: decides, cheaply and anywhere, whether a call may concern the mount
+ *     calls/     serves those that do, in terms of bbio.h, and follows the process through fork and exec
  *     map/       mmap
+ *     process/   what they all use: descriptors, the working directory and the client
  *
  * doc/semantics.md says what a program sees.
  */
@@ -15,9 +15,9 @@
 #include <unistd.h>
 
 #include "calls/calls.h"
+#include "calls/handover.h"
 #include "calls/linking.h"
 #include "patch/patch.h"
-#include "process/handover.h"
 #include "process/hidden.h"
 
 static void

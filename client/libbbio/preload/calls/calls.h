@@ -42,11 +42,11 @@ local_fn serve_local_exec, serve_local_readlink;
 /* map/mappings.c */
 call_fn serve_mmap, serve_munmap, serve_mremap, serve_mprotect, serve_msync;
 
-/* process/process.c */
+/* fork.c */
 call_fn serve_fork, vfork_set_up, vfork_clean_up, serve_identity, serve_exit;
 
-/* process/hidden.c: calls that the fabric makes */
-call_fn hidden_serve_creation, hidden_serve_close;
+/* Mends the process's state if this is the child of a fork that was not served. */
+void fork_notice(struct process *process);
 
 static inline struct bbio *
 client_of(const struct call *call)

@@ -186,7 +186,8 @@ write_at_position(struct call *call, const struct transfer *transfer, size_t tot
 	return end < 0 ? end : use_claim(call, transfer, total, end - (long)total);
 }
 
-/* A read claims only what it got: a claim past the end, however brief, would misplace another thread's write.
+/*
+ * A read claims only what it got: a claim past the end, however brief, would misplace another thread's write.
  */
 static long
 read_at_position(struct call *call, const struct transfer *transfer, size_t total)
@@ -354,7 +355,7 @@ serve_fsync(struct call *call)
 		       ?: images_before_read(call, call->at[0].base, 0, INT64_MAX) ?: bbio_fsync(client_of(call), call->at[0].base);
 }
 
-/* Nothing is cached, so there is nothing to do. The kernel checks the arguments against the stand-in. */
+/* Nothing is cached, so there is nothing to do. The kernel checks the arguments against the placeholder. */
 long
 serve_advice(struct call *call)
 {

@@ -8,12 +8,12 @@
 
 #include "calls.h"
 #include "core/process.h"
+#include "handover.h"
 #include "linking.h"
 #include "preload/hook/environment.h"
 #include "preload/hook/memory.h"
 #include "preload/hook/thread.h"
 #include "preload/map/snapshot.h"
-#include "preload/process/handover.h"
 
 #define FIRST_LINE_MAX 256 /* as in Linux */
 #define BLANKS " \t"

@@ -124,7 +124,7 @@ serve_chdir(struct call *call)
 	int status = bbio_open(client_of(call), &call->at[0], O_PATH | O_DIRECTORY, 0, &directory, NULL);
 
 	status = status ?: bbio_access(client_of(call), BBIO_FILE(&directory), X_OK, false);
-	status = status ?: standin_enter_directory(&directory);
+	status = status ?: placeholder_enter_directory(&directory);
 	if (status == 0) {
 		process_set_cwd(call->process, &directory);
 	}

@@ -62,17 +62,17 @@ prepare_descriptors(struct call *call)
 
 /* An open that finds no free descriptor must change nothing, so one is set aside while the target acts. */
 static int
-open_on_target(struct call *call, struct standin *standin, mode_t mode, struct stat *st)
+open_on_target(struct call *call, struct placeholder *placeholder, mode_t mode, struct stat *st)
 {
-	bool may_change = standin->flags & (O_CREAT | O_TRUNC);
+	bool may_change = placeholder->flags & (O_CREAT | O_TRUNC);
 	int spare = may_change ? (int)raw(SYS_open, "/", O_PATH | O_CLOEXEC) : -1;
 	int status;
 
 	if (spare == -EMFILE || spare == -ENFILE) {
 		return spare;
 	}
-	status = bbio_open(client_of(call), &call->at[0], standin->flags | BBIO_O_PIN, mode, &standin->file,
-			   st);
+	status = bbio_open(client_of(call), &call->at[0], placeholder->flags | BBIO_O_PIN, mode,
+			   &placeholder->file, st);
 	if (spare >= 0) {
 		raw(SYS_close, spare);
 	}
@@ -82,30 +82,30 @@ open_on_target(struct call *call, struct standin *standin, mode_t mode, struct s
 static long
 open_file(struct call *call, int flags, long mode)
 {
-	struct standin standin = {.flags = flags & O_PATH ? flags & O_PATH_FLAGS : flags};
+	struct placeholder placeholder = {.flags = flags & O_PATH ? flags & O_PATH_FLAGS : flags};
 	struct stat st;
 	int status;
 	int fd;
 
-	flags = standin.flags;
+	flags = placeholder.flags;
 	if ((flags & (O_CREAT | O_DIRECTORY)) == (O_CREAT | O_DIRECTORY) ||
 	    (flags & O_UNNAMED && (!(flags & O_DIRECTORY) || (flags & O_ACCMODE) == O_RDONLY))) {
 		return -EINVAL;
 	}
-	status = open_on_target(call, &standin, creation_mode(call, mode), &st);
+	status = open_on_target(call, &placeholder, creation_mode(call, mode), &st);
 	if (status != 0) {
 		return status;
 	}
-	standin.type = st.st_mode & S_IFMT;
-	fd = standin_open(&standin);
-	status = fd < 0 ? fd : descriptors_add(call->process, fd, &standin, false);
+	placeholder.type = st.st_mode & S_IFMT;
+	fd = placeholder_open(&placeholder);
+	status = fd < 0 ? fd : descriptors_add(call->process, fd, &placeholder, false);
 	if (status != 0) {
 		raw(SYS_close, fd);
-		bbio_close(client_of(call), &standin.file);
+		bbio_close(client_of(call), &placeholder.file);
 		return status;
 	}
 	if (flags & O_TRUNC) {
-		images_after_resize(call, BBIO_FILE(&standin.file));
+		images_after_resize(call, BBIO_FILE(&placeholder.file));
 	}
 	return fd;
 }
@@ -229,33 +229,65 @@ serve_dup(struct call *call)
 	return fd;
 }
 
+/*
+ * The program wants the number `fd`. If the library has it, the library takes another, or this gives -EBUSY.
+ */
+static int
+give_way(struct process *process, int fd)
+{
+	enum holder holder = descriptors_holder(process, fd);
+	int moved;
+
+	if (!holder_is_hidden(holder)) {
+		return 0;
+	}
+	if (holder == HELD_BY_FABRIC) {
+		return hidden_close_fabric_descriptor(process, fd);
+	}
+	moved = hidden_duplicate(fd);
+	if (moved < 0) {
+		return -EBUSY;
+	}
+	hidden_mark(process, moved, holder);
+	if (holder == HELD_BY_CLIENT) {
+		bbio_session_move(process->client, fd, moved);
+	} else if (holder == HELD_BY_IMAGE) {
+		images_move_descriptor(fd, moved);
+	} else {
+		raw(SYS_fcntl, moved, F_SETFD, 0);
+	}
+	hidden_close(process, fd);
+	return 0;
+}
+
 long
 serve_dup_onto(struct call *call)
 {
 	int from = (int)call->trap->args[0];
 	int onto = (int)call->trap->args[1];
 
-	return from == onto ? CALL_PASS : hidden_give_way(call->process, onto) ?: serve_dup(call);
+	return from == onto ? CALL_PASS : give_way(call->process, onto) ?: serve_dup(call);
 }
 
 static long
 get_status_flags(const struct call *call)
 {
-	int flags = call->files[0]->is.flags & ~(CREATION_FLAGS | STANDIN_STATUS_FLAGS);
+	int flags = call->files[0]->is.flags & ~(CREATION_FLAGS | PLACEHOLDER_STATUS_FLAGS);
 
-	return flags & O_PATH ? flags
-			      : flags | KERNEL_O_LARGEFILE | (call_kernel(call->trap) & STANDIN_STATUS_FLAGS);
+	return flags & O_PATH
+		       ? flags
+		       : flags | KERNEL_O_LARGEFILE | (call_kernel(call->trap) & PLACEHOLDER_STATUS_FLAGS);
 }
 
 static long
 set_status_flags(struct call *call, int flags)
 {
-	struct standin *standin = &call->files[0]->is;
+	struct placeholder *placeholder = &call->files[0]->is;
 
 	process_lock(call->process);
-	standin->flags = (standin->flags & ~UNSHARED_STATUS_FLAGS) | (flags & UNSHARED_STATUS_FLAGS);
+	placeholder->flags = (placeholder->flags & ~UNSHARED_STATUS_FLAGS) | (flags & UNSHARED_STATUS_FLAGS);
 	process_unlock(call->process);
-	return raw(SYS_fcntl, call->trap->args[0], F_SETFL, flags & STANDIN_STATUS_FLAGS);
+	return raw(SYS_fcntl, call->trap->args[0], F_SETFL, flags & PLACEHOLDER_STATUS_FLAGS);
 }
 
 long
@@ -320,17 +352,18 @@ serve_ioctl(struct call *call)
 }
 
 static void
-receive(struct call *call, int fd, const struct standin *standin)
+receive(struct call *call, int fd, const struct placeholder *placeholder)
 {
 	struct process *process = call->process;
 
 	process_lock(process);
 
-	bool is_new = descriptors_find(process, &standin->file) == NULL;
+	bool is_new = descriptors_find(process, &placeholder->file) == NULL;
 
 	process_unlock(process);
-	if (descriptors_add(process, fd, standin, true) == 0 && is_new && process_need_client(process) == 0) {
-		bbio_receive_file(client_of(call), &standin->file);
+	if (descriptors_add(process, fd, placeholder, true) == 0 && is_new &&
+	    process_need_client(process) == 0) {
+		bbio_receive_file(client_of(call), &placeholder->file);
 	}
 }
 
@@ -338,16 +371,16 @@ long
 serve_received_descriptors(struct call *call)
 {
 	struct msghdr *message = (struct msghdr *)call->trap->args[1];
-	char link[STANDIN_LINK_MAX];
-	struct standin standin;
+	char link[PLACEHOLDER_LINK_MAX];
+	struct placeholder placeholder;
 
 	for (struct cmsghdr *part = CMSG_FIRSTHDR(message); part; part = CMSG_NXTHDR(message, part)) {
 		const int *fd = (const int *)CMSG_DATA(part);
 		const int *end = (const int *)((const char *)part + part->cmsg_len);
 
 		for (; part->cmsg_level == SOL_SOCKET && part->cmsg_type == SCM_RIGHTS && fd < end; fd++) {
-			if (standin_read_link(*fd, link) && standin_parse(link, &standin)) {
-				receive(call, *fd, &standin);
+			if (placeholder_read_link(*fd, link) && placeholder_parse(link, &placeholder)) {
+				receive(call, *fd, &placeholder);
 			}
 		}
 	}

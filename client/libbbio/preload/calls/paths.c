@@ -19,7 +19,7 @@ struct route {
 	bool inside;	/* then `text` is relative to `base`, or to the mount */
 	bool has_base;
 	bool rewritten;
-	bool names_standin; /* it is a link in /proc, which is to be read */
+	bool names_placeholder; /* it is a link in /proc, which is to be read */
 	unsigned links;
 	struct bbio_file base;
 	char text[BBIO_PATH_MAX];
@@ -116,7 +116,7 @@ walk_locally(const struct call *call, struct route *route)
 {
 	char path[BBIO_PATH_MAX];
 	char link[BBIO_PATH_MAX];
-	struct standin standin;
+	struct placeholder placeholder;
 	char *name = memcpy(path, route->text, strlen(route->text) + 1);
 
 	while (*(name += strspn(name, "/")) != '\0') {
@@ -130,9 +130,9 @@ walk_locally(const struct call *call, struct route *route)
 		}
 		length = followed || call->type->traits & READS_LINK ? read_link(route, path, end, link)
 								     : -EINVAL;
-		if (length > 0 && standin_parse(link, &standin)) {
-			route->names_standin = !followed;
-			return enter(route, &standin.file, end);
+		if (length > 0 && placeholder_parse(link, &placeholder)) {
+			route->names_placeholder = !followed;
+			return enter(route, &placeholder.file, end);
 		}
 		if (length == -EINVAL || !followed) {
 			name = end;
@@ -273,7 +273,7 @@ paths_name(struct call *call, const struct bbio_at *at, char path[BBIO_PATH_MAX]
 }
 
 static long
-read_standin_link(struct call *call)
+read_placeholder_link(struct call *call)
 {
 	char path[BBIO_PATH_MAX];
 	long length = paths_name(call, &call->at[0], path);
@@ -358,7 +358,7 @@ attempt(struct journey *journey)
 	if (inside_count < journey->count) {
 		return refuse_across_mounts(call, routes);
 	}
-	result = routes[0].names_standin ? read_standin_link(call) : call->type->serve(call);
+	result = routes[0].names_placeholder ? read_placeholder_link(call) : call->type->serve(call);
 	/* The working directory holds nothing on the target, so once removed it is unknown there. */
 	for (size_t i = 0; i < journey->count && result == -ESTALE; i++) {
 		result = routes[i].has_base && !call->files[i] ? -ENOENT : result;

@@ -1,8 +1,8 @@
 /*
  * A hooked system call passes two stages.
  *
- * Its screen runs wherever the call was made: inside malloc, in a signal handler, on a small stack, with the
- * caller's vector registers live. Screens decide without the C library, and all of hook/ is compiled to use
+ * Its filter runs wherever the call was made: inside malloc, in a signal handler, on a small stack, with the
+ * caller's vector registers live. Filters decide without the C library, and all of hook/ is compiled to use
  * general registers alone.
  *
  * A call that may concern the mount is then served: on a private stack, with signals held back as the kernel
@@ -19,7 +19,7 @@
 
 /* Verdicts, which stand where a result would. */
 #define CALL_PASS LONG_MIN	  /* the kernel takes the call, from its original place */
-#define CALL_SERVE (LONG_MIN + 1) /* from a screen */
+#define CALL_SERVE (LONG_MIN + 1) /* from a filter */
 #define CALL_WAIT (LONG_MIN + 2)  /* serve it again after a sleep that signals can end */
 
 #define CALL_SCRATCH_BYTES BB_MIB
@@ -57,7 +57,7 @@ typedef long local_fn(struct call *call, const struct trap *local);
 
 /* Arguments are counted from 1. 0 means that the call has no such argument. */
 struct call_type {
-	call_fn *screen;
+	call_fn *filter;
 	call_fn *prepare; /* if set, fills in `files` or `at`, and calls `serve` */
 	call_fn *serve;
 	local_fn *on_local; /* if set, makes a call whose path has proved to be local */
@@ -73,7 +73,7 @@ struct call {
 	const struct call_type *type;
 	struct trap *trap;
 	struct process *process;
-	long kernel_result; /* if the screen has made the call; else CALL_PASS */
+	long kernel_result; /* if the filter has made the call; else CALL_PASS */
 
 	/* The rest is set while it is served. */
 	uint64_t outer_mask; /* the signals that the program had blocked */
@@ -118,6 +118,7 @@ bool dispatch(struct trap *trap);
 /* The second stage. */
 long call_serve(struct call *call, call_fn *function);
 
-/* While a call is served: makes a system call that may block or never return, with the program's signal mask.
+/*
+ * While a call is served: makes a system call that may block or never return, with the program's signal mask.
  */
 long call_outside(struct call *call, const struct trap *trap);

@@ -3,7 +3,9 @@
 #include <pthread.h>
 #include <time.h>
 
+#include "mask.h"
 #include "preload/calls/calls.h"
+#include "preload/process/hidden.h"
 #include "signals.h"
 #include "stack.h"
 #include "thread.h"
@@ -11,8 +13,6 @@
 
 #define WAIT_MIN_NS (200 * BB_NS_PER_US)
 #define WAIT_MAX_NS (20 * BB_NS_PER_MS)
-
-__thread __attribute__((tls_model("initial-exec"))) struct thread this_thread;
 
 struct service {
 	struct call call;
@@ -25,7 +25,7 @@ run_service(struct call *call)
 	int saved_errno = errno;
 	long result;
 
-	process_notice_fork(call->process);
+	fork_notice(call->process);
 	result = BB_CONTAINER_OF(call, struct service, call)->function(call);
 	errno = saved_errno;
 	return result;
@@ -40,7 +40,7 @@ call_serve(struct call *call, call_fn *function)
 	struct private_stack *stack;
 	long result = -ENOMEM;
 
-	service.call.outer_mask = signals_hold();
+	service.call.outer_mask = mask_hold();
 	service.call.fabric_allowed = !call->trap->in_loader && !in_vfork_child &&
 				      !signals_in_handler(call->trap, service.call.outer_mask);
 	stack = stack_take();
@@ -55,20 +55,7 @@ call_serve(struct call *call, call_fn *function)
 	if (service.call.owes_cancellation) {
 		pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
 	}
-	signals_release(service.call.outer_mask);
-	return result;
-}
-
-long
-call_outside(struct call *call, const struct trap *trap)
-{
-	long result;
-
-	this_thread.call = NULL;
-	signals_release(call->outer_mask);
-	result = call_kernel(trap);
-	signals_hold();
-	this_thread.call = call;
+	mask_release(service.call.outer_mask);
 	return result;
 }
 
@@ -82,8 +69,10 @@ serve_until_done(struct call *call)
 	this_thread.interrupted = false;
 	for (uint64_t wait_ns = WAIT_MIN_NS; (result = call_serve(call, function)) == CALL_WAIT;
 	     wait_ns = bb_min(wait_ns + wait_ns / 2, WAIT_MAX_NS)) {
-		/* A thread that was cancelled while it was in the fabric got no signal. flock cannot be
-		 * cancelled. */
+		/*
+		 * A thread that was cancelled while it was in the fabric got no signal. flock cannot be
+		 * cancelled.
+		 */
 		if (call->trap->number == SYS_fcntl) {
 			pthread_testcancel();
 		}
@@ -112,7 +101,8 @@ end_vfork(struct call *call)
 	}
 }
 
-/* Parent and child leave vfork without passing here, so until the parent is back each call asks who makes it.
+/*
+ * Parent and child leave vfork without passing here, so until the parent is back each call asks who makes it.
  */
 static void
 tell_vfork_sides_apart(struct call *call)
@@ -139,7 +129,7 @@ tell_vfork_sides_apart(struct call *call)
 
 /* What a site's libfabric loads may look at the program's handlers, but not change them. */
 static long
-screen_own_action(struct call *call)
+filter_own_action(struct call *call)
 {
 	struct trap trap = *call->trap;
 	struct call looking = *call;
@@ -148,17 +138,17 @@ screen_own_action(struct call *call)
 		trap.args[1] = 0;
 	}
 	looking.trap = &trap;
-	return signals_screen_action(&looking);
+	return signals_filter_action(&looking);
 }
 
 /* A call that libfabric or the C library makes on behalf of the one that is being served. */
 static long
-screen_own_call(struct call *call)
+filter_own_call(struct call *call)
 {
 	const struct call_type *type = call->type;
 
-	if (type->screen == signals_screen_action) {
-		return screen_own_action(call);
+	if (type->filter == signals_filter_action) {
+		return filter_own_action(call);
 	}
 	if (!this_thread.call->in_fabric || call->trap->in_loader) {
 		return CALL_PASS;
@@ -189,9 +179,9 @@ dispatch(struct trap *trap)
 		tell_vfork_sides_apart(&call);
 	}
 	if (this_thread.call) {
-		result = screen_own_call(&call);
-	} else if (type->screen) {
-		result = type->screen(&call);
+		result = filter_own_call(&call);
+	} else if (type->filter) {
+		result = type->filter(&call);
 	}
 	if (result == CALL_SERVE) {
 		result = serve_until_done(&call);

@@ -1,7 +1,7 @@
 /*
- * Through a link into the mount the kernel finds nothing, or an unreadable stand-in. So only a failure needs
- * a second look, unless something local lies under the mount. A miss is plain if its path crosses no link, or
- * if its directory exists and its last component is no link.
+ * Through a link into the mount the kernel finds nothing, or an unreadable placeholder. So only a failure
+ * needs a second look, unless something local lies under the mount. A miss is plain if its path crosses no
+ * link, or if its directory exists and its last component is no link.
  *
  * Programs miss in runs, as along a search path. In a run, the lookup that proves a miss plain is made first,
  * and may spare the other. A guess decides only the order, never the result.
@@ -12,7 +12,7 @@
 
 #include "thread.h"
 
-/* Screens may run on a small stack. A longer path takes the general way. */
+/* Filters may run on a small stack. A longer path takes the general way. */
 #define DIRECTORY_MAX 256
 
 /* After so many misses on end, what a wrong guess costs is small beside what they have. */
@@ -147,7 +147,7 @@ only_looks_up(const struct call *call)
 }
 
 long
-screen_links(struct call *call)
+filter_links(struct call *call)
 {
 	struct search *search = &this_thread.search;
 	bool ends_plainly = !follows_last_link(call);

@@ -1,7 +1,7 @@
-/* The last screen for local paths: a symbolic link may lead one into the mount. */
+/* The last filter for local paths: a symbolic link may lead one into the mount. */
 #pragma once
 
 #include "preload/hook/call.h"
 
 /* The paths are readable, and none has the mount's name in it. */
-call_fn screen_links;
+call_fn filter_links;

@@ -13,7 +13,8 @@
 /* Addresses of pages that are readable, and perhaps WRITABLE. */
 static _Atomic uintptr_t known_pages[KNOWN_PAGES];
 
-/* Neither call has an effect: one is refused after its argument has been read, the other adds 0 atomically.
+/*
+ * Neither call has an effect: one is refused after its argument has been read, the other adds 0 atomically.
  */
 static bool
 probe(uintptr_t address, bool for_writing)

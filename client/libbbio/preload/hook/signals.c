@@ -3,22 +3,14 @@
 #include <signal.h>
 #include <stdatomic.h>
 
+#include "mask.h"
 #include "memory.h"
+#include "preload/calls/handover.h"
 #include "preload/patch/patch.h"
-#include "preload/process/handover.h"
 #include "thread.h"
 
 #define SIGNAL_COUNT 64
 #define SIGNAL_CANCEL 32 /* glibc's, for pthread_cancel */
-#define SIGNAL_SETXID 33 /* glibc's: setuid waits until every thread has taken it */
-#define BIT(signal) (UINT64_C(1) << ((signal)-1))
-
-#define NEVER_HELD \
-	(BIT(SIGSEGV) | BIT(SIGBUS) | BIT(SIGILL) | BIT(SIGFPE) | BIT(SIGTRAP) | BIT(SIGSYS) | \
-	 BIT(SIGNAL_SETXID))
-#define HELD_IF_HANDLED \
-	(BIT(SIGHUP) | BIT(SIGINT) | BIT(SIGQUIT) | BIT(SIGTERM) | BIT(SIGTSTP) | BIT(SIGALRM) | \
-	 BIT(SIGUSR1) | BIT(SIGUSR2) | BIT(SIGXCPU))
 
 /* The kernel passes all three arguments to every handler. */
 typedef void handler_fn(int signal, siginfo_t *info, void *context);
@@ -34,8 +26,6 @@ static struct {
 	handler_fn *_Atomic handler;
 	_Atomic unsigned long flags;
 } actions[SIGNAL_COUNT + 1];
-
-static _Atomic uint64_t handled;
 
 /* Since glibc 2.41 a thread is cancelled only if it was interrupted at the site of a cancellable call. */
 static void
@@ -82,11 +72,10 @@ is_function(handler_fn *handler)
 static void
 wrap(int signal, struct kernel_action *action)
 {
+	mask_note_handler(signal, is_function(action->handler));
 	if (!is_function(action->handler)) {
-		handled &= ~BIT(signal);
 		return;
 	}
-	handled |= BIT(signal);
 	actions[signal].flags = action->flags;
 	/* A runtime that reads actions behind the C library's back may hand the wrapper back. */
 	if (action->handler != run_handler) {
@@ -96,7 +85,7 @@ wrap(int signal, struct kernel_action *action)
 }
 
 long
-signals_screen_action(struct call *call)
+signals_filter_action(struct call *call)
 {
 	int signal = (int)call->trap->args[0];
 	const struct kernel_action *given = (const void *)call->trap->args[1];
@@ -124,22 +113,6 @@ signals_screen_action(struct call *call)
 	return result;
 }
 
-uint64_t
-signals_hold(void)
-{
-	uint64_t held = ~(NEVER_HELD | (HELD_IF_HANDLED & ~handled));
-	uint64_t before = 0;
-
-	raw(SYS_rt_sigprocmask, SIG_BLOCK, &held, &before, sizeof(held));
-	return before;
-}
-
-void
-signals_release(uint64_t mask)
-{
-	raw(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof(mask));
-}
-
 /* A handler that was left by longjmp has not taken its mark away. */
 bool
 signals_in_handler(const void *frame, uint64_t mask)
@@ -147,7 +120,7 @@ signals_in_handler(const void *frame, uint64_t mask)
 	struct handler_mark *mark = &this_thread.handler;
 
 	if (mark->frame && ((uintptr_t)frame > (uintptr_t)mark->frame ||
-			    !(mask & BIT(mark->signal) || actions[mark->signal].flags & SA_NODEFER))) {
+			    !(mask & SIGNAL_BIT(mark->signal) || actions[mark->signal].flags & SA_NODEFER))) {
 		mark->frame = NULL;
 	}
 	return mark->frame != NULL;

@@ -6,12 +6,8 @@
 
 #include "preload/hook/call.h"
 
-/* The screen of rt_sigaction. */
-call_fn signals_screen_action;
-
-/* Blocks all but faults, and the signals that would just end or stop the process. Returns the old mask. */
-uint64_t signals_hold(void);
-void signals_release(uint64_t mask);
+/* The filter of rt_sigaction. */
+call_fn signals_filter_action;
 
 /* `frame` is on the stack that the call was made on, and `mask` is what the program has blocked. */
 bool signals_in_handler(const void *frame, uint64_t mask);

@@ -1,4 +1,5 @@
-/* The stacks that calls are served on. A program's own may be a few KiB, and loading the fabric needs more.
+/*
+ * The stacks that calls are served on. A program's own may be a few KiB, and loading the fabric needs more.
  */
 #pragma once
 

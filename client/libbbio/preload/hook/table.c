@@ -1,18 +1,17 @@
 /* Every hooked system call. A site that can make none of them is not patched. */
 #include <stdio.h>
 
+#include "filters.h"
 #include "preload/calls/calls.h"
-#include "preload/process/handover.h"
-#include "screens.h"
 #include "signals.h"
 
 #define AT_LOOKUP (AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH)
 #define AT_STAT (AT_LOOKUP | AT_NO_AUTOMOUNT | AT_STATX_SYNC_TYPE)
 
 #define TYPE(...) (&(const struct call_type){__VA_ARGS__})
-#define ON_FDS(handler, ...) TYPE(screen_descriptors, prepare_descriptors, handler, __VA_ARGS__)
+#define ON_FDS(handler, ...) TYPE(filter_descriptors, prepare_descriptors, handler, __VA_ARGS__)
 #define ON_FD(handler, ...) ON_FDS(handler, .fd = {1}, __VA_ARGS__)
-#define ON_PATHS(handler, ...) TYPE(screen_paths, prepare_paths, handler, __VA_ARGS__)
+#define ON_PATHS(handler, ...) TYPE(filter_paths, prepare_paths, handler, __VA_ARGS__)
 #define ON_PATH(handler, ...) ON_PATHS(handler, .path = {1}, __VA_ARGS__)
 #define ON_LINK(handler, ...) ON_PATH(handler, .follow = FOLLOW_BEFORE_SLASH, __VA_ARGS__)
 #define ON_ENTRY(handler) ON_PATH(handler, .follow = FOLLOW_NEVER)
@@ -21,8 +20,8 @@
 #define FLAGS(position, valid) .flags = (position), .valid_flags = (valid)
 #define OPENS .follow = FOLLOW_AS_OPEN, .traits = MAKES_DESCRIPTOR
 
-static const struct call_type CLONE = {screen_clone, .serve = serve_fork};
-static const struct call_type IDENTITY = {screen_identity, .serve = serve_identity};
+static const struct call_type CLONE = {filter_clone, .serve = serve_fork};
+static const struct call_type IDENTITY = {filter_identity, .serve = serve_identity};
 static const struct call_type CREATION = {.traits = MAKES_DESCRIPTOR};
 
 static const struct call_type *const TYPES[] = {
@@ -45,7 +44,7 @@ static const struct call_type *const TYPES[] = {
 	[SYS_open] = ON_PATH(serve_open, .flags = 2, OPENS),
 	[SYS_openat] = AT_PATH(serve_open, .flags = 3, OPENS),
 	[SYS_creat] = ON_PATH(serve_creat),
-	[SYS_openat2] = TYPE(screen_paths, prepare_openat2, serve_openat2, .fd = {1}, .path = {2},
+	[SYS_openat2] = TYPE(filter_paths, prepare_openat2, serve_openat2, .fd = {1}, .path = {2},
 			     .follow = FOLLOW_AS_OPEN),
 	[SYS_lseek] = ON_FD(serve_lseek),
 	[SYS_getdents64] = ON_FD(serve_getdents64),
@@ -63,12 +62,12 @@ static const struct call_type *const TYPES[] = {
 
 	/* Descriptors */
 	[SYS_close] = ON_FD(serve_close, .traits = TAKES_O_PATH),
-	[SYS_close_range] = TYPE(screen_if_used, .serve = serve_close_range),
+	[SYS_close_range] = TYPE(filter_if_used, .serve = serve_close_range),
 	[SYS_dup] = ON_FD(serve_dup, .traits = TAKES_O_PATH),
 	[SYS_dup2] = ON_FDS(serve_dup_onto, .fd = {1, 2}, .traits = TAKES_O_PATH | REPLACES_SECOND),
 	[SYS_dup3] = ON_FDS(serve_dup_onto, .fd = {1, 2}, .traits = TAKES_O_PATH | REPLACES_SECOND),
 	[SYS_fcntl] = ON_FD(serve_fcntl, .traits = TAKES_O_PATH),
-	[SYS_recvmsg] = TYPE(screen_recvmsg, .serve = serve_received_descriptors),
+	[SYS_recvmsg] = TYPE(filter_recvmsg, .serve = serve_received_descriptors),
 
 	/* Names */
 	[SYS_mkdir] = ON_ENTRY(serve_mkdir),
@@ -90,10 +89,10 @@ static const struct call_type *const TYPES[] = {
 	[SYS_readlink] = ON_LINK(serve_readlink, .traits = READS_LINK, .on_local = serve_local_readlink),
 	[SYS_readlinkat] = AT_PATH(serve_readlink, .follow = FOLLOW_BEFORE_SLASH, .traits = READS_LINK,
 				   .on_local = serve_local_readlink),
-	[SYS_chdir] = TYPE(screen_chdir, prepare_paths, serve_chdir, serve_local_chdir, .path = {1}),
-	[SYS_fchdir] = TYPE(screen_chdir, prepare_descriptors, serve_chdir, serve_local_chdir, .fd = {1},
+	[SYS_chdir] = TYPE(filter_chdir, prepare_paths, serve_chdir, serve_local_chdir, .path = {1}),
+	[SYS_fchdir] = TYPE(filter_chdir, prepare_descriptors, serve_chdir, serve_local_chdir, .fd = {1},
 			    .traits = TAKES_O_PATH),
-	[SYS_getcwd] = TYPE(screen_getcwd, .serve = serve_getcwd),
+	[SYS_getcwd] = TYPE(filter_getcwd, .serve = serve_getcwd),
 	[SYS_inotify_add_watch] = ON_PATHS(serve_unsupported, .path = {2}),
 	[SYS_name_to_handle_at] = AT_PATH(serve_unsupported),
 
@@ -135,23 +134,23 @@ static const struct call_type *const TYPES[] = {
 	[SYS_fremovexattr] = ON_FD(serve_removexattr),
 
 	/* Memory */
-	[SYS_mmap] = TYPE(screen_mmap, .serve = serve_mmap, .fd = {5}),
-	[SYS_munmap] = TYPE(screen_mapped_range, .serve = serve_munmap),
-	[SYS_mremap] = TYPE(screen_mremap, .serve = serve_mremap),
-	[SYS_mprotect] = TYPE(screen_mapped_range, .serve = serve_mprotect),
-	[SYS_msync] = TYPE(screen_mapped_range, .serve = serve_msync),
+	[SYS_mmap] = TYPE(filter_mmap, .serve = serve_mmap, .fd = {5}),
+	[SYS_munmap] = TYPE(filter_mapped_range, .serve = serve_munmap),
+	[SYS_mremap] = TYPE(filter_mremap, .serve = serve_mremap),
+	[SYS_mprotect] = TYPE(filter_mapped_range, .serve = serve_mprotect),
+	[SYS_msync] = TYPE(filter_mapped_range, .serve = serve_msync),
 
 	/* The process */
 	[SYS_fork] = &CLONE,
 	[SYS_vfork] = &CLONE,
 	[SYS_clone] = &CLONE,
 	[SYS_clone3] = &CLONE,
-	[SYS_execve] = TYPE(screen_exec, prepare_paths, serve_exec, serve_local_exec, .path = {1}),
-	[SYS_execveat] = TYPE(screen_exec, prepare_paths, serve_exec, serve_local_exec, .fd = {1},
+	[SYS_execve] = TYPE(filter_exec, prepare_paths, serve_exec, serve_local_exec, .path = {1}),
+	[SYS_execveat] = TYPE(filter_exec, prepare_paths, serve_exec, serve_local_exec, .fd = {1},
 			      .path = {2}, FLAGS(5, AT_LOOKUP)),
-	[SYS_exit_group] = TYPE(screen_if_used, .serve = serve_exit),
-	[SYS_rt_sigaction] = TYPE(.screen = signals_screen_action),
-	[SYS_umask] = TYPE(.screen = screen_umask),
+	[SYS_exit_group] = TYPE(filter_if_used, .serve = serve_exit),
+	[SYS_rt_sigaction] = TYPE(.filter = signals_filter_action),
+	[SYS_umask] = TYPE(.filter = filter_umask),
 	[SYS_setuid] = &IDENTITY,
 	[SYS_setreuid] = &IDENTITY,
 	[SYS_setresuid] = &IDENTITY,

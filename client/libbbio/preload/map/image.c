@@ -7,7 +7,7 @@
 #include "contents.h"
 #include "preload/calls/calls.h"
 #include "preload/process/hidden.h"
-#include "preload/process/standin.h"
+#include "preload/process/placeholder.h"
 
 _Static_assert(sizeof(struct image) <= ARENA_OBJECT_BYTES, "it comes from the arena");
 
@@ -135,7 +135,7 @@ static bool
 close_last(struct process *process, const struct image *image)
 {
 	bool has_claims = contents_has_clean(image);
-	int probe = has_claims && image->forked ? standin_reopen(image->second, O_RDONLY) : -1;
+	int probe = has_claims && image->forked ? placeholder_reopen(image->second, O_RDONLY) : -1;
 	bool is_last = !image->forked;
 
 	hidden_close(process, image->data);

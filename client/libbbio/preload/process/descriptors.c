@@ -65,12 +65,12 @@ descriptors_find(struct process *process, const struct bbio_file *wanted)
 }
 
 static struct open_file *
-make_file(struct process *process, const struct standin *standin, int kernel_access)
+make_file(struct process *process, const struct placeholder *placeholder, int kernel_access)
 {
 	struct open_file *file = arena_get_object(&process->arena);
 
 	if (file) {
-		*file = (struct open_file){.is = *standin, .kernel_access = kernel_access};
+		*file = (struct open_file){.is = *placeholder, .kernel_access = kernel_access};
 		LIST_INSERT_HEAD(&process->descriptors.files, file, link);
 	}
 	return file;
@@ -85,15 +85,15 @@ kernel_access_of(int fd)
 }
 
 int
-descriptors_add(struct process *process, int fd, const struct standin *standin, bool maybe_known)
+descriptors_add(struct process *process, int fd, const struct placeholder *placeholder, bool maybe_known)
 {
 	struct open_file *file = NULL;
 	struct open_file *displaced = NULL;
 
 	process_lock(process);
 	if (descriptors_reserve(process, fd) == 0) {
-		file = maybe_known ? descriptors_find(process, &standin->file) : NULL;
-		file = file ?: make_file(process, standin, kernel_access_of(fd));
+		file = maybe_known ? descriptors_find(process, &placeholder->file) : NULL;
+		file = file ?: make_file(process, placeholder, kernel_access_of(fd));
 	}
 	if (file) {
 		displaced = descriptors_set(process, fd, HELD_BY_PROGRAM, file);
@@ -103,7 +103,9 @@ descriptors_add(struct process *process, int fd, const struct standin *standin, 
 	return file ? 0 : -ENOMEM;
 }
 
-/* The program may have closed a stand-in without the C library, and its number may be a local file's by now.
+/*
+ * The program may have closed a placeholder without the C library, and its number may be a local file's by
+ * now.
  */
 int
 descriptors_get(struct process *process, int fd, struct open_file **file)
@@ -136,8 +138,10 @@ file_hold(struct process *process, struct open_file *file)
 	process_unlock(process);
 }
 
-/* A vfork child keeps the file listed: it may never need a session, and the program that it starts closes the
- * rest. */
+/*
+ * A vfork child keeps the file listed: it may never need a session, and the program that it starts closes the
+ * rest.
+ */
 void
 file_put(struct process *process, struct open_file *file)
 {

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
-#include "standin.h"
+#include "placeholder.h"
 
 struct process;
 
@@ -15,14 +15,13 @@ enum holder {
 	HELD_BY_CLIENT, /* the control socket */
 	HELD_BY_FABRIC,
 	HELD_BY_IMAGE,
-	HELD_FOR_ANCESTOR, /* a session that came through a program without the preload. It keeps files open
-			    */
+	HELD_FOR_ANCESTOR, /* a session, inherited through a program without the preload */
 };
 
 struct open_file {
-	struct standin is;
+	struct placeholder is;
 	unsigned references; /* by descriptors, calls and images */
-	int kernel_access;   /* the stand-in's access mode */
+	int kernel_access;   /* the placeholder's access mode */
 	LIST_ENTRY(open_file) link;
 };
 
@@ -78,8 +77,8 @@ struct open_file *descriptors_find(struct process *process, const struct bbio_fi
 
 /* ---- These take it ---- */
 
-/* Enters a stand-in in the table. If `maybe_known`, it may be a duplicate of one that is there. */
-int descriptors_add(struct process *process, int fd, const struct standin *standin, bool maybe_known);
+/* Enters a placeholder in the table. If `maybe_known`, it may be a duplicate of one that is there. */
+int descriptors_add(struct process *process, int fd, const struct placeholder *placeholder, bool maybe_known);
 
 /* Sets `*file` to a reference, or to NULL if the descriptor is local. -EBADF if it is hidden. */
 int descriptors_get(struct process *process, int fd, struct open_file **file);

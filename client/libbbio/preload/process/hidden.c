@@ -6,9 +6,7 @@
 #include <time.h>
 
 #include "core/process.h"
-#include "preload/calls/calls.h"
 #include "preload/hook/thread.h"
-#include "preload/map/image.h"
 
 /* Where the limit allows, above all that select() can watch. Higher still would make every fork slower. */
 #define FIRST_HIDDEN 1024
@@ -46,8 +44,10 @@ hidden_place(struct process *process, int fd, enum holder holder)
 {
 	int moved;
 
-	/* Under the mutex, so that neither fork nor close_range in another thread finds the duplicate
-	 * unmarked. */
+	/*
+	 * Under the mutex, so that neither fork nor close_range in another thread finds the duplicate
+	 * unmarked.
+	 */
 	process_lock(process);
 	moved = hidden_duplicate(fd);
 	if (moved >= 0) {
@@ -137,8 +137,10 @@ enter_fabric(void)
 		return false;
 	}
 	threads_in_fabric++;
-	/* libfabric passes cancellation points. Enabling it again may cancel, so that is left to the call's
-	 * end. */
+	/*
+	 * libfabric passes cancellation points. Enabling it again may cancel, so that is left to the call's
+	 * end.
+	 */
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	call->owes_cancellation |= cancel_state == PTHREAD_CANCEL_ENABLE;
 	return true;
@@ -198,11 +200,9 @@ hidden_init(void)
 	bbio_set_hooks(&hooks);
 }
 
-/* ---- Giving way ---- */
-
 /* libfabric cannot be told a new number, so its connections are closed, each once no call is using it. */
-static int
-close_fabric_descriptor(struct process *process, int fd)
+int
+hidden_close_fabric_descriptor(struct process *process, int fd)
 {
 	for (int attempt = 0; attempt < GIVE_WAY_ATTEMPTS && enter_fabric(); attempt++) {
 		bbio_close_idle_queues(process->client);
@@ -213,32 +213,4 @@ close_fabric_descriptor(struct process *process, int fd)
 		raw(SYS_nanosleep, &(struct timespec){.tv_nsec = BB_NS_PER_MS}, NULL);
 	}
 	return -EBUSY;
-}
-
-int
-hidden_give_way(struct process *process, int fd)
-{
-	enum holder holder = descriptors_holder(process, fd);
-	int moved;
-
-	if (!holder_is_hidden(holder)) {
-		return 0;
-	}
-	if (holder == HELD_BY_FABRIC) {
-		return close_fabric_descriptor(process, fd);
-	}
-	moved = hidden_duplicate(fd);
-	if (moved < 0) {
-		return -EBUSY;
-	}
-	hidden_mark(process, moved, holder);
-	if (holder == HELD_BY_CLIENT) {
-		bbio_session_move(process->client, fd, moved);
-	} else if (holder == HELD_BY_IMAGE) {
-		images_move_descriptor(fd, moved);
-	} else {
-		raw(SYS_fcntl, moved, F_SETFD, 0);
-	}
-	hidden_close(process, fd);
-	return 0;
 }

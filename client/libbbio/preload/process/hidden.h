@@ -20,8 +20,11 @@ int hidden_duplicate(int fd);
 
 void hidden_close(struct process *process, int fd);
 
-/* Frees the number for the program, or fails with -EBUSY. */
-int hidden_give_way(struct process *process, int fd);
+/* Has the fabric close this descriptor of its own, or fails with -EBUSY. */
+int hidden_close_fabric_descriptor(struct process *process, int fd);
+
+/* For the calls by which the fabric makes and closes descriptors. */
+call_fn hidden_serve_creation, hidden_serve_close;
 
 /* In a forked child: closes the parent's connections. The mutex is not needed. */
 void hidden_close_inherited(struct process *process);

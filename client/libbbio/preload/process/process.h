@@ -2,7 +2,7 @@
  * A process's state on the mount. There is one for the process, and one for each vfork child, which shares
  * its parent's memory but neither its descriptors nor its working directory.
  *
- * Screens read it without a lock. All else here is for calls that are being served.
+ * Filters read it without a lock. All else here is for calls that are being served.
  */
 #pragma once
 
@@ -13,9 +13,10 @@
 #include "mutex.h"
 #include "preload/hook/call.h"
 
+struct bbio_sessions;
+
 struct process {
-	_Atomic bool
-		used; /* false until it has a client, a descriptor or its working directory on the mount */
+	_Atomic bool used; /* it has a client, or a descriptor or working directory on the mount */
 	pid_t pid;
 	_Atomic mode_t umask;
 	struct bbio *_Atomic client;
@@ -54,12 +55,6 @@ process_is_vfork_child(const struct process *process)
 void process_lock(struct process *process);
 void process_unlock(struct process *process);
 
-/* Makes `process->client`, if it has none. */
-int process_need_client(struct process *process);
-
-/* Mends the state if this is the child of a fork that was not served. */
-void process_notice_fork(struct process *process);
-
 /* False if the working directory is local. */
 bool process_cwd(struct process *process, struct bbio_file *cwd);
 
@@ -71,3 +66,18 @@ void process_tell(const char *line);
 
 /* The same, for a lost lock. */
 void process_tell_loss(const char *line);
+
+/* ---- client.c ---- */
+
+/* Makes `process->client`, if it has none. */
+int process_need_client(struct process *process);
+
+/*
+ * Makes second sessions that hold the child's open files, if it has any. If that fails the child can still
+ * use the files, by their capabilities, for as long as the parent keeps them open.
+ */
+void process_clone_sessions(struct process *parent, const struct process *child,
+			    struct bbio_sessions *sessions);
+
+/* Hides their sockets from the program, and gives them to the process's client. */
+void process_adopt_sessions(struct process *process, struct bbio_sessions *sessions);

@@ -11,27 +11,27 @@
 
 #include "bbio.h"
 
-#define STANDIN_STATUS_FLAGS (O_APPEND | O_NONBLOCK)
-#define STANDIN_LINK_MAX 160
+#define PLACEHOLDER_STATUS_FLAGS (O_APPEND | O_NONBLOCK)
+#define PLACEHOLDER_LINK_MAX 160
 
-struct standin {
+struct placeholder {
 	struct bbio_file file;
 	int flags; /* as given to open */
 	mode_t type;
 };
 
 /* Returns the lowest free descriptor. Without /proc it is open for reading and writing, and still sealed. */
-int standin_open(const struct standin *standin);
+int placeholder_open(const struct placeholder *placeholder);
 
-int standin_enter_directory(const struct bbio_file *directory);
+int placeholder_enter_directory(const struct bbio_file *directory);
 
 /* From the text of a link in /proc. */
-bool standin_parse(const char *link, struct standin *standin);
+bool placeholder_parse(const char *link, struct placeholder *placeholder);
 
 /* The text of a descriptor's link in /proc if it is a sealed memfd, and otherwise false. */
-bool standin_read_link(int fd, char link[STANDIN_LINK_MAX]);
+bool placeholder_read_link(int fd, char link[PLACEHOLDER_LINK_MAX]);
 
-int standin_seal(int fd);
+int placeholder_seal(int fd);
 
 /* Opens a memfd anew, with an offset and flock locks of its own, to be closed at exec. It needs /proc. */
-int standin_reopen(int fd, int flags);
+int placeholder_reopen(int fd, int flags);

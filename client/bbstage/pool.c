@@ -22,7 +22,7 @@ TAILQ_HEAD(item_list, item);
 struct worker {
 	struct bbio *client;
 	uint32_t shard;
-	uint64_t errands;
+	uint64_t tasks;
 	struct item_list batch;
 	size_t steps_bytes;
 	size_t result_bytes;
@@ -45,21 +45,21 @@ static struct {
 	bool lost[BB_MEMBERS_MAX];
 	unsigned shard_count;
 	unsigned lost_count;
-	unsigned seats; /* for workers: `parallel` on each target */
-	unsigned seats_taken;
+	unsigned slots; /* for workers: `parallel` on each target */
+	unsigned slots_taken;
 	unsigned idle;
-} crew = {.lock = PTHREAD_MUTEX_INITIALIZER,
+} pool = {.lock = PTHREAD_MUTEX_INITIALIZER,
 	  .has_work = PTHREAD_COND_INITIALIZER,
 	  .is_done = PTHREAD_COND_INITIALIZER,
-	  .directories = TAILQ_HEAD_INITIALIZER(crew.directories),
-	  .ready = TAILQ_HEAD_INITIALIZER(crew.ready)};
+	  .directories = TAILQ_HEAD_INITIALIZER(pool.directories),
+	  .ready = TAILQ_HEAD_INITIALIZER(pool.ready)};
 
 __attribute__((noreturn)) static void
 die_of(struct bbio *client, int status)
 {
 	struct bbio_message message;
 
-	if (status == -EPERM && (g_settings.errand.flags & BB_ERRAND_AS_OTHER)) {
+	if (status == -EPERM && (g_settings.task.flags & BB_ERRAND_AS_OTHER)) {
 		die(EXIT_FAILURE, "--user: only root, and the targets' --stager, may stage for another user");
 	}
 	if (status == -ENOSYS) {
@@ -72,7 +72,7 @@ die_of(struct bbio *client, int status)
 }
 
 void
-crew_start(void)
+pool_start(void)
 {
 	static struct bb_member members[BB_MEMBERS_MAX];
 	struct bbio *client = must(bbio_create(&g_settings.client));
@@ -86,13 +86,13 @@ crew_start(void)
 		const struct bb_member *member = &members[(i + getpid()) % count];
 
 		if (!(member->flags & (BB_MEMBER_RETIRED | BB_MEMBER_DOWN)) && member->family != 0) {
-			crew.shards[crew.shard_count++] = member->shard;
+			pool.shards[pool.shard_count++] = member->shard;
 		}
 	}
-	crew.shard_count = crew.shard_count ?: 1;
-	crew.seats = bb_min(crew.shard_count * g_settings.parallel, WORKERS_MAX);
-	crew.first_client = client;
-	pthread_mutex_lock(&crew.lock);
+	pool.shard_count = pool.shard_count ?: 1;
+	pool.slots = bb_min(pool.shard_count * g_settings.parallel, WORKERS_MAX);
+	pool.first_client = client;
+	pthread_mutex_lock(&pool.lock);
 }
 
 /* ---- The queue. All of this is under the lock. ---- */
@@ -100,19 +100,19 @@ crew_start(void)
 static void *work(void *argument);
 
 static void
-hire(void)
+add_worker(void)
 {
-	while (crew.seats_taken < crew.seats && crew.lost[crew.seats_taken % crew.shard_count]) {
-		crew.seats_taken++;
+	while (pool.slots_taken < pool.slots && pool.lost[pool.slots_taken % pool.shard_count]) {
+		pool.slots_taken++;
 	}
-	if (crew.seats_taken == crew.seats) {
+	if (pool.slots_taken == pool.slots) {
 		return;
 	}
 	struct worker *worker = must(calloc(1, sizeof(*worker)));
 	pthread_t thread;
 
-	worker->client = crew.seats_taken == 0 ? crew.first_client : must(bbio_create(&g_settings.client));
-	worker->shard = crew.shards[crew.seats_taken++ % crew.shard_count];
+	worker->client = pool.slots_taken == 0 ? pool.first_client : must(bbio_create(&g_settings.client));
+	worker->shard = pool.shards[pool.slots_taken++ % pool.shard_count];
 	TAILQ_INIT(&worker->batch);
 
 	int rc = pthread_create(&thread, NULL, work, worker);
@@ -121,23 +121,23 @@ hire(void)
 		die(EXIT_FAILURE, "cannot start a thread: %s; lower --parallel", strerror(rc));
 	}
 	pthread_detach(thread);
-	crew.idle++;
+	pool.idle++;
 }
 
 static bool
 has_items(void)
 {
-	return !TAILQ_EMPTY(&crew.directories) || !TAILQ_EMPTY(&crew.ready);
+	return !TAILQ_EMPTY(&pool.directories) || !TAILQ_EMPTY(&pool.ready);
 }
 
-/* Each worker that takes a batch calls the next, while there is more. */
+/* Each worker that takes a batch wakes the next, while there is more. */
 static void
-call_a_worker(void)
+wake_a_worker(void)
 {
-	if (has_items() && crew.idle == 0) {
-		hire();
+	if (has_items() && pool.idle == 0) {
+		add_worker();
 	} else if (has_items()) {
-		pthread_cond_signal(&crew.has_work);
+		pthread_cond_signal(&pool.has_work);
 	}
 }
 
@@ -151,15 +151,15 @@ static void
 enqueue(struct item *item)
 {
 	if (is_about_directory(item)) {
-		TAILQ_INSERT_HEAD(&crew.directories, item, link);
+		TAILQ_INSERT_HEAD(&pool.directories, item, link);
 	} else {
-		TAILQ_INSERT_TAIL(&crew.ready, item, link);
-		crew.ready_count++;
+		TAILQ_INSERT_TAIL(&pool.ready, item, link);
+		pool.ready_count++;
 	}
 }
 
 void
-crew_add(struct bb_step step, const char *first, const char *second, uint64_t bytes,
+pool_add(struct bb_step step, const char *first, const char *second, uint64_t bytes,
 	 void (*done)(struct item *item, const struct bb_outcome *outcome), void *context)
 {
 	step.length = (uint16_t)bb_record_span(sizeof(step) + strlen(first) + 1 + strlen(second) + 1);
@@ -171,7 +171,7 @@ crew_add(struct bb_step step, const char *first, const char *second, uint64_t by
 	memcpy(item->step, &step, sizeof(step));
 	stpcpy(stpcpy(item->step->paths, first) + 1, second);
 	enqueue(item);
-	crew.unfinished++;
+	pool.unfinished++;
 }
 
 /* A batch is no larger than leaves the others their part. A listing ends one, since it fills the answer. */
@@ -179,9 +179,9 @@ static void
 take_batch(struct worker *worker)
 {
 	bool reads_on =
-		TAILQ_EMPTY(&crew.ready) || (!TAILQ_EMPTY(&crew.directories) && crew.ready_count < READY_MAX);
-	struct item_list *list = reads_on ? &crew.directories : &crew.ready;
-	uint64_t room = reads_on ? BB_STEPS_MAX / 8 : bb_min(crew.ready_count / crew.seats + 1, BB_STEPS_MAX);
+		TAILQ_EMPTY(&pool.ready) || (!TAILQ_EMPTY(&pool.directories) && pool.ready_count < READY_MAX);
+	struct item_list *list = reads_on ? &pool.directories : &pool.ready;
+	uint64_t room = reads_on ? BB_STEPS_MAX / 8 : bb_min(pool.ready_count / pool.slots + 1, BB_STEPS_MAX);
 	uint64_t bytes = 0;
 
 	worker->steps_bytes = 0;
@@ -191,7 +191,7 @@ take_batch(struct worker *worker)
 		TAILQ_INSERT_TAIL(&worker->batch, item, link);
 		memcpy(worker->steps + worker->steps_bytes, item->step, item->step->length);
 		worker->steps_bytes += item->step->length;
-		crew.ready_count -= !reads_on;
+		pool.ready_count -= !reads_on;
 		bytes += item->bytes;
 		room = item->step->kind == BB_STEP_LIST ? 0 : room - 1;
 	}
@@ -213,7 +213,7 @@ hand_out_outcomes(struct worker *worker)
 		next = TAILQ_NEXT(item, link);
 		item->done(item, outcome);
 		free(item);
-		crew.unfinished--;
+		pool.unfinished--;
 	}
 	TAILQ_INIT(&worker->batch);
 }
@@ -222,20 +222,20 @@ hand_out_outcomes(struct worker *worker)
 static void
 lose_target(struct worker *worker, int status)
 {
-	for (unsigned i = 0; i < crew.shard_count; i++) {
-		if (crew.shards[i] == worker->shard && !crew.lost[i]) {
-			crew.lost[i] = true;
-			crew.lost_count++;
+	for (unsigned i = 0; i < pool.shard_count; i++) {
+		if (pool.shards[i] == worker->shard && !pool.lost[i]) {
+			pool.lost[i] = true;
+			pool.lost_count++;
 		}
 	}
-	if (status != -EIO || crew.lost_count == bb_min(crew.shard_count, crew.seats)) {
+	if (status != -EIO || pool.lost_count == bb_min(pool.shard_count, pool.slots)) {
 		die_of(worker->client, status);
 	}
 	for (struct item *item; (item = TAILQ_FIRST(&worker->batch)) != NULL;) {
 		TAILQ_REMOVE(&worker->batch, item, link);
 		enqueue(item);
 	}
-	call_a_worker();
+	wake_a_worker();
 }
 
 static void
@@ -249,21 +249,21 @@ note_moving(struct worker *worker, uint64_t bytes)
 
 /* Called with the lock, which it gives up while it waits. */
 static int
-run_errand(struct worker *worker)
+run_task(struct worker *worker)
 {
-	struct bb_errand errand = g_settings.errand;
+	struct bb_errand task = g_settings.task;
 	int rc;
 
-	errand.id = ++worker->errands;
+	task.id = ++worker->tasks;
 	do {
 		struct bbio_raw raw = {.request.op = BB_OP_STAGE,
-				       .arguments = {&errand, sizeof(errand)},
+				       .arguments = {&task, sizeof(task)},
 				       .data = {worker->steps, worker->steps_bytes},
 				       .result = {worker->result, sizeof(worker->result)}};
 
-		pthread_mutex_unlock(&crew.lock);
+		pthread_mutex_unlock(&pool.lock);
 		rc = bbio_call(worker->client, worker->shard, &raw);
-		pthread_mutex_lock(&crew.lock);
+		pthread_mutex_lock(&pool.lock);
 		worker->result_bytes =
 			rc == 0 ? bb_min(raw.reply.length - sizeof(raw.reply), sizeof(worker->result)) : 0;
 		note_moving(worker, rc == 0 ? raw.reply.value : 0);
@@ -277,41 +277,41 @@ work(void *argument)
 	struct worker *worker = argument;
 	int rc = 0;
 
-	pthread_mutex_lock(&crew.lock);
+	pthread_mutex_lock(&pool.lock);
 	while (rc == 0) {
 		while (!has_items()) {
-			pthread_cond_wait(&crew.has_work, &crew.lock);
+			pthread_cond_wait(&pool.has_work, &pool.lock);
 		}
-		crew.idle--;
+		pool.idle--;
 		take_batch(worker);
-		call_a_worker();
-		rc = run_errand(worker);
+		wake_a_worker();
+		rc = run_task(worker);
 		if (rc == 0) {
 			hand_out_outcomes(worker);
-			crew.idle++;
+			pool.idle++;
 		}
-		if (crew.unfinished == 0) {
-			pthread_cond_signal(&crew.is_done);
+		if (pool.unfinished == 0) {
+			pthread_cond_signal(&pool.is_done);
 		}
 	}
 	lose_target(worker, rc);
-	pthread_mutex_unlock(&crew.lock);
+	pthread_mutex_unlock(&pool.lock);
 	bbio_destroy(worker->client);
 	free(worker);
 	return NULL;
 }
 
 void
-crew_finish(void)
+pool_finish(void)
 {
-	call_a_worker();
-	while (crew.unfinished > 0) {
+	wake_a_worker();
+	while (pool.unfinished > 0) {
 		struct timespec until;
 
 		clock_gettime(CLOCK_MONOTONIC, &until);
 		until.tv_sec += (time_t)((until.tv_nsec + DRAW_EVERY_NS) / BB_NS_PER_SEC);
 		until.tv_nsec = (long)((until.tv_nsec + DRAW_EVERY_NS) % BB_NS_PER_SEC);
-		pthread_cond_clockwait(&crew.is_done, &crew.lock, CLOCK_MONOTONIC, &until);
+		pthread_cond_clockwait(&pool.is_done, &pool.lock, CLOCK_MONOTONIC, &until);
 		progress_draw();
 	}
 }
@@ -323,13 +323,13 @@ keep_outcome(struct item *item, const struct bb_outcome *outcome)
 }
 
 const struct bb_outcome *
-crew_do(struct bb_step step, const char *first, const char *second)
+pool_do(struct bb_step step, const char *first, const char *second)
 {
 	/* With zeros after it, which end any strings. */
 	static uint64_t kept[(BB_INLINE_READ_MAX + 2 * sizeof(struct bb_listed)) / sizeof(uint64_t)];
 
 	memset(kept, 0, sizeof(kept));
-	crew_add(step, first, second, 0, keep_outcome, kept);
-	crew_finish();
+	pool_add(step, first, second, 0, keep_outcome, kept);
+	pool_finish();
 	return (const struct bb_outcome *)kept;
 }

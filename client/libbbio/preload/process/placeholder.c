@@ -1,4 +1,4 @@
-#include "standin.h"
+#include "placeholder.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -14,17 +14,17 @@
 #define SEALS (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE)
 
 struct text {
-	char chars[STANDIN_LINK_MAX];
+	char chars[PLACEHOLDER_LINK_MAX];
 };
 
 static struct text
-name_of(const struct standin *standin)
+name_of(const struct placeholder *placeholder)
 {
 	struct text name;
 
 	snprintf(name.chars, sizeof(name.chars), PREFIX ".%" PRIx64 ".%" PRIx64 ".%" PRIx64 ".%x.%x.%x",
-		 standin->file.ino, standin->file.handle, standin->file.ticket, standin->file.shard,
-		 standin->flags, standin->type);
+		 placeholder->file.ino, placeholder->file.handle, placeholder->file.ticket,
+		 placeholder->file.shard, placeholder->flags, placeholder->type);
 	return name;
 }
 
@@ -38,13 +38,13 @@ link_of(int fd)
 }
 
 int
-standin_reopen(int fd, int flags)
+placeholder_reopen(int fd, int flags)
 {
 	return (int)raw(SYS_open, link_of(fd).chars, flags | O_CLOEXEC);
 }
 
 bool
-standin_parse(const char *link, struct standin *standin)
+placeholder_parse(const char *link, struct placeholder *placeholder)
 {
 	char *at = strstr(link, PREFIX ".");
 	uint64_t fields[6];
@@ -59,19 +59,19 @@ standin_parse(const char *link, struct standin *standin)
 		}
 		fields[i] = strtoull(at + 1, &at, 16);
 	}
-	*standin = (struct standin){
+	*placeholder = (struct placeholder){
 		{fields[0], fields[1], fields[2], (uint32_t)fields[3], 0}, (int)fields[4], (mode_t)fields[5]};
 	return strcmp(at, " (deleted)") == 0;
 }
 
 int
-standin_seal(int fd)
+placeholder_seal(int fd)
 {
 	return (int)raw(SYS_fcntl, fd, F_ADD_SEALS, SEALS);
 }
 
 bool
-standin_read_link(int fd, char link[STANDIN_LINK_MAX])
+placeholder_read_link(int fd, char link[PLACEHOLDER_LINK_MAX])
 {
 	long seals = raw(SYS_fcntl, fd, F_GET_SEALS);
 	long length;
@@ -79,26 +79,26 @@ standin_read_link(int fd, char link[STANDIN_LINK_MAX])
 	if (seals < 0 || (seals & SEALS) != SEALS) {
 		return false;
 	}
-	length = raw(SYS_readlink, link_of(fd).chars, link, STANDIN_LINK_MAX - 1);
+	length = raw(SYS_readlink, link_of(fd).chars, link, PLACEHOLDER_LINK_MAX - 1);
 	link[length > 0 ? length : 0] = '\0';
 	return length > 0;
 }
 
 int
-standin_open(const struct standin *standin)
+placeholder_open(const struct placeholder *placeholder)
 {
-	int status_flags = standin->flags & STANDIN_STATUS_FLAGS;
-	int fd = (int)raw(SYS_memfd_create, name_of(standin).chars,
-			  MFD_ALLOW_SEALING | (standin->flags & O_CLOEXEC ? MFD_CLOEXEC : 0));
+	int status_flags = placeholder->flags & PLACEHOLDER_STATUS_FLAGS;
+	int fd = (int)raw(SYS_memfd_create, name_of(placeholder).chars,
+			  MFD_ALLOW_SEALING | (placeholder->flags & O_CLOEXEC ? MFD_CLOEXEC : 0));
 	long useless;
 
 	if (fd < 0) {
 		return fd;
 	}
-	standin_seal(fd);
-	useless = standin_reopen(fd, O_ACCMODE | status_flags);
+	placeholder_seal(fd);
+	useless = placeholder_reopen(fd, O_ACCMODE | status_flags);
 	if (useless >= 0) {
-		raw(SYS_dup3, useless, fd, standin->flags & O_CLOEXEC);
+		raw(SYS_dup3, useless, fd, placeholder->flags & O_CLOEXEC);
 		raw(SYS_close, useless);
 	} else {
 		raw(SYS_fcntl, fd, F_SETFL, status_flags);
@@ -109,14 +109,14 @@ standin_open(const struct standin *standin)
 
 /* The outer directory keeps the name from other users, and makes ".." lead nowhere, nor through it. */
 static int
-enter_under(const char *place, const struct standin *standin)
+enter_under(const char *place, const struct placeholder *placeholder)
 {
 	char outer[64];
-	char inner[sizeof(outer) + STANDIN_LINK_MAX];
+	char inner[sizeof(outer) + PLACEHOLDER_LINK_MAX];
 	long status;
 
 	snprintf(outer, sizeof(outer), "%s/bbio-%lx-%llx", place, raw(SYS_gettid), __builtin_ia32_rdtsc());
-	snprintf(inner, sizeof(inner), "%s/%s", outer, name_of(standin).chars);
+	snprintf(inner, sizeof(inner), "%s/%s", outer, name_of(placeholder).chars);
 	status = raw(SYS_mkdir, outer, S_IRWXU);
 	if (status != 0) {
 		return (int)status;
@@ -131,14 +131,14 @@ enter_under(const char *place, const struct standin *standin)
 }
 
 int
-standin_enter_directory(const struct bbio_file *directory)
+placeholder_enter_directory(const struct bbio_file *directory)
 {
 	static const char *const PLACES[] = {"/dev/shm", "/tmp", "/var/tmp"};
-	const struct standin standin = {*directory, O_PATH, S_IFDIR};
+	const struct placeholder placeholder = {*directory, O_PATH, S_IFDIR};
 	int status = -ENOENT;
 
 	for (size_t i = 0; i < BB_COUNT_OF(PLACES) && status != 0; i++) {
-		status = enter_under(PLACES[i], &standin);
+		status = enter_under(PLACES[i], &placeholder);
 	}
 	return status;
 }

@@ -7,10 +7,10 @@
 #include <sys/mman.h>
 
 #include "core/process.h"
-#include "hidden.h"
-#include "preload/hook/signals.h"
+#include "preload/hook/mask.h"
 #include "preload/hook/thread.h"
 #include "preload/map/mappings.h"
+#include "preload/process/hidden.h"
 
 /* With the version, because what follows exec may be another build of the library. */
 #define NOTE_NAME "bbio-lease-" BB_VERSION
@@ -58,8 +58,8 @@ has_surviving_descriptor(const struct process *process)
 }
 
 /*
- * Returns the note's descriptor. The note has no tickets, since the next program may be another user's, who
- * must not use the files that are closed on exec. The other files' tickets are in their descriptors.
+ * Returns the note's descriptor. The note has no capabilities, since the next program may be another user's,
+ * who must not use the files that are closed on exec. The other files' capabilities are in their descriptors.
  */
 static int
 write_note(struct process *process, const struct note *note)
@@ -82,7 +82,7 @@ write_note(struct process *process, const struct note *note)
 		raw(SYS_write, fd, &noted, sizeof(noted));
 	}
 	process_unlock(process);
-	standin_seal(fd);
+	placeholder_seal(fd);
 	raw(SYS_fcntl, fd, F_SETFD, 0);
 	return fd;
 }
@@ -129,11 +129,11 @@ handover_pause(void)
 	struct bbio_sessions *sessions = this_thread.suspended;
 
 	if (sessions != NULL) {
-		uint64_t mask = signals_hold();
+		uint64_t mask = mask_hold();
 
 		this_thread.suspended = NULL;
 		bbio_sessions_resume(main_process.client, sessions);
-		signals_release(mask);
+		mask_release(mask);
 	}
 	return sessions;
 }
@@ -142,11 +142,11 @@ void
 handover_go_on(struct bbio_sessions *sessions)
 {
 	if (sessions != NULL) {
-		uint64_t mask = signals_hold();
+		uint64_t mask = mask_hold();
 
 		bbio_sessions_suspend(main_process.client, sessions);
 		this_thread.suspended = sessions;
-		signals_release(mask);
+		mask_release(mask);
 	}
 }
 
@@ -160,7 +160,7 @@ visit_sealed_descriptors(struct process *process, visitor_fn *visit)
 {
 	long directory = raw(SYS_open, "/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	char entries[2048] __attribute__((aligned(8))) = {0};
-	char link[STANDIN_LINK_MAX];
+	char link[PLACEHOLDER_LINK_MAX];
 	bool stopped = false;
 	long size;
 
@@ -169,7 +169,8 @@ visit_sealed_descriptors(struct process *process, visitor_fn *visit)
 			const char *name = ((struct dirent64 *)&entries[at])->d_name;
 			int fd = (int)strtol(name, NULL, 10);
 
-			stopped = name[0] != '.' && standin_read_link(fd, link) && visit(process, fd, link);
+			stopped =
+				name[0] != '.' && placeholder_read_link(fd, link) && visit(process, fd, link);
 		}
 	}
 	raw(SYS_close, directory);
@@ -185,35 +186,35 @@ is_ours(struct process *process, int fd, const char *link)
 }
 
 static bool
-find_cwd(struct standin *standin)
+find_cwd(struct placeholder *placeholder)
 {
-	char link[2 * STANDIN_LINK_MAX] = {0};
+	char link[2 * PLACEHOLDER_LINK_MAX] = {0};
 
 	return raw(SYS_getcwd, link, sizeof(link)) == -ENOENT &&
 	       raw(SYS_readlink, "/proc/self/cwd", link, sizeof(link) - 1) > 0 &&
-	       standin_parse(link, standin);
+	       placeholder_parse(link, placeholder);
 }
 
 bool
 handover_is_waiting(void)
 {
-	struct standin standin;
+	struct placeholder placeholder;
 
-	return find_cwd(&standin) || visit_sealed_descriptors(NULL, is_ours);
+	return find_cwd(&placeholder) || visit_sealed_descriptors(NULL, is_ours);
 }
 
 static bool
-take_standin(struct process *process, int fd, const char *link)
+take_placeholder(struct process *process, int fd, const char *link)
 {
-	struct standin standin;
+	struct placeholder placeholder;
 
-	if (standin_parse(link, &standin)) {
-		descriptors_add(process, fd, &standin, true);
+	if (placeholder_parse(link, &placeholder)) {
+		descriptors_add(process, fd, &placeholder, true);
 	}
 	return false;
 }
 
-/* NULL if the file, which the note names without its ticket, was closed on exec. */
+/* NULL if the file, which the note names without its capability, was closed on exec. */
 static const struct open_file *
 find_kept(const struct process *process, const struct bbio_file *noted)
 {
@@ -291,13 +292,13 @@ take_note(struct process *process, int fd, const char *link)
 long
 handover_serve_arrival(struct call *call)
 {
-	struct standin cwd;
+	struct placeholder cwd;
 
 	call->fabric_allowed = false;
 	if (find_cwd(&cwd)) {
 		process_set_cwd(call->process, &cwd.file);
 	}
-	visit_sealed_descriptors(call->process, take_standin);
+	visit_sealed_descriptors(call->process, take_placeholder);
 	visit_sealed_descriptors(call->process, take_note);
 	return 0;
 }

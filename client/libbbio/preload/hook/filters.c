@@ -1,4 +1,4 @@
-#include "screens.h"
+#include "filters.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -11,7 +11,7 @@
 #include "thread.h"
 
 long
-screen_descriptors(struct call *call)
+filter_descriptors(struct call *call)
 {
 	for (size_t i = 0; i < 2 && call->type->fd[i]; i++) {
 		if (descriptors_holder(call->process, (int)call_argument(call, call->type->fd[i])) !=
@@ -72,7 +72,7 @@ has_suspect_name(const struct call *call, const char *path)
 }
 
 long
-screen_paths(struct call *call)
+filter_paths(struct call *call)
 {
 	const struct process *process = call->process;
 	bool looks_up = false;
@@ -91,40 +91,40 @@ screen_paths(struct call *call)
 		}
 		looks_up |= readable && path[0] != '\0';
 	}
-	return looks_up ? screen_links(call) : CALL_PASS;
+	return looks_up ? filter_links(call) : CALL_PASS;
 }
 
 long
-screen_if_used(struct call *call)
+filter_if_used(struct call *call)
 {
 	return call->process->used ? CALL_SERVE : CALL_PASS;
 }
 
 long
-screen_chdir(struct call *call)
+filter_chdir(struct call *call)
 {
 	if (call->process->cwd_in_mount) {
 		return CALL_SERVE;
 	}
-	return call->type->path[0] ? screen_paths(call) : screen_descriptors(call);
+	return call->type->path[0] ? filter_paths(call) : filter_descriptors(call);
 }
 
 long
-screen_getcwd(struct call *call)
+filter_getcwd(struct call *call)
 {
 	return call->process->cwd_in_mount ? CALL_SERVE : CALL_PASS;
 }
 
 long
-screen_exec(struct call *call)
+filter_exec(struct call *call)
 {
 	return call->process->used || environment_links_to_mount(call->trap) ? CALL_SERVE
-									     : screen_paths(call);
+									     : filter_paths(call);
 }
 
-/* A child that starts on a stack of its own cannot return through here. process_notice_fork() sees to it. */
+/* A child that starts on a stack of its own cannot return through here. fork_notice() sees to it. */
 long
-screen_clone(struct call *call)
+filter_clone(struct call *call)
 {
 	const struct trap *trap = call->trap;
 	const uint64_t *clone3_arguments = (const uint64_t *)trap->args[0];
@@ -145,52 +145,52 @@ screen_clone(struct call *call)
 		this_thread.vfork_handler = this_thread.handler.frame;
 		this_thread.vfork_parent = (pid_t)raw(SYS_getpid);
 	}
-	return flags & (CLONE_VM | CLONE_FILES) || stack ? CALL_PASS : screen_if_used(call);
+	return flags & (CLONE_VM | CLONE_FILES) || stack ? CALL_PASS : filter_if_used(call);
 }
 
 long
-screen_umask(struct call *call)
+filter_umask(struct call *call)
 {
 	call->process->umask = call->trap->args[0] & 0777;
 	return CALL_PASS;
 }
 
 long
-screen_identity(struct call *call)
+filter_identity(struct call *call)
 {
 	call->kernel_result = call_kernel(call->trap);
 	return call->process->client ? CALL_SERVE : call->kernel_result;
 }
 
 long
-screen_mmap(struct call *call)
+filter_mmap(struct call *call)
 {
 	long flags = call->trap->args[3];
 
-	if (flags & MAP_FIXED && screen_mapped_range(call) == CALL_SERVE) {
+	if (flags & MAP_FIXED && filter_mapped_range(call) == CALL_SERVE) {
 		return CALL_SERVE;
 	}
-	return flags & MAP_ANONYMOUS ? CALL_PASS : screen_descriptors(call);
+	return flags & MAP_ANONYMOUS ? CALL_PASS : filter_descriptors(call);
 }
 
 long
-screen_mapped_range(struct call *call)
+filter_mapped_range(struct call *call)
 {
 	memory_forget(call->trap->args[0], call->trap->args[1]);
 	return call->process->mappings ? CALL_SERVE : CALL_PASS;
 }
 
 long
-screen_mremap(struct call *call)
+filter_mremap(struct call *call)
 {
 	if (call->trap->args[3] & MREMAP_FIXED) {
 		memory_forget(call->trap->args[4], call->trap->args[2]);
 	}
-	return screen_mapped_range(call);
+	return filter_mapped_range(call);
 }
 
 long
-screen_recvmsg(struct call *call)
+filter_recvmsg(struct call *call)
 {
 	const struct msghdr *message = (const struct msghdr *)call->trap->args[1];
 
