@@ -1,7 +1,6 @@
 /*
- * Locks, which the target keeps. It never makes a caller wait, so a request that may wait is tried again and
- * again. One thread does that for all of them: on libfuse's threads, enough waiters would leave none to
- * unlock.
+ * Locks, which the target keeps. One thread tries again for all the requests that wait for one: on libfuse's
+ * threads, enough waiters would leave none to unlock.
  */
 #include <pthread.h>
 #include <signal.h>
@@ -11,9 +10,8 @@
 #include <time.h>
 
 #include "bbmount.h"
-
-#define PAUSE_MIN_NS (BB_NS_PER_MS / 2)
-#define PAUSE_MAX_NS (32 * BB_NS_PER_MS)
+#include "core/lock_wait.h"
+#include "util/clock.h"
 
 /* A process or an open file. The kernel does not say which. */
 struct lock_owner {
@@ -26,6 +24,7 @@ struct waiter {
 	fuse_req_t request;
 	struct handle *handle;
 	struct bbio_lock lock;
+	struct lock_wait wait;
 	STAILQ_ENTRY(waiter) link;
 };
 
@@ -98,14 +97,16 @@ forget_owner(struct node *node, const struct handle *handle, uint64_t *id)
 /* ---- Taking and giving up ---- */
 
 static int
-try_lock(struct bbio *client, struct handle *handle, const struct bbio_lock *lock)
+try_lock(struct bbio *client, struct handle *handle, const struct bbio_lock *lock, struct lock_wait *wait)
 {
 	bool takes_record = lock->kind == BBIO_LOCK_PROCESS && lock->type != F_UNLCK;
 	int rc = takes_record ? remember_owner(handle, lock->owner) : 0;
 
-	rc = rc ?: bbio_setlk(client, &handle->file, lock);
+	rc = rc ?: lock_wait_try(client, &handle->file, lock, wait);
 	/* Another of its threads may have closed the file meanwhile, and had it forgotten. */
-	rc = rc ?: takes_record ? remember_owner(handle, lock->owner) : 0;
+	if (rc == 0 && takes_record) {
+		rc = remember_owner(handle, lock->owner);
+	}
 	if (rc == 0 && lock->type == F_UNLCK) {
 		pthread_mutex_lock(&waiting.lock);
 		waiting.unlocked = true;
@@ -119,7 +120,8 @@ static int
 unlock_all(struct bbio *client, struct handle *handle, uint64_t owner)
 {
 	return try_lock(client, handle,
-			&(struct bbio_lock){.type = F_UNLCK, .end = INT64_MAX, .owner = owner});
+			&(struct bbio_lock){.type = F_UNLCK, .end = INT64_MAX, .owner = owner},
+			&(struct lock_wait){0});
 }
 
 /* An unlock for a bystander would clear the target's note that a holder has lost its lock. */
@@ -139,18 +141,33 @@ locks_release(struct bbio *client, struct handle *handle)
 
 /* ---- Waiting ---- */
 
-/* Answers those who get their lock or have been interrupted, or all of them if `stopping`. */
-static void
-retry(struct waiters *waiters, bool stopping)
+/* -EAGAIN if it must go on waiting. After an unlock through this mount it tries before its time. */
+static int
+retry(struct waiter *waiter, bool unlocked, uint64_t now_ns)
+{
+	if (fuse_req_interrupted(waiter->request)) {
+		return -EINTR;
+	}
+	if (!unlocked && now_ns < waiter->wait.retry_ns) {
+		return -EAGAIN;
+	}
+	return try_lock(client_of(waiter->request), waiter->handle, &waiter->lock, &waiter->wait);
+}
+
+/* Answers those whose wait is over, or all if `stopping`. Returns when the first of the rest is due. */
+static uint64_t
+retry_all(struct waiters *waiters, bool unlocked, bool stopping)
 {
 	struct waiters left = STAILQ_HEAD_INITIALIZER(left);
+	uint64_t now_ns = bb_clock_ns(CLOCK_MONOTONIC);
+	uint64_t due_ns = UINT64_MAX;
 
 	for (struct waiter *waiter; (waiter = STAILQ_FIRST(waiters)) != NULL;) {
-		int rc = stopping ? -ENOTCONN : fuse_req_interrupted(waiter->request) ? -EINTR : 0;
+		int rc = stopping ? -ENOTCONN : retry(waiter, unlocked, now_ns);
 
-		rc = rc ?: try_lock(client_of(waiter->request), waiter->handle, &waiter->lock);
 		STAILQ_REMOVE_HEAD(waiters, link);
 		if (rc == -EAGAIN) {
+			due_ns = bb_min(due_ns, waiter->wait.retry_ns);
 			STAILQ_INSERT_TAIL(&left, waiter, link);
 		} else {
 			reply_status(waiter->request, rc);
@@ -158,41 +175,40 @@ retry(struct waiters *waiters, bool stopping)
 		}
 	}
 	STAILQ_CONCAT(waiters, &left);
+	return due_ns;
 }
 
+/* Needs the lock. */
 static void
-pause_for_news(uint64_t pause_ns)
+await_news(uint64_t until_ns)
 {
-	struct timespec until;
+	const struct timespec until = {(time_t)(until_ns / BB_NS_PER_SEC), (long)(until_ns % BB_NS_PER_SEC)};
 
-	clock_gettime(CLOCK_MONOTONIC, &until);
-	pause_ns += (uint64_t)until.tv_nsec;
-	until.tv_sec += (time_t)(pause_ns / BB_NS_PER_SEC);
-	until.tv_nsec = (long)(pause_ns % BB_NS_PER_SEC);
-	pthread_cond_clockwait(&waiting.news, &waiting.lock, CLOCK_MONOTONIC, &until);
+	if (until_ns == UINT64_MAX) {
+		pthread_cond_wait(&waiting.news, &waiting.lock);
+	} else {
+		pthread_cond_clockwait(&waiting.news, &waiting.lock, CLOCK_MONOTONIC, &until);
+	}
 }
 
 static void *
 wait_for_locks(void *unused)
 {
 	struct waiters waiters = STAILQ_HEAD_INITIALIZER(waiters);
-	uint64_t pause_ns = PAUSE_MIN_NS;
+	uint64_t due_ns = UINT64_MAX;
 
-	for (bool stopping = false; !stopping; retry(&waiters, stopping)) {
+	for (bool stopping = false; !stopping;) {
 		pthread_mutex_lock(&waiting.lock);
-		if (!waiting.stopping && STAILQ_EMPTY(&waiting.arrivals)) {
-			if (STAILQ_EMPTY(&waiters)) {
-				pthread_cond_wait(&waiting.news, &waiting.lock);
-			} else if (!waiting.unlocked) {
-				pause_for_news(pause_ns);
-			}
+		if (!waiting.stopping && !waiting.unlocked && STAILQ_EMPTY(&waiting.arrivals)) {
+			await_news(due_ns);
 		}
-		pause_ns =
-			STAILQ_EMPTY(&waiting.arrivals) ? bb_min(2 * pause_ns, PAUSE_MAX_NS) : PAUSE_MIN_NS;
+		bool unlocked = waiting.unlocked;
+
 		STAILQ_CONCAT(&waiters, &waiting.arrivals);
 		waiting.unlocked = false;
 		stopping = waiting.stopping;
 		pthread_mutex_unlock(&waiting.lock);
+		due_ns = retry_all(&waiters, unlocked, stopping);
 	}
 	return unused;
 }
@@ -227,7 +243,8 @@ locks_stop(void)
 static void
 set_lock(fuse_req_t request, struct handle *handle, struct bbio_lock lock, bool may_wait)
 {
-	int rc = try_lock(client_of(request), handle, &lock);
+	struct lock_wait wait = {0};
+	int rc = try_lock(client_of(request), handle, &lock, &wait);
 
 	if (rc != -EAGAIN || !may_wait) {
 		reply_status(request, rc);
@@ -239,7 +256,7 @@ set_lock(fuse_req_t request, struct handle *handle, struct bbio_lock lock, bool 
 		reply_status(request, -ENOLCK);
 		return;
 	}
-	*waiter = (struct waiter){.request = request, .handle = handle, .lock = lock};
+	*waiter = (struct waiter){.request = request, .handle = handle, .lock = lock, .wait = wait};
 	pthread_mutex_lock(&waiting.lock);
 	STAILQ_INSERT_TAIL(&waiting.arrivals, waiter, link);
 	pthread_cond_signal(&waiting.news);

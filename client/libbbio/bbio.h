@@ -186,10 +186,10 @@ int bbio_removexattr(struct bbio *client, const struct bbio_at *at, const char *
 /* ---- Locks: they never wait, and give -EAGAIN on a conflict ---- */
 
 enum bbio_lock_kind {
-	BBIO_LOCK_PROCESS, /* F_SETLK: held by this client and `owner`, until it unlocks, closes the file or
-			      ends */
-	BBIO_LOCK_OPEN,	   /* F_OFD_SETLK: held by the open file */
-	BBIO_LOCK_FLOCK,   /* flock: held by the open file, on all of it, apart from the other kinds */
+	/* F_SETLK: held by this client and `owner`, until it unlocks, closes the file or ends */
+	BBIO_LOCK_PROCESS,
+	BBIO_LOCK_OPEN,	 /* F_OFD_SETLK: held by the open file */
+	BBIO_LOCK_FLOCK, /* flock: held by the open file, on all of it, apart from the other kinds */
 	BBIO_LOCK_MAP, /* a range that is mapped for writing: held by the open file, apart from the others */
 };
 

@@ -9,8 +9,8 @@
  *     session/    the control socket, the session that lasts as long, and the cluster's map
  *     settings/   makes the options
  *
- * Below them all are hooks.h and sys.h. process.h and raw.h offer the project's own programs more than
- * bbio.h.
+ * Below them all are hooks.h and sys.h. process.h, lock_wait.h and raw.h offer the project's own programs
+ * more than bbio.h.
  */
 #pragma once
 

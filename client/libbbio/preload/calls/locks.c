@@ -1,9 +1,10 @@
-/* flock and fcntl locks. The target never makes a caller wait, so a blocking call asks again and again. */
+/* flock and fcntl locks. One that must wait gives CALL_WAIT, and is served again after a sleep. */
 #include <errno.h>
 #include <sys/file.h>
 #include <unistd.h>
 
 #include "calls.h"
+#include "core/lock_wait.h"
 #include "preload/hook/memory.h"
 
 static long
@@ -12,7 +13,7 @@ set_lock(struct call *call, const struct bbio_lock *lock, bool waits)
 	int status;
 
 	call->process->has_locked = true;
-	status = bbio_setlk(client_of(call), call->at[0].base, lock);
+	status = lock_wait_try(client_of(call), call->at[0].base, lock, call->lock_wait);
 	return status == -EAGAIN && waits ? CALL_WAIT : status;
 }
 

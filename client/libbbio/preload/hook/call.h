@@ -76,7 +76,8 @@ struct call {
 	long kernel_result; /* if the filter has made the call; else CALL_PASS */
 
 	/* The rest is set while it is served. */
-	uint64_t outer_mask; /* the signals that the program had blocked */
+	uint64_t outer_mask;	     /* the signals that the program had blocked */
+	struct lock_wait *lock_wait; /* kept from one serving to the next, after CALL_WAIT */
 	char *scratch;
 	bool fabric_allowed;
 	bool in_fabric;

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <time.h>
 
+#include "core/lock_wait.h"
 #include "mask.h"
 #include "preload/calls/calls.h"
 #include "preload/process/hidden.h"
@@ -10,9 +11,6 @@
 #include "stack.h"
 #include "thread.h"
 #include "util/psm.h"
-
-#define WAIT_MIN_NS (200 * BB_NS_PER_US)
-#define WAIT_MAX_NS (20 * BB_NS_PER_MS)
 
 struct service {
 	struct call call;
@@ -64,11 +62,12 @@ static long
 serve_until_done(struct call *call)
 {
 	call_fn *function = call->type->prepare ?: call->type->serve;
+	struct lock_wait wait = {0};
 	long result;
 
+	call->lock_wait = &wait;
 	this_thread.interrupted = false;
-	for (uint64_t wait_ns = WAIT_MIN_NS; (result = call_serve(call, function)) == CALL_WAIT;
-	     wait_ns = bb_min(wait_ns + wait_ns / 2, WAIT_MAX_NS)) {
+	while ((result = call_serve(call, function)) == CALL_WAIT) {
 		/*
 		 * A thread that was cancelled while it was in the fabric got no signal. flock cannot be
 		 * cancelled.
@@ -77,12 +76,14 @@ serve_until_done(struct call *call)
 			pthread_testcancel();
 		}
 		if (!this_thread.interrupted) {
-			raw(SYS_nanosleep, &(struct timespec){.tv_nsec = (long)wait_ns}, NULL);
+			raw(SYS_nanosleep, &(struct timespec){.tv_nsec = (long)wait.pause_ns}, NULL);
 		}
 		if (this_thread.interrupted) {
-			return -EINTR;
+			result = -EINTR;
+			break;
 		}
 	}
+	call->lock_wait = NULL;
 	return result;
 }
 

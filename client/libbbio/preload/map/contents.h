@@ -8,9 +8,9 @@ struct image {
 	unsigned references;
 	struct open_file *file; /* open for writing, if any that was mapped is */
 	int data;
-	int second; /* made with the first, so that relatives share it too. Its offset is 1 once it is filled
-		     */
-	int clean;  /* that one, or -1 until it is filled */
+	/* Made with the first, so that relatives share it too. Its offset is 1 once it is filled. */
+	int second;
+	int clean;	  /* that one, or -1 until it is filled */
 	uint64_t owner;	  /* of its claims */
 	off_t start, end; /* around all that has been mapped */
 	bool forked;
