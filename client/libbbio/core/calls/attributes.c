@@ -1,19 +1,11 @@
 /* What is known about a file, or about the whole namespace. */
 #include <linux/limits.h>
-#include <sys/sysmacros.h>
 
 #include "core/calls/compose.h"
 #include "core/sys.h"
+#include "proto/calls.h"
 
 #define STATFS_MAGIC 0x62626673 /* "bbfs" */
-#define DEVICE makedev(0, 0xbbf5)
-#define PREFERRED_IO_SIZE (128 * 1024)
-
-static struct timespec
-to_timespec(struct bb_time time)
-{
-	return (struct timespec){time.sec, time.nsec};
-}
 
 static uint32_t
 id_here(struct own_id own, uint32_t id)
@@ -30,20 +22,9 @@ id_at_target(struct own_id own, uint32_t id)
 void
 stat_from_attr(struct bbio *client, const struct bb_attr *attr, struct stat *st)
 {
-	*st = (struct stat){
-		.st_dev = DEVICE,
-		.st_ino = attr->ino,
-		.st_mode = attr->mode,
-		.st_nlink = attr->nlink,
-		.st_uid = id_here(client->user, attr->uid),
-		.st_gid = id_here(client->group, attr->gid),
-		.st_size = (off_t)attr->size,
-		.st_blksize = PREFERRED_IO_SIZE,
-		.st_blocks = (blkcnt_t)(attr->allocated_bytes / 512),
-		.st_atim = to_timespec(attr->atime),
-		.st_mtim = to_timespec(attr->mtime),
-		.st_ctim = to_timespec(attr->ctime),
-	};
+	bb_attr_to_stat(attr, st);
+	st->st_uid = id_here(client->user, attr->uid);
+	st->st_gid = id_here(client->group, attr->gid);
 }
 
 int

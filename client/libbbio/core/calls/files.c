@@ -2,6 +2,7 @@
 #include "core/calls/compose.h"
 #include "core/session/session.h"
 #include "core/stripes/stripes.h"
+#include "proto/calls.h"
 
 _Static_assert((int)BBIO_LOCK_OPEN == BB_LOCK_OPEN && (int)BBIO_LOCK_MAP == BB_LOCK_MAP,
 	       "they are passed through");
@@ -9,20 +10,7 @@ _Static_assert((int)BBIO_LOCK_OPEN == BB_LOCK_OPEN && (int)BBIO_LOCK_MAP == BB_L
 static uint32_t
 to_open_flags(int flags)
 {
-	static const uint32_t access[] = {
-		[O_RDONLY] = BB_OPEN_READ,
-		[O_WRONLY] = BB_OPEN_WRITE,
-		[O_RDWR] = BB_OPEN_READ | BB_OPEN_WRITE,
-		[O_ACCMODE] = BB_OPEN_READ | BB_OPEN_WRITE | BB_OPEN_NO_DATA,
-	};
-	uint32_t directory = flags & O_DIRECTORY ? BB_OPEN_DIRECTORY : 0;
-
-	if (flags & O_PATH) {
-		return BB_OPEN_PATH | directory | (flags & BBIO_O_PIN ? BB_OPEN_PIN : 0);
-	}
-	return access[flags & O_ACCMODE] | directory | (flags & O_CREAT ? BB_OPEN_CREATE : 0) |
-	       (flags & O_EXCL ? BB_OPEN_EXCLUSIVE : 0) | (flags & O_TRUNC ? BB_OPEN_TRUNCATE : 0) |
-	       (flags & (O_TMPFILE & ~O_DIRECTORY) ? BB_OPEN_UNNAMED : 0);
+	return bb_open_flags(flags) | ((flags & O_PATH) && (flags & BBIO_O_PIN) ? BB_OPEN_PIN : 0);
 }
 
 /* Fails, and says so, if the client's options name a target that the cluster does not have. */

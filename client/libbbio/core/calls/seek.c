@@ -8,16 +8,15 @@ struct search {
 	struct bbio *client;
 	const struct bbio_file *file;
 	int whence;
-	int error;
 	struct bb_zone segment;
 	uint64_t file_size;
 	uint64_t found;
 };
 
-/* In a stripe's object, or with none in the file's head. Beyond its end there is only a hole. */
-static uint64_t
-seek_in(struct search *search, const struct bb_stripe *stripe, uint64_t offset)
+static int64_t
+seek_in(void *context, const struct bb_stripe *stripe, uint64_t offset)
 {
+	const struct search *search = context;
 	struct call call = {
 		.request = {.op = BB_OP_SEEK,
 			    .flags = stripe != NULL ? BB_FLAG_STRIPE : 0,
@@ -30,52 +29,7 @@ seek_in(struct search *search, const struct bb_stripe *stripe, uint64_t offset)
 	int rc = stripe != NULL ? send_call(search->client, stripe->shard, &call)
 				: route_call(search->client, &call);
 
-	if (rc == -ENXIO) {
-		return search->whence == SEEK_HOLE ? offset : NOWHERE;
-	}
-	search->error = search->error ?: rc;
-	return rc == 0 ? call.reply.value : NOWHERE;
-}
-
-static uint64_t
-find_data(struct search *search, uint64_t offset)
-{
-	const struct bb_zone *segment = &search->segment;
-	uint64_t found = NOWHERE;
-	uint64_t end = offset;
-
-	/* In the order of the stripes, since what is found in one comes before all that follow it. */
-	for (unsigned i = 0; i < segment->width && end < bb_min(found, segment->end) && search->error == 0;
-	     i++) {
-		found = bb_min(found, seek_in(search, segment_stripe(segment, end, &end), offset));
-	}
-	return found;
-}
-
-static uint64_t
-find_hole(struct search *search, uint64_t offset, uint64_t file_size)
-{
-	for (uint64_t end; offset < bb_min(search->segment.end, file_size) && search->error == 0;
-	     offset = end) {
-		uint64_t found = seek_in(search, segment_stripe(&search->segment, offset, &end), offset);
-
-		if (found < end) {
-			return found;
-		}
-	}
-	return NOWHERE;
-}
-
-static uint64_t
-find_in_segment(struct search *search, uint64_t offset, uint64_t file_size)
-{
-	if (search->segment.flags & BB_ZONE_HEAD) {
-		return seek_in(search, NULL, offset);
-	}
-	if (search->segment.width == 0) {
-		return search->whence == SEEK_HOLE ? offset : NOWHERE;
-	}
-	return search->whence == SEEK_HOLE ? find_hole(search, offset, file_size) : find_data(search, offset);
+	return call_value_or(&call, rc);
 }
 
 /*
@@ -94,26 +48,30 @@ look(struct search *search, uint64_t offset)
 
 	search->file_size = call.reply.value;
 	search->found = NOWHERE;
-	search->error = 0;
 	if (rc != 0 || offset >= search->file_size) {
 		return rc;
 	}
-	search->found = find_in_segment(search, offset, search->file_size);
+	int64_t found =
+		bb_segment_seek(&search->segment, search->file_size, offset, search->whence, seek_in, search);
+
+	search->found = (uint64_t)found;
 	call = (struct call){.request = {.op = BB_OP_SETTLE,
 					 .file = wire_file(search->file),
 					 .size = search->segment.generation},
 			     .shards = {search->file->shard}};
-	return route_call(search->client, &call) ?: search->error;
+	rc = route_call(search->client, &call);
+	return rc == 0 && found < 0 ? (int)found : rc;
 }
 
 static int
 look_patiently(struct search *search, uint64_t offset)
 {
-	struct restarts restarts = {0};
+	struct bb_restarts restarts = {0};
 	int rc;
 
 	while ((rc = look(search, offset)) == -BB_EELSEWHERE &&
-	       restarts_allow(&restarts, search->client, search->segment.generation)) {
+	       bb_restarts_allow(&restarts, search->segment.generation, sys_now_ns(),
+				 search->client->options.timeout_ns)) {
 	}
 	return rc == -BB_EELSEWHERE || rc == -BB_EREFERRED ? -EIO : rc;
 }

@@ -8,10 +8,8 @@
 #include "core/request/outage.h"
 #include "core/send/route.h"
 #include "core/session/session.h"
+#include "proto/calls.h"
 
-#define ROOT_INO 1
-#define PATHS_MAX 42 /* Linux follows 40 links */
-#define REPEATS_MAX 4
 #define SEARCH_MAX 64
 
 int
@@ -46,29 +44,8 @@ route_discover(struct bbio *client)
 
 /* ---- Homes ---- */
 
-struct top_name {
-	const char *text;
-	size_t length; /* 0 if the path stays at the root, or leaves it */
-	bool is_last;
-};
-
-static struct top_name
-top_name_of(const char *path)
-{
-	struct top_name name = {.text = path};
-
-	do {
-		name.text += name.length;
-		name.text += strspn(name.text, "/");
-		name.length = strcspn(name.text, "/");
-	} while (name.length == 1 && name.text[0] == '.');
-	name.is_last = name.text[name.length + strspn(name.text + name.length, "/")] == '\0';
-	name.length = name.length == 2 && strncmp(name.text, "..", 2) == 0 ? 0 : name.length;
-	return name;
-}
-
 static uint32_t
-recall_home(struct bbio *client, struct top_name name)
+recall_home(struct bbio *client, struct bb_top_name name)
 {
 	uint32_t hash = bb_shard_of_name(name.text, name.length);
 	uint64_t entry = atomic_load_explicit(&client->members.homes[hash % HOMES_MAX], memory_order_relaxed);
@@ -77,7 +54,7 @@ recall_home(struct bbio *client, struct top_name name)
 }
 
 static void
-note_home(struct bbio *client, struct top_name name, uint32_t shard)
+note_home(struct bbio *client, struct bb_top_name name, uint32_t shard)
 {
 	uint32_t hash = bb_shard_of_name(name.text, name.length);
 
@@ -94,7 +71,7 @@ answers(struct bbio *client, uint32_t shard)
 
 /* The shard whose rank for `name` is the highest below `*rank`, or 0. */
 static uint32_t
-next_by_rank(struct bbio *client, struct top_name name, uint64_t *rank)
+next_by_rank(struct bbio *client, struct bb_top_name name, uint64_t *rank)
 {
 	uint64_t below = *rank;
 	uint32_t best = 0;
@@ -112,7 +89,7 @@ next_by_rank(struct bbio *client, struct top_name name, uint64_t *rank)
 }
 
 static bool
-is_home(struct bbio *client, uint32_t shard, struct top_name name)
+is_home(struct bbio *client, uint32_t shard, struct bb_top_name name)
 {
 	struct call call = {.request.op = BB_OP_LOCATE,
 			    .parts = {{(void *)name.text, name.length}, {"", 1}},
@@ -126,7 +103,7 @@ is_home(struct bbio *client, uint32_t shard, struct top_name name)
  * that has kept its name is on one of the first that the hash ranks.
  */
 static uint32_t
-root_or_substitute(struct bbio *client, struct top_name name)
+root_or_substitute(struct bbio *client, struct bb_top_name name)
 {
 	uint32_t root = client->members.root;
 	uint64_t rank = UINT64_MAX;
@@ -147,26 +124,6 @@ root_or_substitute(struct bbio *client, struct top_name name)
 
 /* ---- One path ---- */
 
-static bool
-names_entry(const struct call *call, unsigned index)
-{
-	switch (call->request.op) {
-	case BB_OP_MKDIR:
-	case BB_OP_MKNOD:
-	case BB_OP_SYMLINK:
-	case BB_OP_UNLINK:
-	case BB_OP_RMDIR:
-	case BB_OP_RENAME:
-		return true;
-	case BB_OP_LINK:
-		return index == 1;
-	case BB_OP_LOCATE:
-		return call->request.arg.flags & BB_LOCATE_ENTRY;
-	default:
-		return false;
-	}
-}
-
 static struct bb_file *
 base_of(struct call *call, unsigned index)
 {
@@ -179,16 +136,17 @@ guess(struct bbio *client, struct call *call, unsigned index)
 	struct bb_file *base = base_of(call, index);
 	const char *path = call->paths[index] != NULL ? call->paths[index]->iov_base : NULL;
 
-	if (base->ino > ROOT_INO || (base->ino == ROOT_INO && (path == NULL || path[0] == '\0'))) {
+	if (base->ino > BB_ROOT_INO || (base->ino == BB_ROOT_INO && (path == NULL || path[0] == '\0'))) {
 		return members_successor(client, call->shards[index]);
 	}
 	if (path == NULL) {
-		return root_or_substitute(client, top_name_of(""));
+		return root_or_substitute(client, bb_top_name_of(""));
 	}
-	struct top_name name = top_name_of(path);
+	struct bb_top_name name = bb_top_name_of(path);
 
 	*base = (struct bb_file){0};
-	if (name.length == 0 || name.length > NAME_MAX || (name.is_last && names_entry(call, index))) {
+	if (name.length == 0 || name.length > NAME_MAX ||
+	    (name.is_last && bb_names_entry(&call->request, index))) {
 		return members_successor(client, client->members.root);
 	}
 	return members_successor(client, recall_home(client, name) ?: root_or_substitute(client, name));
@@ -204,7 +162,7 @@ follow(struct bbio *client, struct call *call, uint32_t from)
 	if (call->reply.length <= sizeof(call->reply) || call->paths[0] == NULL) {
 		return shard ?: from;
 	}
-	struct top_name name = top_name_of(call->referral);
+	struct bb_top_name name = bb_top_name_of(call->referral);
 
 	call->request.file = (struct bb_file){0};
 	*call->paths[0] = (struct iovec){call->referral, strlen(call->referral) + 1};
@@ -218,32 +176,17 @@ follow(struct bbio *client, struct call *call, uint32_t from)
 	return name.length > 0 && !name.is_last ? root_or_substitute(client, name) : shard;
 }
 
-/* The referrals of one call. Starts zeroed. */
-struct trail {
-	unsigned paths; /* that it has been given, each by a symbolic link or by ".." */
-	uint32_t path_hash;
-	unsigned repeats;
-	uint64_t circling_since_ns;
-};
-
-/* While a tree changes hands, two shards may refer the same path to each other. That is waited out. */
 static int
-extend_trail(struct bbio *client, struct trail *trail, const struct iovec *path)
+extend_trail(struct bbio *client, struct bb_trail *trail, const struct iovec *path)
 {
-	uint32_t hash = path != NULL ? bb_shard_of_name(path->iov_base, path->iov_len) : 0;
-
-	if (hash != trail->path_hash) {
-		*trail = (struct trail){.paths = trail->paths + 1, .path_hash = hash};
-		return trail->paths > PATHS_MAX ? -ELOOP : 0;
-	}
-	if (++trail->repeats < REPEATS_MAX) {
-		return 0;
-	}
 	uint64_t now_ns = sys_now_ns();
+	int64_t pause_ns = bb_trail_extend(trail, path != NULL ? path->iov_base : NULL, now_ns,
+					   client->options.timeout_ns);
 
-	trail->circling_since_ns = trail->circling_since_ns ?: now_ns;
-	sys_sleep_until(now_ns + bb_min(trail->repeats, 50) * BB_NS_PER_MS);
-	return now_ns - trail->circling_since_ns > client->options.timeout_ns ? -EIO : 0;
+	if (pause_ns > 0) {
+		sys_sleep_until(now_ns + (uint64_t)pause_ns);
+	}
+	return pause_ns < 0 ? (int)pause_ns : 0;
 }
 
 /* `rest` holds the path from then on, if the call is referred. */
@@ -251,7 +194,7 @@ static int
 route_one(struct bbio *client, struct call *call, char rest[BB_PATH_MAX])
 {
 	uint32_t shard = guess(client, call, 0);
-	struct trail trail = {0};
+	struct bb_trail trail = {0};
 	int rc;
 
 	call->referral = rest;
@@ -276,7 +219,7 @@ locate(struct bbio *client, struct call *call, unsigned index, char rest[BB_PATH
 		.request = {.op = BB_OP_LOCATE,
 			    .flags = index == 0 ? call->request.flags : 0,
 			    .file = *base_of(call, index),
-			    .arg.flags = names_entry(call, index) ? BB_LOCATE_ENTRY : 0},
+			    .arg.flags = bb_names_entry(&call->request, index) ? BB_LOCATE_ENTRY : 0},
 		.parts = {*call->paths[index]},
 		.part_count = 1,
 		.paths = {question.parts},
@@ -298,7 +241,7 @@ route_two(struct bbio *client, struct call *call)
 	uint32_t shard = guess(client, call, 0);
 	int rc = shard == guess(client, call, 1) ? send_call(client, shard, call) : -BB_EREFERRED;
 
-	for (struct trail trail = {0}; rc == -BB_EREFERRED;) {
+	for (struct bb_trail trail = {0}; rc == -BB_EREFERRED;) {
 		rc = extend_trail(client, &trail, NULL);
 		rc = rc ?: locate(client, call, 0, rests[0]);
 		rc = rc ?: locate(client, call, 1, rests[1]);

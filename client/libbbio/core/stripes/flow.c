@@ -6,9 +6,6 @@
 
 #define PARTS_IN_FLIGHT_MAX (2 * BB_PATTERN_MAX)
 
-/* Below this a transfer is tried at the home first, which saves a small file all the questions. */
-#define SMALL_BYTES (128 * BB_KIB)
-
 static void
 begin_attempt(struct flow *flow)
 {
@@ -22,7 +19,7 @@ flow_start(struct flow *flow, struct bbio *client, struct segments *segments, st
 	flow->segments = segments;
 	flow->io = io;
 	flow->home = io->file.shard;
-	flow->restarts = (struct restarts){0};
+	flow->restarts = (struct bb_restarts){0};
 	flow->must_ask = false;
 	begin_attempt(flow);
 }
@@ -36,22 +33,11 @@ stop_short(struct flow *flow, uint64_t good, int error)
 	}
 }
 
-bool
-restarts_allow(struct restarts *restarts, const struct bbio *client, uint64_t generation)
-{
-	uint64_t now_ns = sys_now_ns();
-
-	/* A drain outdates the layout about once a second for as long as it takes, and that is no fault. */
-	if (generation > restarts->generation || restarts->since_ns == 0) {
-		*restarts = (struct restarts){generation, now_ns};
-	}
-	return now_ns - restarts->since_ns <= bb_max(client->options.timeout_ns, BB_NS_PER_SEC);
-}
-
 static void
 restart(struct flow *flow)
 {
-	bool may_go_on = restarts_allow(&flow->restarts, flow->client, flow->now.generation);
+	bool may_go_on = bb_restarts_allow(&flow->restarts, flow->now.generation, sys_now_ns(),
+					   flow->client->options.timeout_ns);
 
 	segments_forget(flow->segments, &flow->io->file);
 	begin_attempt(flow);
@@ -142,11 +128,8 @@ tries_home_first(const struct flow *flow)
 {
 	const struct bbio_io *io = flow->io;
 
-	if (flow->must_ask || io->size >= SMALL_BYTES) {
-		return false;
-	}
-	return io->op == BBIO_READ || ((uint64_t)io->offset + io->size <= BB_STRIPE_BYTES_DEFAULT &&
-				       !segments_are_prescribed(flow->client));
+	return !flow->must_ask && bb_tries_home_first(io->op != BBIO_READ, (uint64_t)io->offset, io->size,
+						      segments_are_prescribed(flow->client));
 }
 
 static const struct bb_zone *
@@ -191,7 +174,7 @@ next_in_segment(struct flow *flow, const struct bb_zone *segment, struct bbio_io
 		now->issued += size;
 		return false;
 	}
-	const struct bb_stripe *stripe = segment_stripe(segment, position(flow), &stripe_end);
+	const struct bb_stripe *stripe = bb_segment_stripe(segment, position(flow), &stripe_end);
 
 	transfer(flow, part, stripe, bb_min(end, stripe_end));
 	return true;

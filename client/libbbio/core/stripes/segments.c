@@ -43,34 +43,12 @@ segments_report_bad_targets(struct bbio *client)
 int
 segment_check(struct bbio *client, const struct call *call, int status)
 {
-	const struct bb_zone *segment = call->result.iov_base;
-	size_t bytes = call->reply.length - sizeof(call->reply);
-
 	if ((status == -EINVAL || status == -ENODEV) && call->parts[1].iov_len > 1) {
 		segments_report_bad_targets(client);
 	}
-	if (status != 0) {
-		return status;
-	}
-	if (bytes < offsetof(struct bb_zone, pattern) || segment->width > BB_PATTERN_MAX ||
-	    bytes < offsetof(struct bb_zone, pattern) + segment->width * sizeof(segment->pattern[0]) ||
-	    call->request.offset < segment->start || call->request.offset >= segment->end) {
-		return -EIO;
-	}
-	if (segment->width == 0) {
-		return (segment->flags & BB_ZONE_HEAD) || !(call->request.arg.flags & BB_PLACE_WRITE) ? 0
-												      : -EIO;
-	}
-	return segment->stripe_bytes != 0 ? 0 : -EIO;
-}
-
-const struct bb_stripe *
-segment_stripe(const struct bb_zone *segment, uint64_t offset, uint64_t *end)
-{
-	uint64_t index = (offset - segment->start) / segment->stripe_bytes;
-
-	*end = bb_min(segment->start + (index + 1) * segment->stripe_bytes, segment->end);
-	return &segment->pattern[index % segment->width];
+	return status == 0 && !bb_segment_is_valid(call->result.iov_base, &call->request, &call->reply)
+		       ? -EIO
+		       : status;
 }
 
 /* ---- The cache ---- */

@@ -6,6 +6,7 @@
 
 #include "core/client.h"
 #include "core/request/piece.h"
+#include "proto/stripes.h"
 
 #define SEGMENTS_MAX 128
 
@@ -27,19 +28,13 @@ struct segments {
 	struct bb_zone each[SEGMENTS_MAX];
 };
 
-/* How long a call has been made again because its file's layout had changed. Starts zeroed. */
-struct restarts {
-	uint64_t generation; /* the latest that it has been restarted from */
-	uint64_t since_ns;   /* when it first was, from that one */
-};
-
 struct flow {
 	struct flow *next_free;
 	struct bbio *client;
 	struct segments *segments; /* or NULL */
 	struct bbio_io *io;
 	uint32_t home;
-	struct restarts restarts;
+	struct bb_restarts restarts;
 	bool must_ask; /* the home has said that the data is elsewhere */
 
 	/* Since it last started. */
@@ -77,9 +72,6 @@ flow_is_needed(const struct bbio_io *io)
 	return io->file.shard != 0 && io->op != OP_CALL && io->op != OP_APPEND;
 }
 
-/* Counts one more, from that generation. False once the call has got nowhere for the client's timeout. */
-bool restarts_allow(struct restarts *restarts, const struct bbio *client, uint64_t generation);
-
 void flow_start(struct flow *flow, struct bbio *client, struct segments *segments, struct bbio_io *io);
 enum flow_step flow_next(struct flow *flow, struct bbio_io *part);
 void flow_answer(struct flow *flow, struct bbio_io *part);
@@ -95,9 +87,6 @@ void segment_ask(struct bbio *client, const struct bbio_file *file, uint64_t off
 
 /* The status of a PLACE, with -EIO for an answer that makes no sense. */
 int segment_check(struct bbio *client, const struct call *call, int status);
-
-/* The stripe that has `offset`, and where it ends. */
-const struct bb_stripe *segment_stripe(const struct bb_zone *segment, uint64_t offset, uint64_t *end);
 
 const struct bb_zone *segments_find(struct segments *segments, const struct bbio_file *file, uint64_t offset,
 				    uint64_t *file_size);
