@@ -1,12 +1,9 @@
 #include "sim/bbfs/rig.h"
 
 #include <stdio.h>
-#include <sys/mman.h>
 
 #include "bbfs/disk/mount.h"
 #include "util/random.h"
-
-#define SECTOR 512
 
 /* ---- The environment ---- */
 
@@ -41,27 +38,15 @@ keep_line(void *context, const char *line)
 
 /* ---- Disks ---- */
 
-static uint8_t *
-map_zeros(uint64_t size)
-{
-	void *bytes =
-		mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-
-	assert(bytes != MAP_FAILED);
-	return bytes;
-}
-
 static void
 submit(struct bbfs_device *device, struct bbfs_device_io *io)
 {
 	struct disk *disk = BB_CONTAINER_OF(device, struct disk, device);
 	struct rig *rig = disk->rig;
 
-	assert(io->offset % BLOCK == 0 && io->length % BLOCK == 0 &&
-	       io->offset + io->length <= device->size_bytes);
 	assert(rig->in_flight_count < BB_COUNT_OF(rig->in_flight));
 	io->scratch[0] = disk - rig->disks;
-	io->scratch[1] = rig->serial; /* a flush covers only the writes that have finished by now */
+	io->scratch[1] = disk->medium.written_blocks;
 	disk->counts[io->op]++;
 	rig->in_flight[rig->in_flight_count++] = io;
 }
@@ -74,70 +59,15 @@ rig_add_disk(struct rig *rig, uint64_t size_bytes, bool has_cache)
 	snprintf(disk->name, sizeof(disk->name), "disk%u", rig->disk_count++);
 	disk->device = (struct bbfs_device){disk->name, size_bytes, has_cache, submit, NULL};
 	disk->rig = rig;
-	disk->bytes = map_zeros(size_bytes);
-	disk->durable = has_cache ? map_zeros(size_bytes) : disk->bytes;
-	TAILQ_INIT(&disk->cache);
+	medium_init(&disk->medium, size_bytes, has_cache, &rig->random);
 	return disk;
 }
 
 void
 rig_poke(struct disk *disk, uint64_t offset, const void *bytes, size_t size)
 {
-	memmove(disk->bytes + offset, bytes, size);
-	memmove(disk->durable + offset, bytes, size);
-}
-
-/* Copies all of a block, none of it, or some of its sectors. `eighths` is the chance of all. */
-static void
-copy_by_chance(struct rig *rig, uint8_t *to, const uint8_t *from, uint64_t eighths)
-{
-	uint64_t sectors = bb_random_below(&rig->random, 8) < eighths ? UINT64_MAX
-			   : bb_random(&rig->random) % 2	      ? bb_random(&rig->random)
-								      : 0;
-
-	if (sectors == UINT64_MAX) {
-		memcpy(to, from, BLOCK);
-		return;
-	}
-	for (size_t at = 0; at < BLOCK; at += SECTOR, sectors >>= 1) {
-		if (sectors & 1) {
-			memcpy(to + at, from + at, SECTOR);
-		}
-	}
-}
-
-static void
-write_blocks(struct disk *disk, const struct bbfs_device_io *io, uint64_t eighths)
-{
-	for (uint64_t at = 0; at < io->length; at += BLOCK) {
-		copy_by_chance(disk->rig, disk->bytes + io->offset + at, (uint8_t *)io->buffer + at, eighths);
-		if (disk->device.needs_flush) {
-			struct cached *cached = bbfs_must(malloc(sizeof(*cached)));
-
-			cached->serial = disk->rig->serial++;
-			cached->block = (io->offset + at) / BLOCK;
-			memcpy(cached->bytes, disk->bytes + io->offset + at, BLOCK);
-			TAILQ_INSERT_TAIL(&disk->cache, cached, link);
-		}
-	}
-}
-
-static void
-drain_cache(struct disk *disk, uint64_t before_serial, uint64_t eighths)
-{
-	struct cached *cached = TAILQ_FIRST(&disk->cache);
-
-	for (struct cached *next; cached != NULL && cached->serial < before_serial; cached = next) {
-		uint8_t *durable = disk->durable + cached->block * BLOCK;
-
-		next = TAILQ_NEXT(cached, link);
-		copy_by_chance(disk->rig, durable, cached->bytes, eighths);
-		if (eighths < 8) {
-			memcpy(disk->bytes + cached->block * BLOCK, durable, BLOCK);
-		}
-		TAILQ_REMOVE(&disk->cache, cached, link);
-		free(cached);
-	}
+	memmove(disk->medium.bytes + offset, bytes, size);
+	memmove(disk->medium.durable + offset, bytes, size);
 }
 
 static bool
@@ -151,22 +81,10 @@ finish(struct rig *rig, struct bbfs_device_io *io)
 {
 	struct disk *disk = &rig->disks[io->scratch[0]];
 	bool fails = (rig->failing_ops >> io->op & 1) && bb_random_below(&rig->random, rig->fail_one_in) == 0;
+	bool is_skipped = io->op == BBFS_DEVICE_FLUSH && !fails && skips_flush(rig);
 
-	assert(io->op == BBFS_DEVICE_FLUSH || io->buffer != NULL);
-	if (io->op == BBFS_DEVICE_WRITE) {
-		write_blocks(disk, io, fails ? 4 : 8);
-	} else if (io->op == BBFS_DEVICE_READ && fails) {
-		memset(io->buffer, 0xee, io->length);
-	} else if (io->op == BBFS_DEVICE_READ) {
-		memcpy(io->buffer, disk->bytes + io->offset, io->length);
-	} else if (fails && bb_random(&rig->random) % 2) {
-		/* As Linux does, it forgets what it could not write, and the next flush succeeds. */
-		drain_cache(disk, UINT64_MAX, 4);
-	} else if (!fails && !skips_flush(rig)) {
-		drain_cache(disk, io->scratch[1], 8);
-	}
 	rig->failure_count += fails;
-	io->done(io, fails ? -EIO : 0);
+	io->done(io, is_skipped ? 0 : medium_finish(&disk->medium, io, io->scratch[1], fails));
 }
 
 /* ---- Running ---- */
@@ -186,12 +104,7 @@ rig_free(struct rig *rig)
 {
 	rig_crash(rig, true);
 	for (uint32_t i = 0; i < rig->disk_count; i++) {
-		struct disk *disk = &rig->disks[i];
-
-		munmap(disk->bytes, disk->device.size_bytes);
-		if (disk->durable != disk->bytes) {
-			munmap(disk->durable, disk->device.size_bytes);
-		}
+		medium_destroy(&rig->disks[i].medium);
 	}
 	free(rig);
 }
@@ -312,18 +225,11 @@ end_mount(struct rig *rig)
 void
 rig_crash(struct rig *rig, bool cut_power)
 {
-	uint64_t eighths = bb_random_below(&rig->random, 8);
-
 	for (uint32_t i = 0; i < rig->in_flight_count; i++) {
-		const struct bbfs_device_io *io = rig->in_flight[i];
-
-		if (io->op == BBFS_DEVICE_WRITE) {
-			write_blocks(&rig->disks[io->scratch[0]], io, bb_random_below(&rig->random, 9));
-		}
+		medium_abandon(&rig->disks[rig->in_flight[i]->scratch[0]].medium, rig->in_flight[i]);
 	}
 	for (uint32_t i = 0; i < rig->disk_count && cut_power; i++) {
-		/* Each disk has its own luck, so that one can keep the log while another loses the data. */
-		drain_cache(&rig->disks[i], UINT64_MAX, i == 0 ? eighths : bb_random_below(&rig->random, 8));
+		medium_cut_power(&rig->disks[i].medium);
 	}
 	if (rig->mounting) {
 		end_mount(rig);

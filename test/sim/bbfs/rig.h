@@ -4,29 +4,18 @@
  */
 #pragma once
 
-#include <sys/queue.h>
-
 #include "bbfs/bbfs.h"
+#include "sim/medium/medium.h"
 #include "util/util.h"
 
 #define RIG_DISKS_MAX 4
 #define RIG_BLOCK ((uint64_t)BBFS_BLOCK_SIZE)
 
-/* A block that was written and is not yet durable. */
-struct cached {
-	TAILQ_ENTRY(cached) link;
-	uint64_t serial;
-	uint64_t block;
-	uint8_t bytes[BBFS_BLOCK_SIZE];
-};
-
 struct disk {
 	struct bbfs_device device;
 	struct rig *rig;
 	char name[16];
-	uint8_t *bytes;	  /* as reads see them */
-	uint8_t *durable; /* the same memory if there is no cache */
-	TAILQ_HEAD(, cached) cache;
+	struct medium medium;
 	uint64_t counts[3]; /* of I/Os, by bbfs_device_op */
 };
 
@@ -37,7 +26,6 @@ struct rig {
 	uint32_t disk_count;
 	struct bbfs_device_io *in_flight[16384];
 	uint32_t in_flight_count;
-	uint64_t serial;
 
 	uint32_t failing_ops; /* a bit for each bbfs_device_op */
 	uint32_t fail_one_in;

@@ -1,1 +1,1 @@
-$(call unit_test,bbfs,*.c,bbfs_rig bbfs util,-lz)
+$(call unit_test,bbfs,*.c,bbfs_rig sim_medium bbfs util,-lz)

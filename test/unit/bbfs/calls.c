@@ -275,7 +275,7 @@ find_block(const struct disk *disk, int byte)
 {
 	uint64_t offset = 0;
 
-	while (!is_all(disk->bytes + offset, RIG_BLOCK, byte)) {
+	while (!is_all(disk->medium.bytes + offset, RIG_BLOCK, byte)) {
 		offset += RIG_BLOCK;
 		CU_ASSERT_FATAL(offset < disk->device.size_bytes);
 	}

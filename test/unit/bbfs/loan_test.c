@@ -8,7 +8,7 @@ static void
 mount_in_memory(void)
 {
 	MOUNTED(16);
-	rig->disks[0].device.memory = (const char *)rig->disks[0].bytes;
+	rig->disks[0].device.memory = (const char *)rig->disks[0].medium.bytes;
 }
 
 static bool

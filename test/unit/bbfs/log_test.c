@@ -291,11 +291,11 @@ TEST(a_log_with_any_byte_wrong_is_mounted_or_refused_without_a_crash)
 
 	ASSERT_EQ(make_symlink("l", "d") | move("d/f", "g", 0) | rmdir_at("d"), 0);
 	ASSERT_EQ(resize(ino_of("g"), 5000) | rig_unmount(rig), 0);
-	memcpy(image, rig->disks[0].bytes, sizeof(image));
+	memcpy(image, rig->disks[0].medium.bytes, sizeof(image));
 	for (; offset < sizeof(image); offset += BLOCK) {
 		for (size_t at = offsetof(struct batch, next); at < ((struct batch *)(image + offset))->size;
 		     at++) {
-			struct batch *batch = (struct batch *)(rig->disks[0].bytes + offset);
+			struct batch *batch = (struct batch *)(rig->disks[0].medium.bytes + offset);
 
 			rig_poke(&rig->disks[0], 0, image, sizeof(image));
 			((uint8_t *)batch)[at] ^= 1 << at / 8 % 8;

@@ -89,7 +89,7 @@ TEST(a_copy_of_a_member_is_refused_beside_it_or_once_it_is_out_of_date)
 {
 	BLANK(16, 16, 16);
 	format(1);
-	rig_poke(&rig->disks[1], 0, rig->disks[0].bytes, BB_MIB);
+	rig_poke(&rig->disks[1], 0, rig->disks[0].medium.bytes, BB_MIB);
 	assert_refused(3, -EINVAL, "are the same member of one store");
 	ASSERT_EQ(rig_mount_some(rig, 5, false), 0);
 	ASSERT_EQ(rig_unmount(rig), 0);
@@ -109,7 +109,7 @@ TEST(a_newer_format_is_refused_by_name)
 	BLANK(16);
 	format(1);
 
-	struct label label = *(struct label *)rig->disks[0].bytes;
+	struct label label = *(struct label *)rig->disks[0].medium.bytes;
 
 	label.version = 2;
 	label.crc = bbfs_label_crc(&label);
@@ -218,7 +218,7 @@ write_image(const char *path)
 	gzFile file = gzopen(path, "wb9");
 
 	for (int i = 0; i < 2; i++) {
-		ASSERT_EQ(gzwrite(file, rig->disks[i].durable, IMAGE_DISK_BYTES), IMAGE_DISK_BYTES);
+		ASSERT_EQ(gzwrite(file, rig->disks[i].medium.durable, IMAGE_DISK_BYTES), IMAGE_DISK_BYTES);
 	}
 	ASSERT_EQ(gzclose(file), Z_OK);
 }
@@ -231,7 +231,7 @@ mount_image(const char *path)
 	CU_ASSERT_PTR_NOT_NULL_FATAL(file);
 	BLANK(16, 16);
 	for (int i = 0; i < 2; i++) {
-		ASSERT_EQ(gzread(file, rig->disks[i].bytes, IMAGE_DISK_BYTES), IMAGE_DISK_BYTES);
+		ASSERT_EQ(gzread(file, rig->disks[i].medium.bytes, IMAGE_DISK_BYTES), IMAGE_DISK_BYTES);
 	}
 	gzclose(file);
 	ASSERT_EQ(rig_mount(rig), 0);
@@ -266,7 +266,7 @@ TEST(a_label_that_claims_more_tokens_than_the_log_can_hold_is_refused)
 
 	MOUNTED(16);
 	ASSERT_EQ(rig_unmount(rig), 0);
-	memcpy(&label, rig->disks[0].bytes, sizeof(label));
+	memcpy(&label, rig->disks[0].medium.bytes, sizeof(label));
 	label.token_slots = TOKEN_SLOTS_MAX;
 	label.crc = bbfs_label_crc(&label);
 	rig_poke(&rig->disks[0], 0, &label, sizeof(label));
@@ -287,7 +287,7 @@ forge_last_batch(void (*change)(struct batch *batch))
 	uint64_t offset = (LABEL_COPIES + rig->fs->log.head - 1) * BLOCK;
 
 	ASSERT_EQ(rig_unmount(rig), 0);
-	memcpy(bytes, rig->disks[0].bytes + offset, BLOCK);
+	memcpy(bytes, rig->disks[0].medium.bytes + offset, BLOCK);
 	change(batch);
 	batch->crc = bbfs_batch_crc(batch);
 	rig_poke(&rig->disks[0], offset, bytes, BLOCK);

@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <math.h>
 
-#include "sim/cluster/fleet.h"
+#include "sim/fleet/fleet.h"
 #include "unit/unit.h"
 
 #define MIB ((double)BB_MIB)

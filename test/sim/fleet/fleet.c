@@ -1,4 +1,4 @@
-#include "sim/cluster/fleet.h"
+#include "sim/fleet/fleet.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "sim/cluster/fleet.h"
+#include "sim/fleet/fleet.h"
 #include "unit/unit.h"
 #include "util/random.h"
 

@@ -1,0 +1,1 @@
+$(call library,sim_medium,medium.c)
