@@ -1,63 +1,76 @@
 #include "lifecycle.h"
 
-#include "spdk/event.h"
-#include "spdk/init.h"
-#include "spdk/thread.h"
-
+#include "accounting.h"
+#include "backing/backing.h"
 #include "bdev/fairshare/service.h"
-#include "cache/cache.h"
-#include "clients/restore.h"
-#include "cluster/join.h"
+#include "bdev/fairshare/tenant.h"
 #include "cluster/settings.h"
+#include "devices/devices.h"
+#include "devices/speed.h"
 #include "export/bdev_bbfs.h"
-#include "forward/forward.h"
-#include "log.h"
+#include "gate/gate.h"
+#include "legacy.h"
 #include "memory.h"
-#include "operate/accounting.h"
-#include "operate/chores/chore.h"
-#include "operate/evict.h"
-#include "operate/systemd.h"
-#include "options.h"
-#include "serve/entry/control.h"
-#include "serve/entry/gate.h"
-#include "serve/entry/session.h"
-#include "serve/reactor.h"
-#include "spread/spread.h"
-#include "staging/staging.h"
-#include "storage/devices.h"
-#include "storage/scrub.h"
-#include "storage/speed.h"
-#include "storage/store.h"
-#include "storage/watchdog.h"
+#include "reactors/reactors.h"
+#include "spdk/bdev_module.h"
+#include "spdk/event.h"
+#include "spdk/rpc.h"
+#include "systemd.h"
 #include "util/units.h"
-#include "util/util.h"
 
+struct target g_target;
 struct lifecycle g_lifecycle;
 
-static void
-apply_policy(step_done_fn done)
-{
-	struct bb_error error;
+static struct {
+	enum {
+		CONFIGURING,
+		STARTING,
+		STOPPING,
+		UNDOING
+	} phase;
+	bool has_fiber;
+	struct condition changed;
+	bool store_offered;
+	STAILQ_HEAD(, store_waiter) waiters;
+} state = {.waiters = STAILQ_HEAD_INITIALIZER(state.waiters)};
 
-	done(g_options.policy != NULL ? fairshare_set_policy(fairshare_service(), g_options.policy, &error)
-				      : 0,
-	     &error);
+static struct completion *step_ended;
+static struct bb_error *step_error;
+
+static void
+end_step(int status, const struct bb_error *error)
+{
+	if (status != 0) {
+		bb_error_set(step_error, "%s", error->text);
+	}
+	completion_finish(step_ended, status);
 }
 
-static bool store_offered;
-
-static void
-offer_store(step_done_fn done)
+int
+await_step(void (*step)(step_done_fn done), struct bb_error *error)
 {
-	store_offered = true;
-	done(0, NULL);
+	struct completion ended = {.env = g_target.env};
+
+	step_ended = &ended;
+	step_error = error;
+	step(end_step);
+	return completion_wait(&ended);
 }
 
-static void
-exit_with_failure(int status, const struct bb_error *error)
+/* ---- The steps ---- */
+
+static int
+apply_policy(struct bb_error *error)
 {
-	(void)status;
-	(void)error;
+	g_target.server->fairshare = fairshare_service();
+	return g_options.policy != NULL ? fairshare_set_policy(fairshare_service(), g_options.policy, error)
+					: 0;
+}
+
+void
+lifecycle_abort(void)
+{
+	accounting_stop();
 	spdk_rpc_finish();
 	if (!g_lifecycle.has_served) {
 		devices_remove_created_files();
@@ -65,21 +78,58 @@ exit_with_failure(int status, const struct bb_error *error)
 	_exit(EXIT_FAILURE);
 }
 
-void
-lifecycle_abort(void)
+/* The reactors' channels cannot be closed, nor their buffers freed, while a drive has commands of theirs. */
+static void
+abort_if_hung(void)
 {
-	accounting_stop(exit_with_failure);
+	if (store_has_hung(g_target.store)) {
+		lifecycle_abort();
+	}
 }
 
-/* The reactors' channels cannot be closed, nor their buffers freed, while a device has commands of theirs. */
-static void
-abort_if_hung(step_done_fn done)
+static int
+load(struct bb_error *error)
 {
-	if (watchdog_any_has_hung()) {
-		lifecycle_abort();
-	} else {
-		done(0, NULL);
+	int rc = devices_hand_to_store(error) ?: target_load(&g_target, error);
+
+	state.store_offered = rc == 0 && g_target.forward == NULL;
+	return rc;
+}
+
+static void
+unload(void)
+{
+	struct bb_error error;
+	int rc = target_unload(&g_target, &error);
+
+	if (rc != 0) {
+		lifecycle_fail(rc, &error);
 	}
+}
+
+static int
+prepare(struct bb_error *error)
+{
+	neighbours_find();
+	return target_prepare(&g_target, error);
+}
+
+static void
+dismiss(void)
+{
+	target_dismiss(&g_target);
+}
+
+static int
+join(struct bb_error *error)
+{
+	return target_join(&g_target, error);
+}
+
+static void
+leave(void)
+{
+	target_leave(&g_target);
 }
 
 /*
@@ -87,74 +137,24 @@ abort_if_hung(step_done_fn done)
  * can do without the store.
  */
 static const struct step {
-	void (*run)(step_done_fn done);
-	void (*undo)(step_done_fn done);
+	int (*run)(struct bb_error *error);
+	void (*undo)(void);
 } steps[] = {
 	{apply_policy, NULL},
 	{accounting_start, accounting_stop},
-	{watchdog_start, watchdog_stop},
 	{devices_start, devices_stop},
 	{speed_probe, NULL},
 	{reactors_start, reactors_stop},
 	{NULL, memory_stop_freeing},
 	{NULL, abort_if_hung},
-	{speed_tell_scheduler, NULL},
-	{control_start, control_stop},
-	{store_mount, store_unmount},
-	{cluster_start, cluster_stop},
-	{evict_load, NULL},
-	{spread_load, NULL},
-	{caches_start, caches_stop},
-	{offer_store, bdev_bbfs_stop},
-	{neighbours_find, NULL},
-	{clients_start, clients_stop},
-	{NULL, sessions_end_all},
-	{scrub_start, scrub_stop},
-	{settings_start, settings_stop},
+	{load, unload},
+	{NULL, bdev_bbfs_stop},
+	{prepare, dismiss},
 	{gate_open, gate_close},
-	{cluster_join, NULL},
-	{settings_open, NULL},
-	{spread_start, spread_stop},
-	{caches_join, caches_leave},
-	{NULL, staging_stop},
-	{NULL, chores_stop},
+	{join, leave},
 };
 
-/* In place of those, on an I/O node, which has no store. */
-static const struct step forwarding_steps[] = {
-	{apply_policy, NULL},
-	{accounting_start, accounting_stop},
-	{reactors_start, reactors_stop},
-	{NULL, memory_stop_freeing},
-	{control_start, control_stop},
-	{forward_start, forward_stop},
-	{neighbours_find, NULL},
-	{clients_start, clients_stop},
-	{NULL, sessions_end_all},
-	{NULL, forward_limit_stop},
-	{gate_open, gate_close},
-};
-
-static size_t begun;
-static bool in_step;
-static enum {
-	CONFIGURING,
-	STARTING,
-	STOPPING,
-	UNDOING
-} phase;
-static STAILQ_HEAD(, store_waiter) waiters = STAILQ_HEAD_INITIALIZER(waiters);
-
-static void advance(void *unused);
-
-static void
-end_step(int status, const struct bb_error *error)
-{
-	if (status != 0) {
-		lifecycle_fail(status, error);
-	}
-	spdk_thread_send_msg(spdk_thread_get_app_thread(), advance, NULL);
-}
+/* ---- Going through them ---- */
 
 static void
 announce(void)
@@ -164,14 +164,14 @@ announce(void)
 	if (g_lifecycle.without_hugepages) {
 		log_line("running without hugepages%s", geteuid() != 0 ? " or root" : "");
 	}
-	if (forwarding()) {
+	if (g_target.forward != NULL) {
 		log_line("ready on %s, fabric %s (%s), forwarding to %s", gate_address(), gate_fabric_name(),
 			 gate_endpoint_name(), backing_path(g_options.backing));
 		return;
 	}
-	bbfs_get_info(store_fs(), &info);
+	bbfs_get_info(g_target.store->fs, &info);
 	log_line("ready on %s, fabric %s (%s), %u reactor%s, %s store with %s free of %s", gate_address(),
-		 gate_fabric_name(), gate_endpoint_name(), reactor_count(), reactor_count() == 1 ? "" : "s",
+		 gate_fabric_name(), gate_endpoint_name(), core_count(), core_count() == 1 ? "" : "s",
 		 info.formatted ? "a new" : "its", bb_format_size(info.free_bytes).text,
 		 bb_format_size(info.total_bytes).text);
 }
@@ -179,63 +179,76 @@ announce(void)
 static void
 answer_waiters(void)
 {
-	for (struct store_waiter *waiter; (waiter = STAILQ_FIRST(&waiters)) != NULL;) {
-		STAILQ_REMOVE_HEAD(&waiters, link);
-		waiter->done(waiter, phase < STOPPING);
+	for (struct store_waiter *waiter; (waiter = STAILQ_FIRST(&state.waiters)) != NULL;) {
+		STAILQ_REMOVE_HEAD(&state.waiters, link);
+		waiter->done(waiter, state.phase < STOPPING);
 	}
 }
 
 static void
-run_step(void (*step)(step_done_fn done))
+let_spdk_stop(void *unused)
 {
-	in_step = true;
-	if (step != NULL) {
-		step(end_step);
-	} else {
-		end_step(0, NULL);
-	}
-}
-
-static void
-advance(void *unused)
-{
-	const struct step *table = forwarding() ? forwarding_steps : steps;
-	size_t count = forwarding() ? BB_COUNT_OF(forwarding_steps) : BB_COUNT_OF(steps);
-
 	(void)unused;
-	in_step = false;
-	if (store_offered) {
-		answer_waiters();
-	}
-	if (phase == UNDOING && begun == 0) {
-		spdk_bdev_module_fini_start_done();
-	} else if (phase == UNDOING) {
-		run_step(table[--begun].undo);
-	} else if (phase == STARTING && begun == count) {
-		g_lifecycle.ready = g_lifecycle.has_served = true;
-		announce();
-		systemd_notify_ready();
-	} else if (phase == STARTING || (phase == CONFIGURING && !STAILQ_EMPTY(&waiters))) {
-		run_step(table[begun++].run);
-	}
+	reactors_leave_first_env();
+	spdk_bdev_module_fini_start_done();
 }
 
 static void
-nudge(void)
+run_steps(void *unused)
 {
-	if (!in_step) {
-		advance(NULL);
+	struct bb_error error;
+	size_t begun = 0;
+
+	while (state.phase != UNDOING) {
+		bool store_is_awaited = state.phase == CONFIGURING && !STAILQ_EMPTY(&state.waiters);
+
+		if (state.store_offered && !STAILQ_EMPTY(&state.waiters)) {
+			answer_waiters();
+		} else if ((state.phase == STARTING || store_is_awaited) && begun < BB_COUNT_OF(steps)) {
+			int rc = steps[begun].run != NULL ? steps[begun].run(&error) : 0;
+
+			begun++;
+			if (rc != 0) {
+				lifecycle_fail(rc, &error);
+			}
+		} else if (state.phase == STARTING && !g_lifecycle.has_served) {
+			g_lifecycle.ready = g_lifecycle.has_served = true;
+			announce();
+			systemd_notify_ready();
+		} else {
+			condition_wait(g_target.env, &state.changed, UINT64_MAX);
+		}
 	}
+	while (begun-- > 0) {
+		if (steps[begun].undo != NULL) {
+			steps[begun].undo();
+		}
+	}
+	spdk_thread_send_msg(spdk_thread_get_app_thread(), let_spdk_stop, unused);
+}
+
+static void
+wake_steps(void)
+{
+	if (!state.has_fiber) {
+		state.has_fiber = true;
+		reactors_poll_first_env();
+		if (fiber_start(g_target.env, run_steps, NULL) != 0) {
+			log_line("out of memory");
+			lifecycle_abort();
+		}
+	}
+	condition_signal(&state.changed);
 }
 
 void
 lifecycle_start(void *unused)
 {
 	(void)unused;
-	if (phase == CONFIGURING) {
-		phase = STARTING;
+	if (state.phase == CONFIGURING) {
+		state.phase = STARTING;
+		wake_steps();
 		settings_end_config();
-		nudge();
 	} else {
 		spdk_app_stop(0);
 	}
@@ -244,7 +257,7 @@ lifecycle_start(void *unused)
 int
 lifecycle_check_store(struct bb_error *error)
 {
-	if (forwarding()) {
+	if (g_target.forward != NULL) {
 		return bb_fail(error, -EINVAL, "this is an I/O node, which has no store");
 	}
 	return g_lifecycle.ready ? 0
@@ -255,11 +268,11 @@ lifecycle_check_store(struct bb_error *error)
 void
 lifecycle_await_store(struct store_waiter *waiter)
 {
-	if (phase >= STOPPING || store_offered || forwarding()) {
-		waiter->done(waiter, phase < STOPPING && store_offered);
+	if (state.phase >= STOPPING || state.store_offered || g_target.forward != NULL) {
+		waiter->done(waiter, state.phase < STOPPING && state.store_offered);
 	} else {
-		STAILQ_INSERT_TAIL(&waiters, waiter, link);
-		nudge();
+		STAILQ_INSERT_TAIL(&state.waiters, waiter, link);
+		wake_steps();
 	}
 }
 
@@ -271,10 +284,10 @@ lifecycle_await_store(struct store_waiter *waiter)
 static void
 undo_steps(void)
 {
-	phase = UNDOING;
+	state.phase = UNDOING;
 	g_lifecycle.ready = false;
 	answer_waiters();
-	nudge();
+	wake_steps();
 }
 
 static int
@@ -292,16 +305,17 @@ SPDK_BDEV_MODULE_REGISTER(bbtarget_lifecycle, &module)
 void
 lifecycle_stop(void)
 {
-	if (phase >= STOPPING) {
+	if (state.phase >= STOPPING) {
 		return;
 	}
-	bool awaited = phase == CONFIGURING && !STAILQ_EMPTY(&waiters);
+	bool awaited = state.phase == CONFIGURING && !STAILQ_EMPTY(&state.waiters);
 
-	phase = STOPPING;
+	state.phase = STOPPING;
 	g_lifecycle.ready = false;
-	cluster_give_up();
+	target_interrupt(&g_target);
 	tenants_hurry();
 	answer_waiters();
+
 	/* A configuration that has been refused stops SPDK, which cannot stop in the middle of one. */
 	if (!awaited) {
 		spdk_app_stop(0);

@@ -3,9 +3,7 @@
 
 #include <stdbool.h>
 
-#include "spdk/queue.h"
-
-#include "util/error.h"
+#include "target/target.h"
 
 struct lifecycle {
 	bool without_hugepages;
@@ -15,9 +13,13 @@ struct lifecycle {
 };
 
 extern struct lifecycle g_lifecycle;
+extern struct target g_target;
 
 /* Ends a step, or its undoing. It may be called from inside the step. `error` is read only on failure. */
 typedef void (*step_done_fn)(int status, const struct bb_error *error);
+
+/* On the steps' fiber. */
+int await_step(void (*step)(step_done_fn done), struct bb_error *error);
 
 void lifecycle_start(void *unused);
 void lifecycle_stop(void);

@@ -7,15 +7,18 @@
 #include "spdk/json.h"
 #include "spdk/log.h"
 
-#include "backend.h"
+#include "bdev/fairshare/tenant.h"
+#include "cluster/join.h"
 #include "cluster/settings.h"
+#include "devices/commands.h"
+#include "devices/devices.h"
+#include "gate/auth.h"
+#include "gate/gate.h"
+#include "legacy.h"
 #include "lifecycle.h"
-#include "log.h"
 #include "memory.h"
 #include "options.h"
-#include "serve/entry/auth.h"
-#include "serve/entry/gate.h"
-#include "storage/devices.h"
+#include "reactors/reactors.h"
 #include "util/psm.h"
 
 /* Each client takes two descriptors or more. */
@@ -133,6 +136,31 @@ prepare(struct spdk_app_opts *spdk, struct bb_error *error)
 				    ?: devices_open_files(error);
 }
 
+static int
+create_target(struct bb_error *error)
+{
+	struct target_config config = {
+		.store = {.drive_count = g_options.device_count,
+			  .drive_timeout_ns = g_options.device_timeout_ns,
+			  .erase = g_options.format},
+		.server = {.binds_to_user = g_options.auth == AUTH_MUNGE, .fabric = g_options.fabric},
+		.backing = g_options.backing,
+		.stager_uid = g_options.stager_uid,
+		.scrub_interval_ns = g_options.scrub_interval_ns,
+	};
+	struct env *env;
+
+	for (unsigned i = 0; i < g_options.device_count; i++) {
+		g_devices[i].drive.name = g_options.devices[i];
+		commands_init(&g_devices[i]);
+		config.store.drives[i] = &g_devices[i].drive;
+	}
+	int rc = reactors_open_first_env(&env, error) ?: target_create(&g_target, env, &config, error);
+
+	g_target.backend.start_exported = tenant_io_start;
+	return rc;
+}
+
 static mode_t given_umask;
 
 /* SPDK has made the RPC socket by now. */
@@ -155,7 +183,14 @@ main(int argc, char **argv)
 	spdk.print_level = SPDK_LOG_WARN;
 	spdk.shutdown_cb = lifecycle_stop;
 	options_parse(argc, argv, &spdk);
-	backend_choose();
+	if (create_target(&error) != 0) {
+		fprintf(stderr, "bbtarget: %s\n", error.text);
+		return EXIT_FAILURE;
+	}
+	if (cluster_prepare(spdk.rpc_addr, &error) != 0) {
+		log_line("%s", error.text);
+		return 2;
+	}
 	settings_prepare(spdk.json_config_file != NULL);
 
 	/* A trace file that nothing writes to would only be left in /dev/shm by a crash. */

@@ -11,8 +11,10 @@
 #include "util/units.h"
 #include "util/util.h"
 
-/* SPDK's pools with an NVMe-oF transport, and each reactor's buffers. Without hugepages, only what is used is
- * touched. */
+/*
+ * SPDK's pools with an NVMe-oF transport, and each reactor's buffers. Without hugepages, only what is used is
+ * * touched.
+ */
 #define BASE_MIB 1024
 #define PER_REACTOR_MIB 128
 #define TOUCHED_MIB 256
@@ -218,10 +220,9 @@ memory_plan(struct spdk_app_opts *spdk, uint64_t ram_bytes, bool needs_pci, stru
 static atomic_bool freeing = true;
 
 void
-memory_stop_freeing(step_done_fn done)
+memory_stop_freeing(void)
 {
 	freeing = !g_lifecycle.without_hugepages;
-	done(0, NULL);
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */

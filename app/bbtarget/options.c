@@ -3,10 +3,9 @@
 #include <pwd.h>
 
 #include "cluster/file.h"
-#include "cluster/join.h"
 #include "fairshare/fairshare.h"
 #include "forward/transfers.h"
-#include "log.h"
+#include "legacy.h"
 #include "util/units.h"
 #include "util/util.h"
 
@@ -297,7 +296,8 @@ take_option(int code, char *value)
 	return 0;
 }
 
-/* SPDK prints its usage after any mistake, which buries the line that names it. So its output is held back.
+/*
+ * SPDK prints its usage after any mistake, which buries the line that names it. So its output is held back.
  */
 static enum spdk_app_parse_args_rvals
 parse_quietly(int argc, char **argv, struct spdk_app_opts *spdk)
@@ -390,8 +390,8 @@ options_parse(int argc, char **argv, struct spdk_app_opts *spdk)
 	if (result != SPDK_APP_PARSE_ARGS_SUCCESS) {
 		exit(result == SPDK_APP_PARSE_ARGS_HELP ? EXIT_SUCCESS : EXIT_USAGE);
 	}
-	if (check_whole(argc, argv, &error) != 0 || cluster_prepare(spdk->rpc_addr, &error) != 0) {
-		log_line("%s", error.text);
+	if (check_whole(argc, argv, &error) != 0) {
+		fprintf(stderr, "bbtarget: %s\n", error.text);
 		exit(EXIT_USAGE);
 	}
 }

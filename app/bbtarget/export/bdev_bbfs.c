@@ -5,8 +5,9 @@
 #include "bdev/fairshare/rpc_params.h"
 #include "cache/cache.h"
 #include "export/transfer.h"
-#include "spread/spread.h"
-#include "storage/store.h"
+#include "legacy.h"
+#include "meta/meta.h"
+#include "store/store.h"
 #include "util/units.h"
 #include "util/util.h"
 
@@ -20,7 +21,8 @@ struct creation {
 };
 
 static unsigned file_count;
-static step_done_fn on_none_left;
+static struct condition one_gone;
+static bool is_stopping;
 
 static int
 init_module(void)
@@ -56,7 +58,7 @@ write_options(const struct exported_file *file, const char *key, struct spdk_jso
 {
 	char path[BBFS_PATH_MAX];
 
-	if (bbfs_path_of(store_fs(), file->ino, path) < 0) {
+	if (bbfs_path_of(g_target.store->fs, file->ino, path) < 0) {
 		path[0] = '\0';
 	}
 	rpc_mend_utf8(path);
@@ -89,12 +91,11 @@ release(struct tenant *tenant)
 {
 	struct exported_file *file = (struct exported_file *)tenant;
 
-	bbfs_unpin(store_fs(), file->ino);
+	bbfs_unpin(g_target.store->fs, file->ino);
 	tenant_released(tenant);
 	free(file);
-	if (--file_count == 0 && on_none_left != NULL) {
-		on_none_left(0, NULL);
-	}
+	file_count--;
+	condition_signal(&one_gone);
 }
 
 static const struct spdk_bdev_fn_table functions = {
@@ -124,13 +125,14 @@ bdev_bbfs_count(void)
 }
 
 void
-bdev_bbfs_stop(step_done_fn done)
+bdev_bbfs_stop(void)
 {
-	on_none_left = done;
-	if (file_count == 0) {
-		done(0, NULL);
-	} else {
+	is_stopping = true;
+	if (file_count > 0) {
 		tenants_remove(&bdev_bbfs_backend);
+	}
+	while (file_count > 0) {
+		condition_wait(g_target.env, &one_gone, UINT64_MAX);
 	}
 }
 
@@ -152,7 +154,7 @@ describe(struct exported_file *file, const struct bdev_bbfs_options *options, ui
 	bdev->required_alignment = (uint8_t)spdk_u32log2(BBFS_BLOCK_SIZE);
 	bdev->max_num_segments = 1;
 	/* The same after a restart, or a host would take it for another disk. */
-	bbfs_get_info(store_fs(), &info);
+	bbfs_get_info(g_target.store->fs, &info);
 	memcpy(&store_uuid, info.uuid, sizeof(store_uuid));
 	spdk_uuid_generate_sha1(&bdev->uuid, &store_uuid, (const char *)&file->ino, sizeof(file->ino));
 }
@@ -172,7 +174,7 @@ export_file(const struct bdev_bbfs_options *options, uint64_t ino, uint64_t size
 	if (file == NULL) {
 		return bb_fail(error, -ENOMEM, "the target is short of memory");
 	}
-	if (bbfs_pin(store_fs(), ino) != 0) {
+	if (bbfs_pin(g_target.store->fs, ino) != 0) {
 		free(file);
 		return refuse_pinned(options, error);
 	}
@@ -209,7 +211,7 @@ static int
 advance_when_synced(struct creation *creation)
 {
 	creation->waiter.done = on_synced;
-	bbfs_sync(store_fs(), &creation->waiter);
+	bbfs_sync(g_target.store->fs, &creation->waiter);
 	return 1;
 }
 
@@ -226,7 +228,7 @@ check_room(struct creation *creation, uint64_t allocated_bytes)
 	const struct bdev_bbfs_options *options = creation->options;
 	struct bbfs_info info;
 
-	bbfs_get_info(store_fs(), &info);
+	bbfs_get_info(g_target.store->fs, &info);
 	if (options->size_bytes > allocated_bytes + info.free_bytes) {
 		return bb_fail(&creation->error, -ENOSPC, "%s cannot grow to %s with %s free; ask for less",
 			       options->path, bb_format_size(options->size_bytes).text,
@@ -251,7 +253,7 @@ make_file(struct creation *creation, const struct bbfs_place *place)
 	if (rc != 0) {
 		return rc;
 	}
-	rc = bbfs_create(store_fs(), &root, place, S_IFREG | 0600, NULL, &ino);
+	rc = bbfs_create(g_target.store->fs, &root, place, S_IFREG | 0600, NULL, &ino);
 	if (rc != 0 && rc != -EAGAIN) {
 		return explain(creation, rc);
 	}
@@ -264,7 +266,7 @@ use_file(struct creation *creation, uint64_t ino)
 	const struct bdev_bbfs_options *options = creation->options;
 	struct bbfs_attr attr;
 
-	if (bbfs_getattr(store_fs(), ino, &attr) != 0 || !S_ISREG(attr.mode)) {
+	if (bbfs_getattr(g_target.store->fs, ino, &attr) != 0 || !S_ISREG(attr.mode)) {
 		return bb_fail(&creation->error, -EINVAL, "%s is not a regular file; name one, or a new path",
 			       options->path);
 	}
@@ -278,10 +280,10 @@ use_file(struct creation *creation, uint64_t ino)
 		return bb_fail(&creation->error, -EINVAL, "%s is smaller than a block; give a size",
 			       options->path);
 	}
-	uint64_t changes = bbfs_change_count(store_fs());
-	int rc = layout_keep_whole(ino);
+	uint64_t changes = bbfs_change_count(g_target.store->fs);
+	int rc = layout_keep_whole(g_target.meta, ino);
 
-	if (rc == -EAGAIN || bbfs_change_count(store_fs()) != changes) {
+	if (rc == -EAGAIN || bbfs_change_count(g_target.store->fs) != changes) {
 		return advance_when_synced(creation);
 	}
 	if (rc != 0) {
@@ -294,7 +296,7 @@ use_file(struct creation *creation, uint64_t ino)
 	if (rc == 0) {
 		creation->growth =
 			(struct bbfs_io){.ino = ino, .offset = options->size_bytes, .done = on_grown};
-		bbfs_extend(store_fs(), &creation->growth);
+		bbfs_extend(g_target.store->fs, &creation->growth);
 	}
 	return rc ?: 1;
 }
@@ -305,7 +307,7 @@ look(struct creation *creation)
 	const struct bdev_bbfs_options *options = creation->options;
 	struct bbfs_place place;
 
-	if (on_none_left != NULL) {
+	if (is_stopping) {
 		return bb_fail(&creation->error, -ESHUTDOWN, "the target is stopping");
 	}
 	if (options->size_bytes % BBFS_BLOCK_SIZE != 0) {
@@ -317,7 +319,7 @@ look(struct creation *creation)
 	if (rc != 0) {
 		return rc;
 	}
-	rc = trees_resolve_here(options->path, &place, &creation->error);
+	rc = trees_resolve_here(g_target.meta, options->path, &place, &creation->error);
 	if (rc == -EREMOTE) {
 		return rc;
 	}
@@ -327,7 +329,7 @@ look(struct creation *creation)
 			       "the mount",
 			       options->path);
 	}
-	if (rc == 0 && cache_holds(place.parent)) {
+	if (rc == 0 && cache_holds(g_target.caches, place.parent)) {
 		return bb_fail(&creation->error, -EINVAL, "%s is in a cache, whose files cannot be bdevs",
 			       options->path);
 	}

@@ -26,6 +26,6 @@ typedef void (*bdev_bbfs_created_fn)(void *context, int status, const struct bb_
 void bdev_bbfs_create(const struct bdev_bbfs_options *options, bdev_bbfs_created_fn done, void *context);
 
 /* Removes them all. */
-void bdev_bbfs_stop(step_done_fn done);
+void bdev_bbfs_stop(void);
 
 unsigned bdev_bbfs_count(void);

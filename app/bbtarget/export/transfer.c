@@ -4,10 +4,11 @@
 #include "spdk/nvme_spec.h"
 
 #include "cluster/cluster.h"
-#include "log.h"
-#include "serve/request.h"
-#include "storage/loan.h"
-#include "storage/store.h"
+#include "legacy.h"
+#include "reactors/reactors.h"
+#include "rpc/request.h"
+#include "rpc/zero_copy.h"
+#include "store/store.h"
 #include "util/crc32c.h"
 #include "util/util.h"
 
@@ -16,8 +17,8 @@ struct transfer {
 	struct export_io *io;
 	struct reactor *reactor;
 	uint64_t size_bytes;
-	struct loan *loan;     /* of a read from memory */
-	struct buffer *bounce; /* of a read from a drive */
+	struct zero_copy *zero_copy; /* of a read from memory */
+	struct buffer *bounce;	     /* of a read from a drive */
 	struct bbfs_io file_io;
 	uint32_t crcs[TENANT_PIECE_BYTES / BBFS_BLOCK_SIZE];
 };
@@ -47,7 +48,7 @@ host_buffer(struct export_io *io)
 static bool
 needs_bounce(const struct export_io *io)
 {
-	return io->tenant.scheduled.kind == FAIRSHARE_READ && !channel_of(io)->reactor->borrows;
+	return io->tenant.scheduled.kind == FAIRSHARE_READ && !channel_of(io)->reactor->reads_in_place;
 }
 
 static void
@@ -82,9 +83,9 @@ check_blocks(const struct transfer *transfer)
 static int
 finish_transfer(struct transfer *transfer, int status)
 {
-	if (transfer->loan != NULL) {
-		memcpy(transfer->file_io.buffer, transfer->loan->lent.blocks, transfer->file_io.length);
-		loan_give_back(transfer->loan, transfer->reactor);
+	if (transfer->zero_copy != NULL) {
+		memcpy(transfer->file_io.buffer, transfer->zero_copy->lent.blocks, transfer->file_io.length);
+		zero_copy_end(transfer->zero_copy, transfer->reactor);
 	}
 	status = status ?: is_write(transfer) ? 0 : check_blocks(transfer);
 	if (transfer->bounce != NULL) {
@@ -144,7 +145,7 @@ end(struct export_io *io, int status)
 }
 
 static void
-come_home(struct task *task)
+come_back(struct task *task)
 {
 	struct export_io *io = BB_CONTAINER_OF(task, struct transfer, task)->io;
 
@@ -157,7 +158,7 @@ on_store_done(struct bbfs_io *file_io, int status)
 	struct transfer *transfer = BB_CONTAINER_OF(file_io, struct transfer, file_io);
 
 	transfer->io->status = status;
-	reactor_hand_over(reactor_of_store(), transfer->reactor, &transfer->task, come_home);
+	env_hand_over(g_target.env, transfer->reactor->env, &transfer->task, come_back);
 }
 
 static void
@@ -165,14 +166,15 @@ call_store(struct task *task)
 {
 	struct transfer *transfer = BB_CONTAINER_OF(task, struct transfer, task);
 
-	transfer->loan = is_write(transfer) ? NULL : loan_take(&transfer->file_io, transfer->reactor);
-	if (transfer->loan != NULL) {
+	transfer->zero_copy =
+		is_write(transfer) ? NULL : zero_copy_begin(&transfer->file_io, transfer->reactor);
+	if (transfer->zero_copy != NULL) {
 		on_store_done(&transfer->file_io, 0);
-	} else if (is_write(transfer) && !cluster_serves(cluster_self())) {
+	} else if (is_write(transfer) && !cluster_serves(g_target.cluster, cluster_self(g_target.cluster))) {
 		/* The target has been written off. */
 		on_store_done(&transfer->file_io, -EIO);
 	} else {
-		(is_write(transfer) ? bbfs_write : bbfs_read)(store_fs(), &transfer->file_io);
+		(is_write(transfer) ? bbfs_write : bbfs_read)(g_target.store->fs, &transfer->file_io);
 	}
 }
 
@@ -195,7 +197,7 @@ prepare(struct transfer *transfer, struct export_io *io)
 	file_io->crcs = transfer->crcs;
 	file_io->uid = UINT32_MAX; /* a host is not root: its writes clear the set-id bits */
 	file_io->token = 0;
-	file_io->origin = transfer->reactor;
+	file_io->origin = transfer->reactor->env;
 	file_io->done = on_store_done;
 	if (is_write(transfer)) {
 		sum_blocks(transfer, transfer->crcs);
@@ -232,10 +234,10 @@ transfer_start(struct tenant_io *tenant_io)
 	}
 	prepare(transfer, io);
 	if (tenant_io->picked) {
-		reactor_hand_over(transfer->reactor, reactor_of_store(), &transfer->task, call_store);
+		env_hand_over(transfer->reactor->env, g_target.env, &transfer->task, call_store);
 	} else {
 		/* It was hurried, on the channel's own thread. */
-		reactor_post(reactor_of_store(), &transfer->task, call_store);
+		env_post(g_target.env, &transfer->task, call_store);
 	}
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bdev/fairshare/tenant.h"
-#include "serve/reactor.h"
+#include "rpc/reactor.h"
 
 struct exported_file {
 	struct tenant tenant;

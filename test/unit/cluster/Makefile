@@ -1,1 +1,1 @@
-$(call unit_test,cluster,*.c,cluster proto util)
+$(call unit_test,cluster,*.c,cluster_file proto util)

@@ -1,2 +1,2 @@
-$(call compile_with,*.c,-Iapp/bbtarget)
-$(call unit_test,target,*.c,target_locks target_order target_zones bbfs util)
+$(call compile_with,*.c,-Iapp/bbtarget -include legacy.h $$(SPDK_CFLAGS))
+$(call unit_test,target,order_test.c zones_test.c,forward meta cluster bbfs util)

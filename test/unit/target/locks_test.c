@@ -1,6 +1,6 @@
 #include <errno.h>
 
-#include "ops/locks.h"
+#include "meta/clients/locks.h"
 #include "unit/unit.h"
 #include "util/random.h"
 

@@ -1,8 +1,8 @@
 #include <string.h>
 
-#include "spread/data/gauge.h"
-#include "spread/data/pattern.h"
-#include "spread/data/zone.h"
+#include "cluster/gauge.h"
+#include "meta/layout/pattern.h"
+#include "meta/layout/zone.h"
 #include "unit/unit.h"
 #include "util/util.h"
 

@@ -1,0 +1,1 @@
+$(call library,admin,*.c */*.c */*/*.c)

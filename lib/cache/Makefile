@@ -1,0 +1,1 @@
+$(call library,cache,*.c */*.c */*/*.c)

@@ -1,0 +1,262 @@
+/* What the store keeps of a cache and its nodes. doc/format.md has the fields. */
+#include <stdio.h>
+
+#include "cache/model.h"
+#include "legacy.h"
+#include "store/private.h"
+
+#define OPTIONS_ATTRIBUTE "cache.options"
+#define OPTIONS_FORMAT 1
+
+#define VERSION_FORMAT 1
+
+/* One list of fields both writes a record and reads it. Numbers are little-endian. */
+struct codec {
+	bool reads;
+	bool has_failed; /* a field would have passed `size`, or is not understood */
+	size_t size, at;
+	uint8_t *bytes;
+};
+
+static void
+require(struct codec *codec, bool condition)
+{
+	codec->has_failed = codec->has_failed || !condition;
+}
+
+static uint64_t
+code_number(struct codec *codec, uint64_t value, size_t size)
+{
+	uint64_t result = 0;
+
+	require(codec, size <= codec->size - codec->at);
+	for (size_t i = 0; i < size && !codec->has_failed; i++, codec->at++) {
+		if (!codec->reads) {
+			codec->bytes[codec->at] = (uint8_t)(value >> 8 * i);
+		}
+		result |= (uint64_t)codec->bytes[codec->at] << 8 * i;
+	}
+	return result;
+}
+
+#define CODE(codec, field) ((field) = (typeof(field))code_number(codec, (uint64_t)(field), sizeof(field)))
+
+static void
+code_string(struct codec *codec, char *text, size_t room)
+{
+	size_t i = 0;
+
+	while (i < room && CODE(codec, text[i]) != '\0') {
+		i++;
+	}
+	require(codec, i < room);
+}
+
+static void
+code_format(struct codec *codec, uint8_t format)
+{
+	require(codec, code_number(codec, format, sizeof(format)) == format);
+}
+
+static void
+code_time(struct codec *codec, struct bbfs_time *time)
+{
+	CODE(codec, time->sec);
+	CODE(codec, time->nsec);
+}
+
+static void
+code_version(struct codec *codec, struct node_record *record)
+{
+	code_format(codec, VERSION_FORMAT);
+	CODE(codec, record->version.is_known);
+	CODE(codec, record->version.ino);
+	CODE(codec, record->version.size);
+	code_time(codec, &record->version.mtime);
+	code_time(codec, &record->version.ctime);
+	CODE(codec, record->version.inode_crc);
+	if (CODE(codec, record->has_intent)) {
+		CODE(codec, record->intent.append_bytes);
+		code_time(codec, &record->intent.mtime);
+		require(codec, CODE(codec, record->intent.crc_count) <= APPEND_PIECES_MAX);
+		require(codec, record->intent.append_bytes <= APPEND_BYTES_MAX ||
+				       record->intent.append_bytes == INTENT_ANYTHING);
+		for (size_t i = 0; i < record->intent.crc_count && !codec->has_failed; i++) {
+			CODE(codec, record->intent.crcs[i]);
+		}
+	}
+}
+
+static void
+code_node(struct codec *codec, struct node_record *record)
+{
+	CODE(codec, record->ino);
+	CODE(codec, record->type);
+	require(codec, record->type != 0 && (record->type & ~S_IFMT) == 0);
+	require(codec, CODE(codec, record->flags) < NODE_FLAGS_END);
+	CODE(codec, record->fetch_limit);
+	CODE(codec, record->backed_bytes);
+	CODE(codec, record->directories[0]);
+	CODE(codec, record->directories[1]);
+	code_string(codec, record->names[0], sizeof(record->names[0]));
+	code_string(codec, record->names[1], sizeof(record->names[1]));
+	record->has_version = codec->at < codec->size;
+	if (record->has_version) {
+		code_version(codec, record);
+	}
+}
+
+struct grave_name
+grave_name(int grave)
+{
+	struct grave_name name;
+
+	snprintf(name.text, sizeof(name.text), "cache.gone.%d", grave);
+	return name;
+}
+
+int
+node_save(struct node *node)
+{
+	const struct spot *both[2] = {node->home, node->next};
+	uint8_t bytes[sizeof(struct node_record)];
+	struct codec codec = {.size = sizeof(bytes), .bytes = bytes};
+	struct node_record record = {.ino = node->ino,
+				     .type = node->type,
+				     .flags = node->flags,
+				     .fetch_limit = node->fetch_limit,
+				     .backed_bytes = node->backed_bytes,
+				     .version = node->version,
+				     .has_intent = node->intent != NULL};
+	int rc = 0;
+
+	for (size_t i = 0; i < BB_COUNT_OF(both); i++) {
+		if (both[i] != NULL) {
+			record.directories[i] = both[i]->directory_ino;
+			stpcpy(record.names[i], both[i]->name);
+		}
+	}
+	if (node->intent != NULL) {
+		record.intent = *node->intent;
+	}
+	code_node(&codec, &record);
+	assert(!codec.has_failed);
+	if (!node->gone) {
+		rc = bbfs_set_private(g_target.store->fs, node->ino, NODE_ATTRIBUTE, bytes, codec.at);
+	} else if (node->grave >= 0) {
+		rc = bbfs_set_private(g_target.store->fs, node->cache->top->ino, grave_name(node->grave).text,
+				      bytes, codec.at);
+	}
+	node->unsaved = rc != 0;
+	return rc;
+}
+
+/* Returns false if there is no such record. */
+static bool
+begin_reading(struct codec *codec, uint64_t ino, const char *attribute, uint8_t *bytes, size_t room)
+{
+	int size = bbfs_get_private(g_target.store->fs, ino, attribute, bytes, room);
+
+	*codec = (struct codec){.reads = true, .size = size > 0 ? (size_t)size : 0, .bytes = bytes};
+	return size != -ENODATA;
+}
+
+static int
+end_reading(const struct codec *codec, uint64_t ino, const char *attribute)
+{
+	return codec->has_failed || codec->at != codec->size ? private_reject(g_target.store, ino, attribute)
+							     : 0;
+}
+
+int
+node_record_load(uint64_t ino, const char *attribute, struct node_record *record)
+{
+	uint8_t bytes[sizeof(*record)];
+	struct codec codec;
+
+	if (!begin_reading(&codec, ino, attribute, bytes, sizeof(bytes))) {
+		return -ENODATA;
+	}
+	memset(record, 0, sizeof(*record));
+	code_node(&codec, record);
+	return end_reading(&codec, ino, attribute);
+}
+
+static void
+code_options(struct codec *codec, struct cache *cache)
+{
+	code_format(codec, OPTIONS_FORMAT);
+	CODE(codec, cache->read_only);
+	CODE(codec, cache->is_surveyed);
+	code_string(codec, cache->real_path, sizeof(cache->real_path));
+}
+
+static size_t
+cache_record_size(const struct cache_record *record)
+{
+	return offsetof(struct cache_record, groups) + record->group_count * sizeof(uint32_t);
+}
+
+int
+cache_save(struct cache *cache)
+{
+	const struct cache_record *record = &cache->record;
+	uint8_t bytes[BB_PATH_MAX + 3];
+	struct codec codec = {.size = sizeof(bytes), .bytes = bytes};
+	int rc = bbfs_begin(g_target.store->fs, CACHE_RECORD_BYTES, 0);
+
+	if (rc != 0) {
+		return rc;
+	}
+	code_options(&codec, cache);
+	bbfs_set_private(g_target.store->fs, cache->top->ino, CACHE_ATTRIBUTE, record,
+			 cache_record_size(record));
+	bbfs_set_private(g_target.store->fs, cache->top->ino, OPTIONS_ATTRIBUTE, bytes, codec.at);
+	bbfs_end(g_target.store->fs);
+	return 0;
+}
+
+int
+cache_record_load(uint64_t ino, struct cache_record *record)
+{
+	int size = bbfs_get_private(g_target.store->fs, ino, CACHE_ATTRIBUTE, record, sizeof(*record));
+
+	if (size == -ENODATA) {
+		return size;
+	}
+	bool is_sound = size > 0 && (size_t)size == cache_record_size(record) &&
+			record->closing <= CLOSING_RETURNING &&
+			memchr(record->path, '\0', sizeof(record->path)) != NULL;
+
+	return is_sound ? 0 : private_reject(g_target.store, ino, CACHE_ATTRIBUTE);
+}
+
+/* A cache that release 0.1.0 made has none. */
+int
+cache_load_options(struct cache *cache)
+{
+	uint8_t bytes[BB_PATH_MAX + 3];
+	struct codec codec;
+
+	if (!begin_reading(&codec, cache->top->ino, OPTIONS_ATTRIBUTE, bytes, sizeof(bytes))) {
+		return 0;
+	}
+	code_options(&codec, cache);
+	return end_reading(&codec, cache->top->ino, OPTIONS_ATTRIBUTE);
+}
+
+int
+cache_erase(const struct cache *cache)
+{
+	static const char *const attributes[] = {NODE_ATTRIBUTE, OPTIONS_ATTRIBUTE, CACHE_ATTRIBUTE};
+	int rc = bbfs_begin(g_target.store->fs, BB_COUNT_OF(attributes) * BBFS_CALL_BYTES, 0);
+
+	if (rc != 0) {
+		return rc;
+	}
+	for (size_t i = 0; i < BB_COUNT_OF(attributes); i++) {
+		bbfs_set_private(g_target.store->fs, cache->top->ino, attributes[i], NULL, 0);
+	}
+	bbfs_end(g_target.store->fs);
+	return 0;
+}

@@ -1,0 +1,1 @@
+$(call library,data,*.c */*.c */*/*.c)

@@ -1,0 +1,113 @@
+/*
+ * The operations on a file's data. A write's is in the request's buffer already, and a read's is left there.
+ */
+#include "bbfs/shard.h"
+#include "data/data.h"
+#include "legacy.h"
+#include "meta/meta.h"
+#include "meta/ops/ops.h"
+#include "rpc/conn.h"
+#include "rpc/zero_copy.h"
+#include "util/crc32c.h"
+#include "util/util.h"
+
+static void
+on_written(struct bbfs_io *io, int status)
+{
+	struct request *request = request_of_io(io);
+
+	request->moved_bytes = status == 0 ? (uint32_t)request->wire.size : 0;
+	if (is_for_stripe(&request->wire)) {
+		request->reply.value = bbfs_blocks_gained(io);
+	} else if (request->wire.op == BB_OP_APPEND) {
+		request->reply.value = io->offset;
+	}
+	request_return(request, status);
+}
+
+int
+op_read(struct data *context_, struct call *call)
+{
+	int rc = is_in_range(call->wire) ? 0 : -EINVAL;
+	struct bbfs_io *io = call_prepare_io(call, call_end_io);
+
+	/* An object that has not been made is a hole. */
+	if (rc != 0 || (call->ino == 0 && is_for_stripe(call->wire))) {
+		io->length = 0;
+		return rc;
+	}
+	call->request->buffer->zero_copy = zero_copy_begin(io, call->request->conn->reactor);
+	if (call->request->buffer->zero_copy != NULL) {
+		return 0;
+	}
+	bbfs_read(call->fs, io);
+	return OP_PENDING;
+}
+
+/*
+ * A client uses a tag again only when it has the answer, so the last write under this one will not be resent.
+ * A control socket carries one request at a time. A resent write is kept, since its original may yet arrive.
+ */
+static uint64_t
+take_spent_token(const struct call *call)
+{
+	struct conn *conn = call->request->conn;
+	uint64_t *latest = &conn->write_tokens[conn->is_control ? 0 : call->wire->tag % BB_CREDIT_REQUESTS];
+	uint64_t spent = *latest;
+
+	*latest = call->wire->flags & BB_FLAG_RESENT ? 0 : call->caller.token;
+	return spent;
+}
+
+uint32_t
+write_fingerprint(const struct bb_request *wire)
+{
+	const uint64_t words[] = {wire->token, wire->offset};
+
+	return bb_crc32c(0, words, sizeof(words));
+}
+
+int
+op_write(struct data *context_, struct call *call)
+{
+	struct bbfs_attr before;
+	uint64_t size = bbfs_getattr(call->fs, call->ino, &before) == 0 ? before.size : UINT64_MAX;
+
+	if (call->repeated) {
+		call->request->reply.value = is_for_stripe(call->wire) ? call->earlier_result : size;
+		return 0;
+	}
+	int rc = is_in_range(call->wire) ? 0 : -EINVAL;
+
+	if (rc != 0) {
+		return rc;
+	}
+	struct bbfs_io *io = call_prepare_io(call, on_written);
+
+	call->request->reply.value = size;
+	io->witness = write_fingerprint(call->wire);
+	io->spent_token = take_spent_token(call);
+	bbfs_write(call->fs, io);
+	return OP_PENDING;
+}
+
+int
+op_append(struct data *context_, struct call *call)
+{
+	bbfs_append(call->fs, call_prepare_io(call, on_written));
+	return OP_PENDING;
+}
+
+int
+op_seek(struct data *context_, struct call *call)
+{
+	int whence = (int)call->wire->arg.flags;
+
+	if (whence != SEEK_DATA && whence != SEEK_HOLE) {
+		return -EINVAL;
+	}
+	if (call->ino == 0 && is_for_stripe(call->wire)) {
+		return -ENXIO;
+	}
+	return bbfs_seek(call->fs, call->ino, call->wire->offset, whence, &call->request->reply.value);
+}

@@ -1,0 +1,1 @@
+$(call library,forward,*.c */*.c */*/*.c)

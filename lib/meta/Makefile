@@ -1,0 +1,1 @@
+$(call library,meta,*.c */*.c */*/*.c)

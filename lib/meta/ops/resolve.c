@@ -1,0 +1,34 @@
+/* From a request's paths to places in the store. */
+#include <string.h>
+
+#include "legacy.h"
+#include "meta/clients/files.h"
+#include "meta/meta.h"
+
+int
+call_resolve(struct meta *context_, struct call *call, unsigned which, enum bbfs_follow follow,
+	     struct bbfs_place *place)
+{
+	const struct bb_file *base = which == 0 ? &call->wire->file : call->request->payload.arguments;
+	int rc = which == 0 ? 0 : files_check(g_target.clients, call->session, base, 0);
+
+	rc = rc ?: trees_resolve(g_target.meta, call, which, base->ino ?: BBFS_ROOT, follow, place);
+	if (rc == BBFS_ESCAPED) {
+		call->request->reply.value = which;
+		request_set_result(call->request,
+				   (size_t)(stpcpy(call->result, place->escape) - (char *)call->result));
+		return -BB_EESCAPED;
+	}
+	return rc;
+}
+
+int
+call_find(struct meta *context_, struct call *call, uint64_t *ino)
+{
+	struct bbfs_place place;
+	int rc = call_resolve(g_target.meta, call, 0,
+			      call->wire->flags & BB_FLAG_NOFOLLOW ? BBFS_NOFOLLOW : BBFS_FOLLOW, &place);
+
+	*ino = rc == 0 ? place.ino : 0;
+	return rc ?: *ino != 0 ? 0 : -ENOENT;
+}

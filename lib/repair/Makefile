@@ -1,0 +1,1 @@
+$(call library,repair,*.c */*.c */*/*.c)

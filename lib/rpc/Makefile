@@ -1,0 +1,1 @@
+$(call library,rpc,*.c */*.c,-lsodium)

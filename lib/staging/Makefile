@@ -1,0 +1,1 @@
+$(call library,staging,*.c */*.c */*/*.c)

@@ -1,0 +1,1 @@
+$(call library,target,*.c */*.c */*/*.c)
