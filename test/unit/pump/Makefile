@@ -1,0 +1,1 @@
+$(call unit_test,pump,*.c,pump backing env_posix env util)
