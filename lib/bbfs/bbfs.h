@@ -77,8 +77,8 @@ struct bbfs_env {
 enum bbfs_mount_mode {
 	BBFS_READ_WRITE,
 	BBFS_READ_ONLY, /* nothing is written, and changes give -EROFS */
-	BBFS_SALVAGE, /* the same, past damage in the log. Directories may then form loops, or have no parent
-		       */
+	/* The same, past damage in the log. Directories may then form loops, or have no parent. */
+	BBFS_SALVAGE,
 };
 
 struct bbfs_mount_options {
@@ -154,16 +154,17 @@ struct bbfs_caller {
 };
 
 /*
- * Whether a recent change, before or after a crash, carried this token. `result` is the inode that it
+ * Whether a recent change, before or after a crash, carried this request id. `result` is the inode that it
  * created or truncated, or the offset that it appended at or set aside, else 0.
  */
-bool bbfs_recall(const struct bbfs *fs, uint64_t token, uint64_t *result);
+bool bbfs_recall(const struct bbfs *fs, uint64_t request_id, uint64_t *result);
 
 /*
- * The same for a write, which must have had this witness too. Writes are so many that 64 bits alone would
+ * The same for a write, which must have had this fingerprint too. Writes are so many that 64 bits alone would
  * one day take a new one for an old one.
  */
-bool bbfs_recall_write(const struct bbfs *fs, uint64_t token, uint32_t witness, uint64_t *blocks_gained);
+bool bbfs_recall_write(const struct bbfs *fs, uint64_t request_id, uint32_t fingerprint,
+		       uint64_t *blocks_gained);
 
 struct bbfs_time {
 	int64_t sec;
@@ -344,10 +345,15 @@ struct bbfs_io {
 	uint64_t private_[56];
 };
 
-/* Cuts `length` at the end of the file, fills the blocks, and sets `crcs` to what they must check against. */
+/*
+ * Shortens `length` at the end of the file, fills the blocks, and sets `crcs` to what they must check
+ * against.
+ */
 void bbfs_read(struct bbfs *fs, struct bbfs_io *io);
 
-/* Blocks that are read where they lie. No change to their file touches them until they are given back. */
+/*
+ * A zero-copy read: blocks that are read where they lie. No change to their file touches them until it ends.
+ */
 struct bbfs_loan {
 	const char *blocks;
 	const struct bbfs_device *device;
@@ -360,10 +366,12 @@ struct bbfs_loan {
  * As bbfs_read(), but at once and into no buffer, if the blocks lie in a row in a device's memory. Otherwise
  * it returns false.
  */
-bool bbfs_borrow(struct bbfs *fs, struct bbfs_io *io, struct bbfs_loan *loan);
-void bbfs_give_back(struct bbfs *fs, struct bbfs_loan *loan);
+bool bbfs_borrow(struct bbfs *fs, struct bbfs_io *io, struct bbfs_loan *zero_copy);
+void bbfs_give_back(struct bbfs *fs, struct bbfs_loan *zero_copy);
 
-/* No block that was freed since the oldest loan can be used again. Returns whether writes wait for that. */
+/*
+ * No block that was freed since the oldest zero-copy read began can be reused. True if writes wait for one.
+ */
 bool bbfs_wants_loans_back(const struct bbfs *fs);
 
 /* All or nothing. `crcs` is given for the blocks that the range covers whole; the rest are completed here. */
@@ -381,9 +389,11 @@ void bbfs_truncate(struct bbfs *fs, struct bbfs_io *io);
 /* Raises the size to `offset`, unless the changes that are under way leave it larger. */
 void bbfs_extend(struct bbfs *fs, struct bbfs_io *io);
 
-/* Sets aside `length` bytes at the end for an append that takes several writes. Later appends go after them.
+/*
+ * Sets aside `length` bytes at the end for an append that takes several writes. Later appends go after them.
  */
-int bbfs_reserve_append(struct bbfs *fs, uint64_t ino, uint64_t length, uint64_t token, uint64_t *offset);
+int bbfs_reserve_append(struct bbfs *fs, uint64_t ino, uint64_t length, uint64_t request_id,
+			uint64_t *offset);
 
 /* SEEK_DATA or SEEK_HOLE from `offset`. */
 int bbfs_seek(struct bbfs *fs, uint64_t ino, uint64_t offset, int whence, uint64_t *found);

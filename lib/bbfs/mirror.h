@@ -13,7 +13,8 @@
 /* bbfs_evict() works in such units. */
 #define BBFS_EVICT_UNIT (128 * 1024)
 
-/* Sets the permissions, owner, group and times, with no check of rights. A file's size grows to attr->size.
+/*
+ * Sets the permissions, owner, group and times, with no check of rights. A file's size grows to attr->size.
  */
 int bbfs_mirror_attr(struct bbfs *fs, uint64_t ino, const struct bbfs_attr *attr);
 
@@ -31,7 +32,9 @@ bool bbfs_has_entries(struct bbfs *fs, uint64_t directory);
 /* The directory that holds one of an inode's names, and that name; or 0. */
 uint64_t bbfs_name_of(struct bbfs *fs, uint64_t ino, char name[BBFS_NAME_MAX + 1]);
 
-/* These two are not kept on the devices. A walk that looks up a name in a barred directory gives -EREMOTE,
- * with that directory in `parent`. An anchored one never counts as empty. */
+/*
+ * These two are not kept on the devices. A walk that looks up a name in a barred directory gives -EREMOTE,
+ * with that directory in `parent`. An anchored one never counts as empty.
+ */
 void bbfs_bar(struct bbfs *fs, uint64_t directory, bool barred);
 void bbfs_anchor(struct bbfs *fs, uint64_t directory, bool anchored);

@@ -19,12 +19,13 @@
 int bbfs_begin(struct bbfs *fs, uint64_t bytes, uint64_t growth);
 void bbfs_end(struct bbfs *fs);
 
-/* Logs a token for bbfs_recall(), for a call whose changes were made without it. */
-int bbfs_note(struct bbfs *fs, uint64_t token, uint64_t result);
+/* Logs a request id for bbfs_recall(), for a call whose changes were made without it. */
+int bbfs_note(struct bbfs *fs, uint64_t request_id, uint64_t result);
 
 /* ---- Names ---- */
 
-/* Sees each name that a walk looks up in the root; `ino` is 0 if it is missing. Returns true to stop there.
+/*
+ * Sees each name that a walk looks up in the root; `ino` is 0 if it is missing. Returns true to stop there.
  */
 typedef bool (*bbfs_gate_fn)(void *argument, const char *name, uint64_t ino, bool last);
 
@@ -101,7 +102,7 @@ void bbfs_truncate_along(struct bbfs *fs, struct bbfs_io *io, int (*along)(struc
  */
 void bbfs_truncate_by_force(struct bbfs *fs, struct bbfs_io *io, int (*along)(struct bbfs_io *io));
 
-/* ---- Moving the namespace: names, inode numbers, attributes and recent tokens, but no data ---- */
+/* ---- Moving the namespace: names, inode numbers, attributes and recent request ids, but no data ---- */
 
 #define BBFS_PARCEL_MAX (BBFS_XATTR_MAX + 512)
 

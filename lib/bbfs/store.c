@@ -1,44 +1,10 @@
 /* A store's life in memory: its making, its upkeep and its end. */
 #include "bbfs/store.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
-#define STEPS_PER_POLL 16
 #define TYPICAL_FILE_BYTES \
 	(sizeof(struct inode_record) + ENTRY_BYTES(24) + CHUNK_BYTES + CHUNK_BYTES_PER_BLOCK)
 
 static_assert(sizeof(struct waiter) <= sizeof(struct bbfs_waiter), "a waiter fits its public form");
-
-void *
-bbfs_must(void *allocated)
-{
-	if (allocated == NULL) {
-		fputs("bbfs: no memory is left for metadata; restart with more, and nothing acknowledged is "
-		      "lost\n",
-		      stderr);
-		abort();
-	}
-	return allocated;
-}
-
-void
-bbfs_say(struct bbfs *fs, const char *format, ...)
-{
-	char line[BBFS_PATH_MAX + 256];
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(line, sizeof(line), format, arguments);
-	va_end(arguments);
-	/* A file's name must not forge a line or steer a terminal. */
-	for (char *at = line; *at != '\0'; at++) {
-		if ((unsigned char)*at < ' ' || *at == '\x7f') {
-			*at = '?';
-		}
-	}
-	fs->env.log(fs->env.context, line);
-}
 
 struct bbfs *
 bbfs_new(const struct bbfs_env *env)
@@ -54,12 +20,12 @@ bbfs_new(const struct bbfs_env *env)
 	STAILQ_INIT(&fs->space.retired);
 	STAILQ_INIT(&fs->deferred);
 	TAILQ_INIT(&fs->readers);
-	TAILQ_INIT(&fs->loans);
+	TAILQ_INIT(&fs->zero_copy_reads);
 	TAILQ_INIT(&fs->let_through);
 	TAILQ_INIT(&fs->short_of_space);
 	TAILQ_INIT(&fs->short_of_log);
-	for (size_t i = 0; i < LANES; i++) {
-		TAILQ_INIT(&fs->lanes[i].ops);
+	for (size_t i = 0; i < CHANGE_BUCKETS; i++) {
+		TAILQ_INIT(&fs->change_buckets[i].ops);
 	}
 	bb_pool_init(&fs->inode_pool, sizeof(struct inode));
 	bb_pool_init(&fs->small_chunk_pool, sizeof(struct chunk) + SMALL_CHUNK_BLOCKS * sizeof(uint32_t));
@@ -101,8 +67,8 @@ bbfs_free(struct bbfs *fs)
 	}
 	bbfs_names_destroy(&fs->names);
 	bbfs_devices_destroy(fs);
-	free(fs->tokens.slots);
-	free(fs->tokens.buckets);
+	free(fs->request_ids.slots);
+	free(fs->request_ids.buckets);
 	free(fs->doomed.inodes);
 	free(fs->orphans.inodes);
 	free(fs);
@@ -147,116 +113,7 @@ bbfs_watch(struct bbfs *fs, void (*gone)(struct bbfs *fs, uint64_t ino))
 	fs->gone = gone;
 }
 
-/* ---- Holds ---- */
-
-void
-bbfs_holds_push(struct holds *holds, struct inode *inode)
-{
-	if (holds->count == holds->capacity) {
-		holds->capacity = 2 * holds->capacity + 16;
-		holds->inodes = bbfs_must(reallocarray(holds->inodes, holds->capacity, sizeof(inode)));
-	}
-	holds->inodes[holds->count++] = inode;
-}
-
-int
-bbfs_hold(struct bbfs *fs, uint64_t ino)
-{
-	struct inode *inode = bbfs_inode(fs, ino);
-
-	if (inode == NULL) {
-		return -ESTALE;
-	}
-	inode->holds++;
-	return 0;
-}
-
-int
-bbfs_pin(struct bbfs *fs, uint64_t ino)
-{
-	struct inode *inode = bbfs_inode(fs, ino);
-
-	if (inode == NULL || inode->pinned) {
-		return inode == NULL ? -ESTALE : -EBUSY;
-	}
-	inode->pinned = true;
-	return bbfs_hold(fs, ino);
-}
-
-void
-bbfs_unpin(struct bbfs *fs, uint64_t ino)
-{
-	bbfs_inode(fs, ino)->pinned = false;
-	bbfs_release(fs, ino);
-}
-
-/* Returns false, with the hold kept, if the inode should go and the log cannot say so yet. */
-static bool
-let_go(struct bbfs *fs, struct inode *inode)
-{
-	if (inode->holds > 1 || inode->state.nlink > 0) {
-		inode->holds--;
-		return true;
-	}
-	if (bbfs_log_admit(fs, sizeof(struct drop_record), 0) != 0) {
-		return false;
-	}
-	bbfs_emit_drop(fs, RECORD_INODE_GONE, inode->state.ino, 0);
-	return true;
-}
-
-void
-bbfs_inode_release(struct bbfs *fs, struct inode *inode)
-{
-	if (!let_go(fs, inode)) {
-		bbfs_holds_push(&fs->doomed, inode);
-		fs->awake = true;
-	}
-}
-
-void
-bbfs_release(struct bbfs *fs, uint64_t ino)
-{
-	struct inode *inode = bbfs_inode(fs, ino);
-
-	if (inode != NULL && inode->holds > 0) {
-		bbfs_inode_release(fs, inode);
-	}
-}
-
-static int
-let_some_go(struct bbfs *fs, struct holds *holds)
-{
-	int work = 0;
-
-	while (work < STEPS_PER_POLL && holds->count > 0 && let_go(fs, holds->inodes[holds->count - 1])) {
-		holds->count--;
-		work++;
-	}
-	return work;
-}
-
-static int
-expire_orphans(struct bbfs *fs)
-{
-	if (fs->orphans.count == 0) {
-		return 0;
-	}
-	fs->awake = true;
-	return fs->env.now_ns(fs->env.context) < fs->orphans_expire_ns ? 0 : let_some_go(fs, &fs->orphans);
-}
-
 /* ---- Polling ---- */
-
-void
-bbfs_defer(struct bbfs *fs, struct bbfs_waiter *public, int status)
-{
-	struct waiter *waiter = (struct waiter *)public;
-
-	waiter->status = status;
-	STAILQ_INSERT_TAIL(&fs->deferred, waiter, link);
-	fs->awake = true;
-}
 
 /* What these callbacks defer waits for the next poll. */
 static int
@@ -319,8 +176,7 @@ bbfs_poll(struct bbfs *fs)
 
 	int work = run_deferred(fs);
 
-	work += let_some_go(fs, &fs->doomed);
-	work += expire_orphans(fs);
+	work += bbfs_holds_poll(fs);
 	work += reclaim(fs);
 	work += bbfs_writes_poll(fs);
 	work += bbfs_log_poll(fs);

@@ -1,9 +1,13 @@
 /*
  * The inside of a store, for lib/bbfs alone.
  *
+ *   store.c  makes, polls and frees the whole
  *   calls/   checks a request, is admitted to the log, and emits records
+ *   disk/    commits batches of records, and keeps the labels
  *   memory/  applies records, whether new or replayed, and tracks free space
- *   disk/    commits batches of records, keeps the labels, and mounts
+ *
+ * Each calls only those after it, and env.c. The mount, in disk/mount.c and the steps that it runs, uses them
+ * all.
  */
 #pragma once
 
@@ -25,7 +29,8 @@
 #define BLOCK ((uint64_t)BBFS_BLOCK_SIZE)
 #define IO_BLOCKS_MAX (BBFS_IO_MAX / BLOCK + 1)
 #define SMALL_CHUNK_BLOCKS 2
-#define LANES 256
+#define CHANGE_BUCKETS 256
+#define STEPS_PER_POLL 16 /* of each kind of upkeep */
 
 /* Something that the log must keep. It begins each of the structures below. */
 struct item {
@@ -81,10 +86,10 @@ struct xattr {
 	struct xattr_record record;
 };
 
-struct token {
+struct request_id {
 	struct item item;
-	LIST_ENTRY(token) hashed;
-	struct token_record record;
+	LIST_ENTRY(request_id) hashed;
+	struct request_id_record record;
 };
 
 /* What a user, or a top-level directory with a quota, has and may have. It lasts as long as the mount. */
@@ -198,10 +203,10 @@ struct names {
 	uint8_t key[16];
 };
 
-struct tokens {
-	struct token *slots;
-	LIST_HEAD(token_list, token) *buckets;
-	uint64_t serials[TOKEN_RINGS];
+struct request_ids {
+	struct request_id *slots;
+	LIST_HEAD(request_id_list, request_id) *buckets;
+	uint64_t serials[REQUEST_ID_RINGS];
 };
 
 /* Holds that the store has taken on inodes with no name, and will give up when it can. */
@@ -214,7 +219,7 @@ struct holds {
 TAILQ_HEAD(op_list, op);
 
 /* The changes in flight to the files whose numbers fall here, in order of arrival. */
-struct lane {
+struct change_bucket {
 	struct op_list ops;
 	uint32_t exclusive_count;
 };
@@ -250,7 +255,7 @@ struct bbfs {
 	uint64_t inode_count;
 	uint64_t next_ino;
 	struct names names;
-	struct tokens tokens;
+	struct request_ids request_ids;
 	struct radix users, trees; /* of accounts, by id */
 	struct bb_pool account_pool;
 	struct holds doomed;
@@ -259,12 +264,12 @@ struct bbfs {
 	uint64_t orphans_expire_ns;
 
 	uint64_t op_count;
-	TAILQ_HEAD(, bbfs_loan) loans; /* oldest first */
-	struct op_list readers;	       /* oldest first */
-	struct op_list let_through;    /* what held them up has ended */
+	TAILQ_HEAD(, bbfs_loan) zero_copy_reads; /* oldest first */
+	struct op_list readers;			 /* oldest first */
+	struct op_list let_through;		 /* what held them up has ended */
 	struct op_list short_of_space;
 	struct op_list short_of_log;
-	struct lane lanes[LANES];
+	struct change_bucket change_buckets[CHANGE_BUCKETS];
 	struct waiter_list deferred;
 	uint32_t zero_crc;
 
@@ -341,20 +346,15 @@ is_users(const struct xattr *xattr)
 /* ---- env.c ---- */
 
 struct bbfs_env bbfs_env_complete(struct bbfs_env env);
-
-/* ---- store.c ---- */
-
-struct bbfs *bbfs_new(const struct bbfs_env *env);
-void bbfs_free(struct bbfs *fs);
 __attribute__((format(printf, 2, 3))) void bbfs_say(struct bbfs *fs, const char *format, ...);
 
 /* A record cannot be half applied, so running out of heap ends the process. What was acknowledged is safe. */
 __attribute__((returns_nonnull)) void *bbfs_must(void *allocated);
 
-/* Calls the waiter from the next poll. */
-void bbfs_defer(struct bbfs *fs, struct bbfs_waiter *waiter, int status);
-void bbfs_holds_push(struct holds *holds, struct inode *inode);
-void bbfs_inode_release(struct bbfs *fs, struct inode *inode);
+/* ---- store.c ---- */
+
+struct bbfs *bbfs_new(const struct bbfs_env *env);
+void bbfs_free(struct bbfs *fs);
 
 /* ---- disk/device.c ---- */
 
@@ -365,6 +365,9 @@ void bbfs_submit(struct bbfs *fs, struct group *group, enum bbfs_device_op op, v
 
 /* A group for the store's own I/O. */
 struct group bbfs_own_group(void (*done)(struct bbfs *fs, struct group *group));
+
+/* The store's own I/O has failed, so it takes no more changes. `what` completes "cannot ...". */
+void bbfs_fail_store(struct bbfs *fs, const char *what, const struct group *group);
 
 /* One block of device memory, or NULL. */
 void *bbfs_spare_get(struct bbfs *fs);
@@ -389,7 +392,9 @@ int bbfs_log_poll(struct bbfs *fs);
 
 /* Whether the label should take the tail forward. */
 bool bbfs_log_wants_label(const struct bbfs *fs);
-void bbfs_log_fail(struct bbfs *fs, const char *what, const struct group *group);
+
+/* Calls the waiter from the next poll. */
+void bbfs_defer(struct bbfs *fs, struct bbfs_waiter *waiter, int status);
 
 /* ---- disk/label.c ---- */
 
@@ -406,8 +411,8 @@ void bbfs_emit_drop(struct bbfs *fs, enum record_type type, uint64_t ino, uint64
 void bbfs_emit_entry(struct bbfs *fs, uint64_t parent, uint64_t cookie, uint64_t ino, const char *name);
 void bbfs_emit_xattr(struct bbfs *fs, enum record_type type, uint64_t ino, const char *name,
 		     const void *value, size_t size);
-void bbfs_emit_token(struct bbfs *fs, uint64_t token, uint64_t result);
-void bbfs_emit_write_token(struct bbfs *fs, const struct bbfs_io *io, uint32_t blocks_gained);
+void bbfs_emit_request_id(struct bbfs *fs, uint64_t request_id, uint64_t result);
+void bbfs_emit_write_request_id(struct bbfs *fs, const struct bbfs_io *io, uint32_t blocks_gained);
 
 /* The blocks of one chunk that `mask` names, by their place in it. */
 struct mapping {
@@ -417,7 +422,6 @@ struct mapping {
 };
 
 void bbfs_emit_blocks(struct bbfs *fs, uint64_t ino, uint64_t chunk, const struct mapping *mapping);
-void bbfs_decode_blocks(const struct blocks_record *record, struct mapping *mapping);
 
 /* Logs an item as it stands, which makes it the newest. */
 void bbfs_emit_again(struct bbfs *fs, struct item *item);
@@ -472,11 +476,12 @@ void bbfs_limit_tree(struct bbfs *fs, struct inode *top, uint64_t limit_bytes);
 
 /* ---- memory/chunks.c ---- */
 
+void bbfs_decode_blocks(const struct blocks_record *record, struct mapping *mapping);
 void bbfs_chunks_map(struct bbfs *fs, struct inode *inode, const struct blocks_record *record);
-void bbfs_chunks_cut(struct bbfs *fs, struct inode *inode, uint64_t first_block);
+void bbfs_chunks_truncate(struct bbfs *fs, struct inode *inode, uint64_t first_block);
 void bbfs_chunks_drop(struct bbfs *fs, struct inode *inode, uint64_t index);
 
-/* Frees a little of what cuts have left. Returns false if there is nothing. */
+/* Frees a little of what truncations have left. Returns false if there is nothing. */
 bool bbfs_chunks_reap(struct bbfs *fs);
 
 /* ---- memory/names.c ---- */
@@ -488,17 +493,17 @@ struct entry *bbfs_names_find(const struct names *names, const struct inode *par
 void bbfs_names_add(struct names *names, struct entry *entry);
 void bbfs_names_remove(struct names *names, struct entry *entry);
 
-/* ---- memory/tokens.c ---- */
+/* ---- memory/request_ids.c ---- */
 
-void bbfs_tokens_init(struct bbfs *fs);
-void bbfs_tokens_set(struct bbfs *fs, const struct token_record *record);
-struct token *bbfs_token_slot(const struct bbfs *fs, enum token_ring ring, uint64_t serial);
+void bbfs_request_ids_init(struct bbfs *fs);
+void bbfs_request_ids_set(struct bbfs *fs, const struct request_id_record *record);
+struct request_id *bbfs_request_id_slot(const struct bbfs *fs, enum request_id_ring ring, uint64_t serial);
 
 /* What logging them all again can take. */
-uint64_t bbfs_tokens_bytes(const struct bbfs *fs);
+uint64_t bbfs_request_ids_bytes(const struct bbfs *fs);
 
-/* For a new token: the spent one's, if there is one and it is recent, or else the next. */
-uint64_t bbfs_token_serial(const struct bbfs *fs, enum token_ring ring, uint64_t spent_token);
+/* For a new request id: the spent one's, if there is one and it is recent, or else the next. */
+uint64_t bbfs_request_id_serial(const struct bbfs *fs, enum request_id_ring ring, uint64_t spent_request_id);
 
 /* ---- memory/space.c ---- */
 
@@ -516,6 +521,12 @@ void bbfs_space_retire(struct bbfs *fs, uint64_t address, uint64_t count);
 int bbfs_space_recycle(struct bbfs *fs, uint64_t sequence);
 
 /* ---- calls/ ---- */
+
+void bbfs_holds_push(struct holds *holds, struct inode *inode);
+void bbfs_inode_release(struct bbfs *fs, struct inode *inode);
+
+/* Gives up some of the store's own holds, and returns how many. */
+int bbfs_holds_poll(struct bbfs *fs);
 
 /* The open batch when the oldest read in flight began, or UINT64_MAX. */
 uint64_t bbfs_oldest_read(const struct bbfs *fs);

@@ -11,8 +11,10 @@
 #define POLL_BATCH 64
 #define TIMER_SLEEP_NS 100000
 
-/* efa has no wait objects, and rxm's goes on using an endpoint that is closed. There, a timer wakes a
- * sleeper. */
+/*
+ * efa has no wait objects, and rxm's goes on using an endpoint that is closed. There, a timer wakes a
+ * sleeper.
+ */
 static int
 open_completion_queue(struct fabric_domain *domain)
 {
@@ -42,17 +44,16 @@ open_parts(struct fabric_domain *domain)
 }
 
 int
-fabric_domain_from(struct fi_info *info, const struct fabric_address *peer, struct fabric_domain **result,
-		   struct bb_error *error)
+fabric_domain_from(const struct fabric_transport *transport, struct fi_info *info,
+		   const struct fabric_address *peer, struct fabric_domain **result, struct bb_error *error)
 {
-	struct fabric_domain *domain =
-		info != NULL ? calloc(1, fabric_transport_of(info)->domain_bytes) : NULL;
+	struct fabric_domain *domain = info != NULL ? calloc(1, transport->domain_bytes) : NULL;
 
 	if (domain == NULL) {
 		fi_freeinfo(info);
 		return bb_fail(error, -ENOMEM, "no memory for a fabric domain");
 	}
-	domain->transport = fabric_transport_of(info);
+	domain->transport = transport;
 	domain->info = info;
 	TAILQ_INIT(&domain->spare_sends);
 	if (peer != NULL) {
@@ -68,15 +69,6 @@ fabric_domain_from(struct fi_info *info, const struct fabric_address *peer, stru
 	}
 	*result = domain;
 	return 0;
-}
-
-int
-fabric_domain_open(const struct fabric_address *peer, const char *choice, struct fabric_domain **domain,
-		   struct bb_error *error)
-{
-	struct fi_info *info = NULL;
-
-	return fabric_find_route(peer, choice, &info, error) ?: fabric_domain_from(info, peer, domain, error);
 }
 
 void

@@ -87,8 +87,7 @@ void fabric_deregister(struct fabric_region *region);
 /* ---- Connections ---- */
 
 struct fabric_conn_options {
-	size_t send_bytes; /* the largest that it will send, which fabric_connect() checks against the limit
-			    */
+	size_t send_bytes; /* the largest that it will send; fabric_connect() checks it */
 	size_t receive_bytes;
 	void *owner;
 	void (*connected)(void *owner);
@@ -148,8 +147,10 @@ void fabric_listener_close(struct fabric_listener *listener);
 const char *fabric_listener_name(const struct fabric_listener *listener);
 enum fabric_endpoint fabric_listener_endpoint(const struct fabric_listener *listener);
 
-/* Its address for a client that reached this machine at `reached`, which stands in for a wildcard. Any
- * thread. */
+/*
+ * Its address for a client that reached this machine at `reached`, which stands in for a wildcard. Any
+ * thread.
+ */
 void fabric_listener_address(const struct fabric_listener *listener, const union bb_address *reached,
 			     struct fabric_address *address);
 

@@ -27,6 +27,8 @@ struct fabric_transport {
 
 	int (*open)(struct fabric_domain *domain);
 	void (*close)(struct fabric_domain *domain); /* optional; also after a failed open, or none */
+	/* Opens the endpoint in `slot`, unless it is open. Only RDM has this, for FI_MR_ENDPOINT. */
+	int (*open_endpoint)(struct fabric_domain *domain, unsigned slot);
 	/* Handles events, timers and closing. Returns how many callbacks ran. */
 	int (*tend)(struct fabric_domain *domain);
 	bool (*may_sleep)(struct fabric_domain *domain);
@@ -139,8 +141,6 @@ int fabric_find_source(const union bb_address *host, const char *choice, enum fa
 int fabric_find_route(const struct fabric_address *peer, const char *choice, struct fi_info **info,
 		      struct bb_error *error);
 
-const struct fabric_transport *fabric_transport_of(const struct fi_info *info);
-
 /* Reads the name of an endpoint that was made from `info`. */
 int fabric_address_of(const struct fi_info *info, struct fid *endpoint, struct fabric_address *address);
 
@@ -153,7 +153,8 @@ void fabric_bound_greeting_time(const struct fabric_address *address, unsigned t
 /* ---- domain.c ---- */
 
 /* Takes over `info`. `peer` is NULL on the listener's side. */
-int fabric_domain_from(struct fi_info *info, const struct fabric_address *peer, struct fabric_domain **domain,
+int fabric_domain_from(const struct fabric_transport *transport, struct fi_info *info,
+		       const struct fabric_address *peer, struct fabric_domain **domain,
 		       struct bb_error *error);
 
 /* After an endpoint is closed: handles every completion that may still name its transfers. */
@@ -190,8 +191,10 @@ void fabric_conn_established(struct fabric_conn *conn);
 /* A send buffer, even while connecting. NULL if it has all that it may, or is closing for lack of one. */
 struct fabric_transfer *fabric_conn_take_buffer(struct fabric_conn *conn);
 
-/* Of one that is closing, when the provider has none of its transfers: ends those, tells the owner, and frees
- * it. */
+/*
+ * Of one that is closing, when the provider has none of its transfers: ends those, tells the owner, and frees
+ * it.
+ */
 void fabric_conn_finish(struct fabric_conn *conn);
 
 /* Hands a transfer to the provider. A push is done when it has arrived, if `confirmed`. */

@@ -1,45 +1,7 @@
 /* Where clients knock. */
-#include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "fabric/internal.h"
-
-#define GREETING_TIMEOUT_US 100000
-
-int
-fabric_listen(const union bb_address *host, const char *choice, enum fabric_endpoint endpoint,
-	      struct fabric_listener **result, struct bb_error *error)
-{
-	struct fi_info *info;
-	int rc = fabric_find_source(host, choice, endpoint, &info, error);
-
-	if (rc != 0) {
-		return rc;
-	}
-	struct fabric_listener *listener = calloc(1, fabric_transport_of(info)->listener_bytes);
-
-	if (listener == NULL) {
-		fi_freeinfo(info);
-		return bb_fail(error, -ENOMEM, "no memory for the fabric's listener");
-	}
-	listener->transport = fabric_transport_of(info);
-	listener->info = info;
-	snprintf(listener->name, sizeof(listener->name), "%s:%s", info->fabric_attr->prov_name,
-		 info->domain_attr->name);
-	struct bb_error cause;
-
-	rc = listener->transport->listen(listener, &cause);
-	if (rc != 0) {
-		bb_error_set(error, "cannot listen on the fabric %s at %s: %s", listener->name,
-			     bb_address_format(host).host, cause.text);
-		fabric_listener_close(listener);
-		return -EIO;
-	}
-	fabric_bound_greeting_time(&listener->address, GREETING_TIMEOUT_US);
-	*result = listener;
-	return 0;
-}
 
 void
 fabric_listener_close(struct fabric_listener *listener)
@@ -53,7 +15,7 @@ int
 fabric_domain_open_beside(struct fabric_listener *listener, struct fabric_domain **domain,
 			  struct bb_error *error)
 {
-	return fabric_domain_from(fi_dupinfo(listener->info), NULL, domain, error);
+	return fabric_domain_from(listener->transport, fi_dupinfo(listener->info), NULL, domain, error);
 }
 
 const char *

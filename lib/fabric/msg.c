@@ -1,5 +1,7 @@
-/* The transport over FI_EP_MSG: an endpoint for each connection, whose beginning and end the provider
- * reports. */
+/*
+ * The transport over FI_EP_MSG: an endpoint for each connection, whose beginning and end the provider
+ * reports.
+ */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>

@@ -167,12 +167,6 @@ fabric_find_route(const struct fabric_address *peer, const char *choice, struct 
 		       peer->provider);
 }
 
-const struct fabric_transport *
-fabric_transport_of(const struct fi_info *info)
-{
-	return info->ep_attr->type == FI_EP_RDM ? &fabric_rdm_transport : &fabric_msg_transport;
-}
-
 int
 fabric_address_of(const struct fi_info *info, struct fid *endpoint, struct fabric_address *address)
 {

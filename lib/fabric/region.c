@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "fabric/rdm/rdm.h"
+#include "fabric/internal.h"
 #include "util/random.h"
 
 struct fabric_region {
@@ -58,7 +58,7 @@ register_in(struct fabric_region *region, unsigned slot)
 	}
 	region->registrations[slot] = mr;
 	if (has_mode(domain, FI_MR_ENDPOINT) &&
-	    (rdm_open_endpoint(domain, slot) ?: fi_mr_bind(mr, &domain->endpoints[slot]->fid, 0)
+	    (domain->transport->open_endpoint(domain, slot) ?: fi_mr_bind(mr, &domain->endpoints[slot]->fid, 0)
 						     ?: fi_mr_enable(mr)) != 0) {
 		unregister(region, slot);
 		return -ENOMEM;

@@ -182,8 +182,10 @@ const char *fairshare_job_id(const struct fairshare_job *job);
 void fairshare_report_job(const struct fairshare *fs, const struct fairshare_job *job,
 			  struct fairshare_job_report *report);
 
-/* `ended`, unless NULL, gets a job's last report when it has timed out, is deleted with no client, or another
- * user takes its id. */
+/*
+ * `ended`, unless NULL, gets a job's last report when it has timed out, is deleted with no client, or another
+ * user takes its id.
+ */
 void fairshare_watch_ends(struct fairshare *fs,
 			  void (*ended)(void *context, const struct fairshare_job_report *report),
 			  void *context);

@@ -25,7 +25,8 @@
 /* For a counter with one writer. */
 #define fs_bump(atomic, value) fs_store((atomic), fs_load(atomic) + (value))
 
-/* Tags wrap round, and two threads' readings of the time can be out of order, so both compare by difference.
+/*
+ * Tags wrap round, and two threads' readings of the time can be out of order, so both compare by difference.
  */
 static inline bool
 fs_before(uint64_t a, uint64_t b)
@@ -61,7 +62,8 @@ struct fs_node {
 	uint32_t meter;	  /* of a cap's or a floor's row, and of its leaves */
 };
 
-/* A rate, as a clock that service pushes forward: a cap is shut while it is ahead, a floor due while behind.
+/*
+ * A rate, as a clock that service pushes forward: a cap is shut while it is ahead, a floor due while behind.
  */
 struct fs_meter {
 	_Atomic uint64_t *clock_ns;
@@ -76,7 +78,8 @@ struct fs_meter {
 	struct fs_part *part; /* for the control thread, while this table is the newest */
 };
 
-/* A meter's usage counts its bytes or operations above one bit, which says that it has made a request wait.
+/*
+ * A meter's usage counts its bytes or operations above one bit, which says that it has made a request wait.
  */
 #define FS_USAGE_HELD UINT64_C(1)
 #define FS_USAGE_UNIT 2

@@ -38,8 +38,7 @@ enum bb_locate_flag {
 	BB_LOCATE_ENTRY = 1 << 0, /* the call is about the last component's entry, not about what it names */
 };
 
-/* ---- PLACE: its arguments are a bb_placement, and its string the allowed targets' names, with commas ----
- */
+/* ---- PLACE: its arguments are a bb_placement, and its string the allowed targets, with commas ---- */
 
 #define BB_PATTERN_MAX 64
 #define BB_STRIPE_BYTES_DEFAULT (1024 * 1024)
@@ -47,7 +46,7 @@ enum bb_locate_flag {
 #define BB_STRIPE_BYTES_MAX (1024 * 1024 * 1024)
 
 enum bb_place_flag {
-	BB_PLACE_WRITE = 1 << 0, /* a write is to follow: give the file a layout, and the zone a pattern */
+	BB_PLACE_WRITE = 1 << 0, /* a write is to follow: give the file a layout, and the segment a pattern */
 	BB_PLACE_FIX = 1 << 1,	 /* give the file a layout with these settings, if it has none */
 };
 

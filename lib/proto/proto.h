@@ -11,7 +11,8 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "records are sent as they lie in memory");
 
 #define BB_PROTO_MAGIC UINT64_C(0x7465677261746262) /* "bbtarget" */
-#define BB_ENVOY_MAGIC UINT64_C(0x796f766e652d6262) /* "bb-envoy", in a target's bb_connect to its hub */
+/* "bb-envoy", in a target's bb_connect to its aggregator. */
+#define BB_ENVOY_MAGIC UINT64_C(0x796f766e652d6262)
 #define BB_PROTO_VERSION 2
 
 #define BB_BLOCK_SIZE 4096
@@ -118,7 +119,7 @@ enum bb_handle_bit {
 	BB_HANDLE_BITS = 0xff,
 };
 
-/* All zero for the root. The ticket is the target's signature on the other two. */
+/* All zero for the root. The capability is the target's signature on the other two. */
 struct bb_file {
 	uint64_t ino;
 	uint64_t handle;
@@ -154,7 +155,7 @@ struct bb_reply {
 	uint32_t length;
 	uint32_t tag;
 	int16_t status;
-	uint16_t piece_blocks; /* the size to cut reads and writes to from now on, or 0 for no change */
+	uint16_t piece_blocks; /* the size of a transfer's pieces from now on, or 0 for no change */
 	uint32_t checksum;     /* of a read's data */
 	uint64_t value;
 };
@@ -168,8 +169,10 @@ struct bb_session_key {
 
 enum bb_hello_flag {
 	BB_HELLO_MUNGE = 1 << 1, /* its data is a MUNGE credential, not the groups */
-	/* From a target: `file` signs it, its `token`, and the challenge in `rma.key`, with the cluster's
-	 * key. */
+	/*
+	 * From a target: `file` signs it, its `token`, and the challenge in `rma.key`, with the cluster's
+	 * key.
+	 */
 	BB_HELLO_PEER = 1 << 2,
 };
 
@@ -219,14 +222,16 @@ struct bb_fabric_address {
 struct bb_welcome {
 	struct bb_session_key session;
 	uint32_t version;
-	uint32_t piece_bytes; /* the size to cut reads and writes to, at first */
+	uint32_t piece_bytes; /* the size of the pieces of reads and writes, at first */
 	uint32_t reactor_count;
 	uint32_t first_reactor;
 	uint32_t shard; /* 0 unless the target is one of a cluster */
 	uint32_t reserved;
 	struct bb_fabric_address fabric;
-	/* Of what the target holds for the process, and for its parent. Never 0, but for a parent that is not
-	 * known. While it stays the same, no lock has been lost. */
+	/*
+	 * Of what the target holds for the process, and for its parent. Never 0, but for a parent that is not
+	 * known. While it stays the same, no lock has been lost.
+	 */
 	uint32_t incarnation;
 	uint32_t parent_incarnation;
 };
@@ -356,7 +361,7 @@ enum bb_setlk_flag {
 
 /* In the `value` of a reply to SETLK or CLOSE. */
 enum bb_hold_outcome {
-	BB_HAS_LOCKS = 1 << 0,	/* the holder now has locks of that kind on the file */
+	BB_HAS_LOCKS = 1 << 0,	/* the owner now has locks of that kind on the file */
 	BB_UNRECORDED = 1 << 1, /* the store has not taken the change, so a restart may undo it */
 };
 

@@ -41,7 +41,7 @@ struct bb_tree {
 
 /* ---- DROP and JUDGE, whose data is a list of these, and CUT, whose arguments are one ---- */
 
-/* What one target has of the zones that a file placed in one epoch. */
+/* What one target has of the segments that a file placed in one epoch. */
 struct bb_object {
 	uint64_t ino;
 	uint64_t epoch;
@@ -53,7 +53,7 @@ struct bb_object {
 
 #define BB_OBJECTS_MAX 512
 #define BB_KEEP_ALL UINT64_MAX
-#define BB_ANY_OBJECT 0 /* as the `ino` of a DROP: the holder is to ask about all that it has */
+#define BB_ANY_OBJECT 0 /* as the `ino` of a DROP: the target is to ask about all that it has */
 
 /* In the `flags` of a CUT: if the block that it falls in is unreadable, that block is given up. */
 #define BB_CUT_FORCE 1

@@ -1,10 +1,10 @@
 /*
  * What the wire protocol adds for staging and caches. doc/staging.md explains both.
  *
- * A STAGE request carries an errand: a bb_errand, and as its data a list of steps. The target answers within
- * a moment. If the errand has ended, the payload is a bb_outcome for each step; if not, there is none,
+ * A STAGE request carries a task: a bb_errand, and as its data a list of steps. The target answers within
+ * a moment. If the task has ended, the payload is a bb_outcome for each step; if not, there is none,
  * `value` is the bytes moved so far, and the client sends the same request again. Every step can be repeated,
- * so a target that does not know the errand, as after a restart, simply starts it.
+ * so a target that does not know the task, as after a restart, simply starts it.
  */
 #pragma once
 

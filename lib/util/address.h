@@ -34,7 +34,8 @@ struct bb_address_text {
 
 struct bb_address_text bb_address_format(const union bb_address *address);
 
-/* The abstract Unix socket "bbtarget-" and `number` in 16 hexadecimal digits. Returns the address's length.
+/*
+ * The abstract Unix socket "bbtarget-" and `number` in 16 hexadecimal digits. Returns the address's length.
  */
 socklen_t bb_local_address(uint64_t number, struct sockaddr_un *address);
 

@@ -7,7 +7,8 @@ struct bb_error {
 	char text[512];
 };
 
-/* Fills `error`, which may be NULL, and returns `code`. The text names the thing, the cause and the remedy.
+/*
+ * Fills `error`, which may be NULL, and returns `code`. The text names the thing, the cause and the remedy.
  */
 #define bb_fail(error, code, ...) (bb_error_set((error), __VA_ARGS__), (code))
 

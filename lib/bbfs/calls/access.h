@@ -8,7 +8,7 @@
 /* The most that a change logs, apart from an attribute's value or a link's target: a rename's records. */
 #define CHANGE_BYTES \
 	(4 * sizeof(struct inode_record) + 2 * ENTRY_BYTES(BBFS_NAME_MAX) + 2 * sizeof(struct drop_record) + \
-	 sizeof(struct token_record))
+	 sizeof(struct request_id_record))
 
 static inline bool
 is_root(const struct bbfs_caller *caller)

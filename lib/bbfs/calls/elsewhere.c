@@ -130,7 +130,7 @@ bbfs_data_end(struct bbfs *fs, uint64_t ino)
 	uint64_t size = bb_max(inode->state.size, inode->state.append_end);
 	uint64_t appended = 0;
 
-	TAILQ_FOREACH(op, &fs->lanes[ino % LANES].ops, link) {
+	TAILQ_FOREACH(op, &fs->change_buckets[ino % CHANGE_BUCKETS].ops, link) {
 		const struct bbfs_io *io = io_of(op);
 
 		if (op->inode == inode && op->kind == OP_WRITE) {
@@ -158,7 +158,7 @@ bbfs_shed(struct bbfs *fs, uint64_t ino, uint64_t offset)
 	}
 	status = bbfs_log_admit(fs, sizeof(struct drop_record), 0);
 	if (status == 0) {
-		bbfs_emit_drop(fs, RECORD_CUT, ino, blocks_for(offset));
+		bbfs_emit_drop(fs, RECORD_TRUNCATE, ino, blocks_for(offset));
 	}
 	return status;
 }

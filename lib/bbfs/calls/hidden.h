@@ -1,5 +1,7 @@
-/* Files in the directories that no path reaches: BBFS_OBJECTS and ROWS_DIRECTORY. They count against no
- * quota. */
+/*
+ * Files in the directories that no path reaches: BBFS_OBJECTS and ROWS_DIRECTORY. They count against no
+ * quota.
+ */
 #pragma once
 
 #include "bbfs/store.h"

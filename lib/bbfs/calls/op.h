@@ -30,13 +30,15 @@ struct __attribute__((may_alias)) op {
 	int (*along)(struct bbfs_io *io);
 	uint64_t gained_blocks;
 	struct group group;
-	TAILQ_ENTRY(op) link; /* in its lane, or among the readers */
+	TAILQ_ENTRY(op) link; /* in its bucket, or among the readers */
 	uint64_t first_block;
 	uint64_t block_count;
 	uint64_t sequence; /* of the batch that was open when a read began */
 
-	/* A change claims blocks. An exclusive claim waits for earlier ones that overlap it, and holds up
-	 * later ones. */
+	/*
+	 * A change claims blocks. An exclusive claim waits for earlier ones that overlap it, and holds up
+	 * later ones.
+	 */
 	uint64_t claim_first, claim_last;
 	bool exclusive;
 	bool started;
@@ -44,7 +46,7 @@ struct __attribute__((may_alias)) op {
 	struct op_list held_up;
 
 	uint32_t *crcs;
-	uint32_t cut_crc; /* a truncation brings no room for one */
+	uint32_t truncation_crc; /* a truncation brings no room for one */
 	uint32_t edge_count;
 	struct edge edges[2];
 	uint64_t promised_blocks;

@@ -2,14 +2,14 @@
 #include "bbfs/calls/access.h"
 
 static int
-log_limit(struct bbfs *fs, struct inode *holder, struct quota_name name, uint64_t limit_bytes)
+log_limit(struct bbfs *fs, struct inode *inode, struct quota_name name, uint64_t limit_bytes)
 {
 	uint64_t bytes = XATTR_BYTES(strlen(name.text), sizeof(limit_bytes));
-	bool is_new = limit_bytes != 0 && bbfs_xattr(holder, name.text, strlen(name.text)) == NULL;
+	bool is_new = limit_bytes != 0 && bbfs_xattr(inode, name.text, strlen(name.text)) == NULL;
 	int status = bbfs_log_admit(fs, bytes, is_new ? bytes : 0);
 
 	if (status == 0) {
-		bbfs_emit_xattr(fs, limit_bytes != 0 ? RECORD_XATTR : RECORD_XATTR_GONE, holder->state.ino,
+		bbfs_emit_xattr(fs, limit_bytes != 0 ? RECORD_XATTR : RECORD_XATTR_GONE, inode->state.ino,
 				name.text, &limit_bytes, limit_bytes != 0 ? sizeof(limit_bytes) : 0);
 	}
 	return status;

@@ -1,4 +1,5 @@
-/* Reading. A read waits for nothing: it sees the blocks that were mapped when it began, and they outlast it.
+/*
+ * Reading. A read waits for nothing: it sees the blocks that were mapped when it began, and they outlast it.
  */
 #include <unistd.h>
 
@@ -10,7 +11,8 @@ uint64_t
 bbfs_oldest_read(const struct bbfs *fs)
 {
 	return bb_min(TAILQ_EMPTY(&fs->readers) ? UINT64_MAX : TAILQ_FIRST(&fs->readers)->sequence,
-		      TAILQ_EMPTY(&fs->loans) ? UINT64_MAX : TAILQ_FIRST(&fs->loans)->sequence);
+		      TAILQ_EMPTY(&fs->zero_copy_reads) ? UINT64_MAX
+							: TAILQ_FIRST(&fs->zero_copy_reads)->sequence);
 }
 
 static void
@@ -83,7 +85,8 @@ bbfs_read(struct bbfs *fs, struct bbfs_io *io)
 
 /* ---- Lending ---- */
 
-/* Of the first of `count` blocks, whose CRCs it copies; or 0, which is a label's, if they are not in a row.
+/*
+ * Of the first of `count` blocks, whose CRCs it copies; or 0, which is a label's, if they are not in a row.
  */
 static uint64_t
 address_of_row(const struct bbfs *fs, const struct inode *inode, uint64_t first, uint64_t count,
@@ -112,7 +115,7 @@ address_of_row(const struct bbfs *fs, const struct inode *inode, uint64_t first,
 }
 
 bool
-bbfs_borrow(struct bbfs *fs, struct bbfs_io *io, struct bbfs_loan *loan)
+bbfs_borrow(struct bbfs *fs, struct bbfs_io *io, struct bbfs_loan *zero_copy)
 {
 	struct inode *inode;
 
@@ -128,19 +131,19 @@ bbfs_borrow(struct bbfs *fs, struct bbfs_io *io, struct bbfs_loan *loan)
 		return false;
 	}
 	io->length = length;
-	loan->device = fs->members[address_member(address)].device;
-	loan->blocks = loan->device->memory + address_block(address) * BLOCK;
-	loan->sequence = fs->log.sequence;
-	TAILQ_INSERT_TAIL(&fs->loans, loan, link);
+	zero_copy->device = fs->members[address_member(address)].device;
+	zero_copy->blocks = zero_copy->device->memory + address_block(address) * BLOCK;
+	zero_copy->sequence = fs->log.sequence;
+	TAILQ_INSERT_TAIL(&fs->zero_copy_reads, zero_copy, link);
 	fs->op_count++;
 	fs->io_count++;
 	return true;
 }
 
 void
-bbfs_give_back(struct bbfs *fs, struct bbfs_loan *loan)
+bbfs_give_back(struct bbfs *fs, struct bbfs_loan *zero_copy)
 {
-	TAILQ_REMOVE(&fs->loans, loan, link);
+	TAILQ_REMOVE(&fs->zero_copy_reads, zero_copy, link);
 	fs->op_count--;
 	fs->awake |= !STAILQ_EMPTY(&fs->space.retired) || fs->unmounted != NULL;
 }
@@ -148,7 +151,7 @@ bbfs_give_back(struct bbfs *fs, struct bbfs_loan *loan)
 bool
 bbfs_wants_loans_back(const struct bbfs *fs)
 {
-	return !TAILQ_EMPTY(&fs->short_of_space) && !TAILQ_EMPTY(&fs->loans);
+	return !TAILQ_EMPTY(&fs->short_of_space) && !TAILQ_EMPTY(&fs->zero_copy_reads);
 }
 
 /* ---- Seeking. Each returns a block, or UINT64_MAX for none. ---- */

@@ -4,14 +4,14 @@
  */
 #include "bbfs/calls/access.h"
 
-#define TOKENS_MOVED 512 /* each displaces one of the receiver's own */
+#define REQUEST_IDS_MOVED 512 /* each displaces one of the receiver's own */
 #define REMOVALS_PER_CALL 256
 
 enum parcel_kind {
 	PARCEL_NODE =
 		1, /* a name and its inode, with a link's target as the value; no name if `parent` is 0 */
 	PARCEL_ATTRIBUTE,
-	PARCEL_TOKEN, /* `parent` is the token, and `cookie` its result */
+	PARCEL_REQUEST_ID, /* `parent` is the request id, and `cookie` its result */
 };
 
 struct parcel {
@@ -34,14 +34,14 @@ struct __attribute__((may_alias)) cursor {
 	uint64_t parent; /* with `cookie`, the entry that is being sent */
 	uint64_t cookie;
 	uint64_t ino;
-	uint64_t sent; /* of that inode's parcels, or of the tokens */
+	uint64_t sent; /* of that inode's parcels, or of the request ids */
 };
 
 enum {
 	AT_ROOT,
 	AMONG_NAMES,
 	AMONG_ORPHANS,
-	AMONG_TOKENS
+	AMONG_REQUEST_IDS
 };
 
 struct packing {
@@ -171,17 +171,18 @@ pack_orphans(struct packing *packing)
 }
 
 static bool
-pack_tokens(struct packing *packing)
+pack_request_ids(struct packing *packing)
 {
 	const struct bbfs *fs = packing->fs;
-	uint64_t latest = fs->tokens.serials[RING_OF_CALLS];
-	uint64_t count = bb_min(latest, TOKENS_MOVED);
+	uint64_t latest = fs->request_ids.serials[RING_OF_CALLS];
+	uint64_t count = bb_min(latest, REQUEST_IDS_MOVED);
 
 	while (packing->cursor->sent < count) {
 		uint64_t serial = latest - count + 1 + packing->cursor->sent;
-		const struct token_record *record = &bbfs_token_slot(fs, RING_OF_CALLS, serial)->record;
+		const struct request_id_record *record =
+			&bbfs_request_id_slot(fs, RING_OF_CALLS, serial)->record;
 		const struct parcel head = {
-			.kind = PARCEL_TOKEN, .parent = record->token, .cookie = record->result};
+			.kind = PARCEL_REQUEST_ID, .parent = record->request_id, .cookie = record->result};
 
 		if (!pack(packing, &head, "", 0, "", 0)) {
 			return false;
@@ -197,7 +198,7 @@ bbfs_export(struct bbfs *fs, struct bbfs_export *export, void *buffer, size_t ro
 		[AT_ROOT] = pack_root,
 		[AMONG_NAMES] = pack_names,
 		[AMONG_ORPHANS] = pack_orphans,
-		[AMONG_TOKENS] = pack_tokens,
+		[AMONG_REQUEST_IDS] = pack_request_ids,
 	};
 	struct cursor *cursor = (struct cursor *)export->private_;
 	struct packing packing = {fs, export, cursor, buffer, 0, room};
@@ -401,7 +402,7 @@ take(struct bbfs *fs, const struct parcel *parcel, const char *mark)
 		return parcel->parent != 0 && node.parent == NULL ? -EINVAL : take_node(fs, &node, mark);
 	case PARCEL_ATTRIBUTE:
 		return take_attribute(fs, parcel->state.ino, name, value, size);
-	case PARCEL_TOKEN:
+	case PARCEL_REQUEST_ID:
 		return bbfs_recall(fs, parcel->parent, &result)
 			       ? 0
 			       : bbfs_note(fs, parcel->parent, parcel->cookie);

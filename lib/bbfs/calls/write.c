@@ -15,10 +15,10 @@ static void start(struct op *op);
 
 /* ---- Claims ---- */
 
-static struct lane *
-lane_of(struct bbfs *fs, uint64_t ino)
+static struct change_bucket *
+bucket_of(struct bbfs *fs, uint64_t ino)
 {
-	return &fs->lanes[ino % LANES];
+	return &fs->change_buckets[ino % CHANGE_BUCKETS];
 }
 
 static bool
@@ -32,7 +32,7 @@ conflict(const struct op *a, const struct op *b)
 static void
 start_or_wait(struct op *op)
 {
-	if (lane_of(op->fs, op->inode->state.ino)->exclusive_count > 0) {
+	if (bucket_of(op->fs, op->inode->state.ino)->exclusive_count > 0) {
 		for (struct op *earlier = op; (earlier = TAILQ_PREV(earlier, op_list, link)) != NULL;) {
 			if (conflict(op, earlier)) {
 				TAILQ_INSERT_TAIL(&earlier->held_up, op, waiting);
@@ -46,21 +46,21 @@ start_or_wait(struct op *op)
 static void
 claim(struct op *op, uint64_t first, uint64_t last, bool exclusive)
 {
-	struct lane *lane = lane_of(op->fs, op->inode->state.ino);
+	struct change_bucket *bucket = bucket_of(op->fs, op->inode->state.ino);
 
 	op->claim_first = first;
 	op->claim_last = last;
 	op->exclusive = exclusive;
 	op->started = false;
 	op->spoils_edge = false;
-	op->crcs = op->kind == OP_TRUNCATE ? &op->cut_crc : io_of(op)->crcs;
+	op->crcs = op->kind == OP_TRUNCATE ? &op->truncation_crc : io_of(op)->crcs;
 	op->edge_count = 0;
 	op->promised_blocks = 0;
 	op->accounts[0] = op->accounts[1] = NULL;
 	TAILQ_INIT(&op->held_up);
 	STAILQ_INIT(&op->runs);
-	TAILQ_INSERT_TAIL(&lane->ops, op, link);
-	lane->exclusive_count += exclusive;
+	TAILQ_INSERT_TAIL(&bucket->ops, op, link);
+	bucket->exclusive_count += exclusive;
 	start_or_wait(op);
 }
 
@@ -70,7 +70,7 @@ bbfs_changes_under_way(struct bbfs *fs, uint64_t ino)
 	const struct op *op;
 	unsigned count = 0;
 
-	TAILQ_FOREACH(op, &lane_of(fs, ino)->ops, link) {
+	TAILQ_FOREACH(op, &bucket_of(fs, ino)->ops, link) {
 		count += op->inode->state.ino == ino;
 	}
 	return count;
@@ -93,7 +93,7 @@ static void
 conclude(struct op *op, int status)
 {
 	struct bbfs *fs = op->fs;
-	struct lane *lane = lane_of(fs, op->inode->state.ino);
+	struct change_bucket *bucket = bucket_of(fs, op->inode->state.ino);
 
 	for (uint32_t i = 0; i < op->edge_count; i++) {
 		if (op->edges[i].old != NULL) {
@@ -108,8 +108,8 @@ conclude(struct op *op, int status)
 		bb_pool_put(&fs->run_pool, run);
 	}
 	promise(op, -(int64_t)op->promised_blocks);
-	TAILQ_REMOVE(&lane->ops, op, link);
-	lane->exclusive_count -= op->exclusive;
+	TAILQ_REMOVE(&bucket->ops, op, link);
+	bucket->exclusive_count -= op->exclusive;
 	TAILQ_CONCAT(&fs->let_through, &op->held_up, waiting);
 	if (status != 0) {
 		bbfs_op_end_later(op, status);
@@ -196,7 +196,7 @@ emit_change(struct op *op)
 	}
 	if (op->kind == OP_TRUNCATE) {
 		if (io->offset < state.size) {
-			bbfs_emit_drop(op->fs, RECORD_CUT, state.ino, blocks_for(io->offset));
+			bbfs_emit_drop(op->fs, RECORD_TRUNCATE, state.ino, blocks_for(io->offset));
 		}
 		if (op->spoils_edge) {
 			spoil_edge(op);
@@ -212,9 +212,9 @@ emit_change(struct op *op)
 	bbfs_touch(op->fs, &state, MODIFIED);
 	bbfs_emit_inode(op->fs, &state);
 	if (op->kind == OP_WRITE) {
-		bbfs_emit_write_token(op->fs, io, (uint32_t)op->gained_blocks);
+		bbfs_emit_write_request_id(op->fs, io, (uint32_t)op->gained_blocks);
 	} else {
-		bbfs_emit_token(op->fs, io->token, op->kind == OP_APPEND ? io->offset : state.ino);
+		bbfs_emit_request_id(op->fs, io->token, op->kind == OP_APPEND ? io->offset : state.ino);
 	}
 }
 
@@ -596,7 +596,7 @@ bbfs_blocks_gained(const struct bbfs_io *io)
 }
 
 int
-bbfs_reserve_append(struct bbfs *fs, uint64_t ino, uint64_t length, uint64_t token, uint64_t *offset)
+bbfs_reserve_append(struct bbfs *fs, uint64_t ino, uint64_t length, uint64_t request_id, uint64_t *offset)
 {
 	struct inode *inode;
 	struct op *op;
@@ -608,7 +608,7 @@ bbfs_reserve_append(struct bbfs *fs, uint64_t ino, uint64_t length, uint64_t tok
 	struct inode_record state = inode->state;
 
 	*offset = append_offset(inode);
-	TAILQ_FOREACH(op, &lane_of(fs, ino)->ops, link) {
+	TAILQ_FOREACH(op, &bucket_of(fs, ino)->ops, link) {
 		if (op->inode == inode && (op->kind == OP_WRITE || (op->kind == OP_APPEND && op->started))) {
 			*offset = bb_max(*offset, io_of(op)->offset + io_of(op)->length);
 		}
@@ -617,7 +617,7 @@ bbfs_reserve_append(struct bbfs *fs, uint64_t ino, uint64_t length, uint64_t tok
 	if (status == 0) {
 		state.append_end = *offset + length;
 		bbfs_emit_inode(fs, &state);
-		bbfs_emit_token(fs, token, *offset);
+		bbfs_emit_request_id(fs, request_id, *offset);
 	}
 	return status;
 }

@@ -66,7 +66,7 @@ bbfs_audit(struct bbfs *fs)
 	struct item *item;
 
 	/* A format gives them far less. With too many, the checkpoint could never finish. */
-	if (bbfs_tokens_bytes(fs) > fs->log.live_bytes_max / 4) {
+	if (bbfs_request_ids_bytes(fs) > fs->log.live_bytes_max / 4) {
 		return false;
 	}
 	TAILQ_FOREACH(item, &fs->log.items, link) {

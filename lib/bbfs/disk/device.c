@@ -72,6 +72,24 @@ end_flush(struct member *member, int status)
 	return member->flush_status;
 }
 
+void
+bbfs_fail_store(struct bbfs *fs, const char *what, const struct group *group)
+{
+	if (fs->failure == 0) {
+		fs->failure = bb_fail(&fs->why_failed, -EIO, "%s: cannot %s: %s", group->failed->name, what,
+				      strerror(-group->status));
+		bbfs_say(fs, "%s; the store takes no more changes until it is mounted again",
+			 fs->why_failed.text);
+		fs->awake = true;
+	}
+}
+
+const char *
+bbfs_failure(const struct bbfs *fs)
+{
+	return fs->failure == -EIO ? fs->why_failed.text : NULL;
+}
+
 /* A hang outweighs other failures, since the group's buffers are then not free again. */
 static void
 note_failure(struct bbfs *fs, struct group *group, const struct bbfs_device *device, int status)
@@ -81,7 +99,7 @@ note_failure(struct bbfs *fs, struct group *group, const struct bbfs_device *dev
 		group->failed = device;
 	}
 	if (status == BBFS_DEVICE_HUNG && fs->mount == NULL) {
-		bbfs_log_fail(fs, "complete a command", group);
+		bbfs_fail_store(fs, "complete a command", group);
 	}
 }
 

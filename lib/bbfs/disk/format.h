@@ -14,17 +14,18 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "these structures are s
 #define BATCH_BLOCKS_MIN 16
 #define BATCH_BLOCKS_MAX 64
 #define RING_BATCHES_MIN 32 /* on each device */
-#define TOKEN_SLOTS_MAX 65536
+#define REQUEST_ID_SLOTS_MAX 65536
 #define INO_BITS 48	/* the bits above are for a shard, and are 0 */
 #define ADDRESS_BITS 40 /* an address is a block's number, with its member's number above */
 #define CHUNK_BLOCKS 32
-#define ROWS_DIRECTORY \
-	3	       /* the last of the directories that have no name, after the root and BBFS_OBJECTS \
-			*/
+/* The last of the directories that have no name, after the root and BBFS_OBJECTS. */
+#define ROWS_DIRECTORY 3
 #define FIRST_COOKIE 3 /* after those of "." and ".." */
 
-/* An attribute of this name holds a top-level directory's quota in 8 bytes; one on the root, with a uid in
- * decimal after it, a user's. */
+/*
+ * An attribute of this name holds a top-level directory's quota in 8 bytes; one on the root, with a uid in
+ * decimal after it, a user's.
+ */
 #define QUOTA_PREFIX "quota."
 #define PRIVATE_PREFIX "private."
 #define USER_PREFIX "user."
@@ -40,7 +41,7 @@ struct label {
 	uint64_t log_id; /* random and never shown, so that nothing else passes for a batch */
 	uint64_t ino_base;
 	uint32_t batch_blocks;
-	uint32_t token_slots;
+	uint32_t request_id_slots;
 
 	uint64_t blocks;
 	uint64_t ring_blocks;
@@ -69,10 +70,10 @@ enum record_type {
 	RECORD_ENTRY,
 	RECORD_ENTRY_GONE,
 	RECORD_BLOCKS,
-	RECORD_CUT,
+	RECORD_TRUNCATE,
 	RECORD_XATTR,
 	RECORD_XATTR_GONE,
-	RECORD_TOKEN,
+	RECORD_REQUEST_ID,
 	RECORD_HOLE,
 	RECORD_TYPES,
 };
@@ -116,8 +117,10 @@ struct inode_record {
 	uint32_t gid;
 };
 
-/* RECORD_INODE_GONE; RECORD_ENTRY_GONE, whose key is a cookie; RECORD_CUT, whose key is the first block to
- * go; RECORD_HOLE, whose key is the one chunk to go. */
+/*
+ * RECORD_INODE_GONE; RECORD_ENTRY_GONE, whose key is a cookie; RECORD_TRUNCATE, whose key is the first block
+ * to go; RECORD_HOLE, whose key is the one chunk to go.
+ */
 struct drop_record {
 	struct record header;
 	uint32_t zero;
@@ -154,23 +157,23 @@ struct xattr_record {
 	char name_and_value[];
 };
 
-enum token_ring {
+enum request_id_ring {
 	RING_OF_CALLS,
 	RING_OF_WRITES,
-	TOKEN_RINGS
+	REQUEST_ID_RINGS
 };
 
-struct token_record {
+struct request_id_record {
 	struct record header;
 	uint32_t ring;
-	uint64_t serial; /* from 1; it takes slot serial % token_slots of its ring */
-	uint64_t token;
-	uint64_t result; /* for a write, its witness in the upper half and the blocks that it gained in the
-			    lower */
+	uint64_t serial; /* from 1; it takes slot serial % request_id_slots of its ring */
+	uint64_t request_id;
+	/* For a write: its fingerprint in the upper half, and the blocks that it gained in the lower. */
+	uint64_t result;
 };
 
 static_assert(sizeof(struct label) == 512 && sizeof(struct batch) == 40, "format 1");
-static_assert(sizeof(struct inode_record) == 80 && sizeof(struct token_record) == 32, "format 1");
+static_assert(sizeof(struct inode_record) == 80 && sizeof(struct request_id_record) == 32, "format 1");
 
 static inline uint64_t
 record_room(uint64_t size)

@@ -20,7 +20,7 @@ finish(struct bbfs *fs, const struct group *group)
 	struct labeller *labeller = &fs->labeller;
 
 	if (group->status != 0) {
-		bbfs_log_fail(fs, "write its label", group);
+		bbfs_fail_store(fs, "write its label", group);
 	} else if (labeller->block->member == 0) {
 		fs->log.tail = labeller->block->tail;
 		labeller->durable_sequence = labeller->block->durable_sequence;

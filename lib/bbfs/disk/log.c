@@ -99,7 +99,7 @@ bbfs_log_admit(struct bbfs *fs, uint64_t bytes, uint64_t growth)
 		return fs->failure;
 	}
 	if (growth > 0 && log->live_bytes + growth > log->live_bytes_max) {
-		return fs->forest.felled != NULL || fs->doomed.count > 0 ? -EAGAIN : -ENOSPC;
+		return fs->forest.detached != NULL || fs->doomed.count > 0 ? -EAGAIN : -ENOSPC;
 	}
 	if (bytes > open_room(fs) || is_tight(log)) {
 		return -EAGAIN;
@@ -168,7 +168,7 @@ clean(struct bbfs *fs)
 	uint64_t goal =
 		new_bytes == 0 || is_tight(log) ? UINT64_MAX : CLEANING_RATIO * bb_max(new_bytes, BLOCK);
 
-	while (fs->forest.felled == NULL && log->open_bytes - new_bytes < goal && wants_cleaning(log) &&
+	while (fs->forest.detached == NULL && log->open_bytes - new_bytes < goal && wants_cleaning(log) &&
 	       bbfs_item_bytes(TAILQ_FIRST(&log->items)) <= open_room(fs)) {
 		bbfs_emit_again(fs, TAILQ_FIRST(&log->items));
 	}
@@ -189,24 +189,6 @@ uint32_t
 bbfs_batch_crc(const struct batch *batch)
 {
 	return bb_crc32c(0, (const char *)batch + sizeof(batch->crc), batch->size - sizeof(batch->crc));
-}
-
-void
-bbfs_log_fail(struct bbfs *fs, const char *what, const struct group *group)
-{
-	if (fs->failure == 0) {
-		fs->failure = bb_fail(&fs->why_failed, -EIO, "%s: cannot %s: %s", group->failed->name, what,
-				      strerror(-group->status));
-		bbfs_say(fs, "%s; the store takes no more changes until it is mounted again",
-			 fs->why_failed.text);
-		fs->awake = true;
-	}
-}
-
-const char *
-bbfs_failure(const struct bbfs *fs)
-{
-	return fs->failure == -EIO ? fs->why_failed.text : NULL;
 }
 
 static void
@@ -231,7 +213,7 @@ committed(struct bbfs *fs, struct group *group)
 	struct log *log = &fs->log;
 
 	if (group->status != 0) {
-		bbfs_log_fail(fs, "commit to the log", group);
+		bbfs_fail_store(fs, "commit to the log", group);
 	} else {
 		log->durable_sequence = log->sequence - 1;
 		log->settled_sequence = log->durable_sequence - log->sealed_has_unflushed;
@@ -303,7 +285,7 @@ wants_commit(const struct bbfs *fs)
 	if (log->open_bytes > sizeof(struct batch)) {
 		return true;
 	}
-	if (fs->forest.felled != NULL) {
+	if (fs->forest.detached != NULL) {
 		return false;
 	}
 	if (is_tight(log)) {
@@ -334,6 +316,16 @@ bbfs_log_poll(struct bbfs *fs)
 	}
 	bbfs_log_commit(fs, NULL);
 	return 1;
+}
+
+void
+bbfs_defer(struct bbfs *fs, struct bbfs_waiter *public, int status)
+{
+	struct waiter *waiter = (struct waiter *)public;
+
+	waiter->status = status;
+	STAILQ_INSERT_TAIL(&fs->deferred, waiter, link);
+	fs->awake = true;
 }
 
 void

@@ -92,7 +92,7 @@ replay_if_old(struct bbfs *fs)
 		go_on(fs);
 		return;
 	}
-	bbfs_tokens_init(fs);
+	bbfs_request_ids_init(fs);
 	(fs->mount->mode == BBFS_SALVAGE ? bbfs_salvage : bbfs_replay)(fs);
 }
 
@@ -104,7 +104,7 @@ make_root(struct bbfs *fs)
 
 	fs->formatted = true;
 	fs->next_ino = fs->identity.ino_base + 1;
-	bbfs_tokens_init(fs);
+	bbfs_request_ids_init(fs);
 	bbfs_touch(fs, &root, BORN);
 	bbfs_emit_inode(fs, &root);
 }

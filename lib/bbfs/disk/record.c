@@ -54,30 +54,42 @@ bbfs_emit_xattr(struct bbfs *fs, enum record_type type, uint64_t ino, const char
 }
 
 static void
-emit_token(struct bbfs *fs, enum token_ring ring, uint64_t token, uint64_t spent_token, uint64_t result)
+emit_request_id(struct bbfs *fs, enum request_id_ring ring, uint64_t request_id, uint64_t spent_request_id,
+		uint64_t result)
 {
-	if (token != 0) {
-		struct token_record *record = bbfs_log_draft(fs, RECORD_TOKEN, sizeof(*record));
+	if (request_id != 0) {
+		struct request_id_record *record = bbfs_log_draft(fs, RECORD_REQUEST_ID, sizeof(*record));
 
 		record->ring = ring;
-		record->serial = bbfs_token_serial(fs, ring, spent_token);
-		record->token = token;
+		record->serial = bbfs_request_id_serial(fs, ring, spent_request_id);
+		record->request_id = request_id;
 		record->result = result;
 		bbfs_log_emit(fs, &record->header);
 	}
 }
 
 void
-bbfs_emit_token(struct bbfs *fs, uint64_t token, uint64_t result)
+bbfs_emit_request_id(struct bbfs *fs, uint64_t request_id, uint64_t result)
 {
-	emit_token(fs, RING_OF_CALLS, token, 0, result);
+	emit_request_id(fs, RING_OF_CALLS, request_id, 0, result);
+}
+
+int
+bbfs_note(struct bbfs *fs, uint64_t request_id, uint64_t result)
+{
+	int status = bbfs_log_admit(fs, sizeof(struct request_id_record), 0);
+
+	if (status == 0) {
+		bbfs_emit_request_id(fs, request_id, result);
+	}
+	return status;
 }
 
 void
-bbfs_emit_write_token(struct bbfs *fs, const struct bbfs_io *io, uint32_t blocks_gained)
+bbfs_emit_write_request_id(struct bbfs *fs, const struct bbfs_io *io, uint32_t blocks_gained)
 {
-	emit_token(fs, RING_OF_WRITES, io->token, io->spent_token,
-		   (uint64_t)io->witness << 32 | blocks_gained);
+	emit_request_id(fs, RING_OF_WRITES, io->token, io->spent_token,
+			(uint64_t)io->witness << 32 | blocks_gained);
 }
 
 static uint64_t
@@ -129,23 +141,6 @@ bbfs_emit_blocks(struct bbfs *fs, uint64_t ino, uint64_t chunk, const struct map
 	bbfs_log_emit(fs, &record->header);
 }
 
-void
-bbfs_decode_blocks(const struct blocks_record *record, struct mapping *mapping)
-{
-	bool scattered = record->header.flags & BLOCKS_SCATTERED;
-	const uint64_t *address = record->addresses;
-	const uint32_t *crc =
-		(const uint32_t *)(address + (scattered ? __builtin_popcount(record->mask) : 1));
-
-	mapping->mask = record->mask;
-	for (uint32_t left = record->mask; left != 0; left &= left - 1) {
-		unsigned slot = __builtin_ctz(left);
-
-		mapping->addresses[slot] = scattered ? *address++ : *address + slot;
-		mapping->crcs[slot] = *crc++;
-	}
-}
-
 /* ---- Logging an item again ---- */
 
 /* Applying this record would retire the very blocks that it maps. */
@@ -193,7 +188,7 @@ bbfs_emit_again(struct bbfs *fs, struct item *item)
 		copy_again(fs, item, &((struct xattr *)item)->record);
 		break;
 	default:
-		copy_again(fs, item, &((struct token *)item)->record);
+		copy_again(fs, item, &((struct request_id *)item)->record);
 	}
 }
 
@@ -267,12 +262,13 @@ xattr_is_sound(const struct bbfs *fs, const void *bytes)
 }
 
 static bool
-token_is_sound(const struct bbfs *fs, const void *bytes)
+request_id_is_sound(const struct bbfs *fs, const void *bytes)
 {
-	const struct token_record *record = bytes;
+	const struct request_id_record *record = bytes;
 
 	(void)fs;
-	return record->header.size == sizeof(*record) && record->token != 0 && record->ring < TOKEN_RINGS;
+	return record->header.size == sizeof(*record) && record->request_id != 0 &&
+	       record->ring < REQUEST_ID_RINGS;
 }
 
 bool
@@ -287,11 +283,11 @@ bbfs_record_is_sound(const struct bbfs *fs, const struct record *record, uint64_
 		[RECORD_ENTRY] = {sizeof(struct entry_record), entry_is_sound},
 		[RECORD_ENTRY_GONE] = {sizeof(struct drop_record), drop_is_sound},
 		[RECORD_BLOCKS] = {sizeof(struct blocks_record), blocks_are_sound},
-		[RECORD_CUT] = {sizeof(struct drop_record), drop_is_sound},
+		[RECORD_TRUNCATE] = {sizeof(struct drop_record), drop_is_sound},
 		[RECORD_HOLE] = {sizeof(struct drop_record), drop_is_sound},
 		[RECORD_XATTR] = {sizeof(struct xattr_record), xattr_is_sound},
 		[RECORD_XATTR_GONE] = {sizeof(struct xattr_record), xattr_is_sound},
-		[RECORD_TOKEN] = {sizeof(struct token_record), token_is_sound},
+		[RECORD_REQUEST_ID] = {sizeof(struct request_id_record), request_id_is_sound},
 	};
 
 	return room >= sizeof(*record) && record->type < RECORD_TYPES &&

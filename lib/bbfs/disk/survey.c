@@ -23,8 +23,8 @@ is_plausible(const struct label *label)
 {
 	return label->version == FORMAT_VERSION && label->member < label->member_count &&
 	       label->member_count <= MEMBERS_MAX && label->batch_blocks >= BATCH_BLOCKS_MIN &&
-	       label->batch_blocks <= BATCH_BLOCKS_MAX && label->token_slots > 0 &&
-	       label->token_slots <= TOKEN_SLOTS_MAX && label->blocks >= DEVICE_BLOCKS_MIN &&
+	       label->batch_blocks <= BATCH_BLOCKS_MAX && label->request_id_slots > 0 &&
+	       label->request_id_slots <= REQUEST_ID_SLOTS_MAX && label->blocks >= DEVICE_BLOCKS_MIN &&
 	       label->ring_blocks >= (uint64_t)RING_BATCHES_MIN * label->batch_blocks &&
 	       label->ring_blocks <= label->blocks / 2 && label->ino_base > ROWS_DIRECTORY &&
 	       label->ino_base >> INO_BITS == 0;
@@ -253,7 +253,7 @@ draw_identity(struct bbfs *fs)
 		.magic = LABEL_MAGIC,
 		.version = FORMAT_VERSION,
 		.batch_blocks = smallest >= LARGE_DEVICE_BLOCKS ? BATCH_BLOCKS_MAX : BATCH_BLOCKS_MIN,
-		.token_slots = bb_min(bb_max(total / 16, 1024), TOKEN_SLOTS_MAX),
+		.request_id_slots = bb_min(bb_max(total / 16, 1024), REQUEST_ID_SLOTS_MAX),
 	};
 	fs->env.random(fs->env.context, identity->uuid, sizeof(identity->uuid));
 	fs->env.random(fs->env.context, identity->secret, sizeof(identity->secret));

@@ -115,6 +115,23 @@ account(struct bbfs *fs, struct inode *inode, int64_t blocks)
 }
 
 void
+bbfs_decode_blocks(const struct blocks_record *record, struct mapping *mapping)
+{
+	bool scattered = record->header.flags & BLOCKS_SCATTERED;
+	const uint64_t *address = record->addresses;
+	const uint32_t *crc =
+		(const uint32_t *)(address + (scattered ? __builtin_popcount(record->mask) : 1));
+
+	mapping->mask = record->mask;
+	for (uint32_t left = record->mask; left != 0; left &= left - 1) {
+		unsigned slot = __builtin_ctz(left);
+
+		mapping->addresses[slot] = scattered ? *address++ : *address + slot;
+		mapping->crcs[slot] = *crc++;
+	}
+}
+
+void
 bbfs_chunks_map(struct bbfs *fs, struct inode *inode, const struct blocks_record *record)
 {
 	struct chunk *chunk = bbfs_radix_get(&inode->contents, record->chunk);
@@ -135,7 +152,7 @@ bbfs_chunks_map(struct bbfs *fs, struct inode *inode, const struct blocks_record
 }
 
 void
-bbfs_chunks_cut(struct bbfs *fs, struct inode *inode, uint64_t first_block)
+bbfs_chunks_truncate(struct bbfs *fs, struct inode *inode, uint64_t first_block)
 {
 	uint64_t index = first_block / CHUNK_BLOCKS;
 	uint32_t going = UINT32_MAX << first_block % CHUNK_BLOCKS;
@@ -147,7 +164,7 @@ bbfs_chunks_cut(struct bbfs *fs, struct inode *inode, uint64_t first_block)
 		bbfs_radix_set(&fs->forest, &inode->contents, index++, chunk, -count);
 		account(fs, inode, -count);
 	}
-	account(fs, inode, -(int64_t)bbfs_radix_cut(&fs->forest, &inode->contents, index, drop, fs));
+	account(fs, inode, -(int64_t)bbfs_radix_truncate(&fs->forest, &inode->contents, index, drop, fs));
 }
 
 void

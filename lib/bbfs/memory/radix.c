@@ -56,7 +56,7 @@ void
 bbfs_forest_init(struct forest *forest)
 {
 	bb_pool_init(&forest->nodes, sizeof(struct radix_node));
-	forest->felled = NULL;
+	forest->detached = NULL;
 }
 
 void *
@@ -109,7 +109,10 @@ bbfs_radix_next(const struct radix *map, uint64_t key)
 	return spans(top, key) ? next_below(top, key) : NULL;
 }
 
-/* A cut weighs only the nodes below the top, so a new top need not know what the value of key 0 weighed. */
+/*
+ * A truncation weighs only the nodes below the top, so a new top need not know what the value of key 0
+ * weighed.
+ */
 static struct radix_node *
 grow_to(struct forest *forest, struct radix *map, uint64_t key)
 {
@@ -186,14 +189,15 @@ fell(struct forest *forest, struct radix_node *node)
 {
 	uint64_t weight = node->weight;
 
-	node->next_felled = forest->felled;
-	forest->felled = node;
+	node->next_felled = forest->detached;
+	forest->detached = node;
 	return weight;
 }
 
 /* Never fells a node that spans key 0, whose weight may be short: see grow_to(). */
 static uint64_t
-cut_below(struct forest *forest, struct radix_node *node, uint64_t key, radix_drop_fn drop, void *argument)
+truncate_below(struct forest *forest, struct radix_node *node, uint64_t key, radix_drop_fn drop,
+	       void *argument)
 {
 	unsigned first = slot_of(node, key);
 	uint64_t weight = 0;
@@ -205,7 +209,7 @@ cut_below(struct forest *forest, struct radix_node *node, uint64_t key, radix_dr
 		if (node->shift == 0) {
 			weight += drop(argument, node->slots[slot]);
 		} else if (slot == first) {
-			weight += cut_below(forest, node->slots[slot], key, drop, argument);
+			weight += truncate_below(forest, node->slots[slot], key, drop, argument);
 			kept = prune(forest, node->slots[slot]);
 		} else {
 			weight += fell(forest, node->slots[slot]);
@@ -217,7 +221,8 @@ cut_below(struct forest *forest, struct radix_node *node, uint64_t key, radix_dr
 }
 
 uint64_t
-bbfs_radix_cut(struct forest *forest, struct radix *map, uint64_t key, radix_drop_fn drop, void *argument)
+bbfs_radix_truncate(struct forest *forest, struct radix *map, uint64_t key, radix_drop_fn drop,
+		    void *argument)
 {
 	struct radix_node *top = top_of(map);
 	uint64_t weight = 0;
@@ -226,7 +231,7 @@ bbfs_radix_cut(struct forest *forest, struct radix *map, uint64_t key, radix_dro
 		weight = drop(argument, map->root);
 		map->root = NULL;
 	} else if (top != NULL && spans(top, key)) {
-		weight = cut_below(forest, top, key, drop, argument);
+		weight = truncate_below(forest, top, key, drop, argument);
 		if (prune(forest, top) == NULL) {
 			map->root = NULL;
 		}
@@ -237,12 +242,12 @@ bbfs_radix_cut(struct forest *forest, struct radix *map, uint64_t key, radix_dro
 bool
 bbfs_radix_reap(struct forest *forest, radix_drop_fn drop, void *argument)
 {
-	struct radix_node *node = forest->felled;
+	struct radix_node *node = forest->detached;
 
 	if (node == NULL) {
 		return false;
 	}
-	forest->felled = node->next_felled;
+	forest->detached = node->next_felled;
 	for (uint32_t left = node->present; left != 0; left &= left - 1) {
 		void *below = node->slots[__builtin_ctz(left)];
 

@@ -38,7 +38,7 @@ bbfs_item_bytes(const struct item *item)
 	case RECORD_XATTR:
 		return record_room(((const struct xattr *)item)->record.header.size);
 	default:
-		return sizeof(struct token_record);
+		return sizeof(struct request_id_record);
 	}
 }
 
@@ -88,7 +88,7 @@ bbfs_next_inode(const struct bbfs *fs, uint64_t ino)
 }
 
 static struct inode *
-summon(struct bbfs *fs, uint64_t ino)
+find_or_make(struct bbfs *fs, uint64_t ino)
 {
 	struct inode *inode = bbfs_inode(fs, ino);
 
@@ -103,9 +103,9 @@ summon(struct bbfs *fs, uint64_t ino)
 
 /* Returns NULL if the inode has had contents of the other type. */
 static struct inode *
-summon_holder(struct bbfs *fs, uint64_t ino, enum record_type contents_type)
+find_or_make_container(struct bbfs *fs, uint64_t ino, enum record_type contents_type)
 {
-	struct inode *inode = summon(fs, ino);
+	struct inode *inode = find_or_make(fs, ino);
 
 	if (inode->contents_type == 0) {
 		inode->contents_type = contents_type;
@@ -143,7 +143,7 @@ static bool
 apply_inode(struct bbfs *fs, const void *bytes)
 {
 	const struct inode_record *record = bytes;
-	struct inode *inode = summon(fs, record->ino);
+	struct inode *inode = find_or_make(fs, record->ino);
 	int64_t handed_over = record->uid != inode->state.uid ? (int64_t)bbfs_charged_blocks(inode) : 0;
 
 	if (record->size != inode->state.size) {
@@ -177,7 +177,7 @@ apply_inode_gone(struct bbfs *fs, const void *bytes)
 		return true;
 	}
 	if (inode->contents_type == RECORD_BLOCKS) {
-		bbfs_chunks_cut(fs, inode, 0);
+		bbfs_chunks_truncate(fs, inode, 0);
 	}
 	if (inode->contents.root != NULL || !LIST_EMPTY(&inode->names)) {
 		return false;
@@ -199,7 +199,7 @@ apply_entry(struct bbfs *fs, const void *bytes)
 {
 	const struct entry_record *record = bytes;
 	size_t size = record->header.size - sizeof(*record);
-	struct inode *parent = summon_holder(fs, record->parent, RECORD_ENTRY);
+	struct inode *parent = find_or_make_container(fs, record->parent, RECORD_ENTRY);
 
 	if (parent == NULL) {
 		return false;
@@ -217,7 +217,7 @@ apply_entry(struct bbfs *fs, const void *bytes)
 		bbfs_names_add(&fs->names, entry);
 		bbfs_radix_set(&fs->forest, &parent->contents, record->cookie - FIRST_COOKIE, entry, 0);
 	}
-	entry->inode = summon(fs, record->ino);
+	entry->inode = find_or_make(fs, record->ino);
 	LIST_INSERT_HEAD(&entry->inode->names, entry, alias);
 	keep(fs, &entry->item, RECORD_ENTRY);
 	return true;
@@ -227,7 +227,7 @@ static bool
 apply_entry_gone(struct bbfs *fs, const void *bytes)
 {
 	const struct drop_record *record = bytes;
-	struct inode *parent = summon_holder(fs, record->ino, RECORD_ENTRY);
+	struct inode *parent = find_or_make_container(fs, record->ino, RECORD_ENTRY);
 	struct entry *entry =
 		parent != NULL ? bbfs_radix_get(&parent->contents, record->key - FIRST_COOKIE) : NULL;
 
@@ -247,7 +247,7 @@ static bool
 apply_blocks(struct bbfs *fs, const void *bytes)
 {
 	const struct blocks_record *record = bytes;
-	struct inode *inode = summon_holder(fs, record->ino, RECORD_BLOCKS);
+	struct inode *inode = find_or_make_container(fs, record->ino, RECORD_BLOCKS);
 
 	if (inode != NULL) {
 		bbfs_chunks_map(fs, inode, record);
@@ -256,13 +256,13 @@ apply_blocks(struct bbfs *fs, const void *bytes)
 }
 
 static bool
-apply_cut(struct bbfs *fs, const void *bytes)
+apply_truncate(struct bbfs *fs, const void *bytes)
 {
 	const struct drop_record *record = bytes;
-	struct inode *inode = summon_holder(fs, record->ino, RECORD_BLOCKS);
+	struct inode *inode = find_or_make_container(fs, record->ino, RECORD_BLOCKS);
 
 	if (inode != NULL) {
-		bbfs_chunks_cut(fs, inode, record->key);
+		bbfs_chunks_truncate(fs, inode, record->key);
 	}
 	return inode != NULL;
 }
@@ -271,7 +271,7 @@ static bool
 apply_hole(struct bbfs *fs, const void *bytes)
 {
 	const struct drop_record *record = bytes;
-	struct inode *inode = summon_holder(fs, record->ino, RECORD_BLOCKS);
+	struct inode *inode = find_or_make_container(fs, record->ino, RECORD_BLOCKS);
 
 	if (inode != NULL) {
 		bbfs_chunks_drop(fs, inode, record->key);
@@ -279,7 +279,7 @@ apply_hole(struct bbfs *fs, const void *bytes)
 	return inode != NULL;
 }
 
-/* ---- Extended attributes and tokens ---- */
+/* ---- Extended attributes and request ids ---- */
 
 static struct xattr **
 xattr_link(struct inode *inode, const char *name, size_t name_size)
@@ -303,7 +303,7 @@ static bool
 apply_xattr(struct bbfs *fs, const void *bytes)
 {
 	const struct xattr_record *record = bytes;
-	struct inode *inode = summon(fs, record->ino);
+	struct inode *inode = find_or_make(fs, record->ino);
 	struct xattr **link = xattr_link(inode, record->name_and_value, record->name_size);
 	struct xattr *xattr = *link;
 	bool goes = record->header.type != RECORD_XATTR;
@@ -328,9 +328,9 @@ apply_xattr(struct bbfs *fs, const void *bytes)
 }
 
 static bool
-apply_token(struct bbfs *fs, const void *bytes)
+apply_request_id(struct bbfs *fs, const void *bytes)
 {
-	bbfs_tokens_set(fs, bytes);
+	bbfs_request_ids_set(fs, bytes);
 	return true;
 }
 
@@ -338,11 +338,11 @@ bool
 bbfs_apply(struct bbfs *fs, const struct record *record)
 {
 	static bool (*const appliers[RECORD_TYPES])(struct bbfs *, const void *) = {
-		[RECORD_INODE] = apply_inode,	[RECORD_INODE_GONE] = apply_inode_gone,
-		[RECORD_ENTRY] = apply_entry,	[RECORD_ENTRY_GONE] = apply_entry_gone,
-		[RECORD_BLOCKS] = apply_blocks, [RECORD_CUT] = apply_cut,
-		[RECORD_XATTR] = apply_xattr,	[RECORD_XATTR_GONE] = apply_xattr,
-		[RECORD_TOKEN] = apply_token,	[RECORD_HOLE] = apply_hole,
+		[RECORD_INODE] = apply_inode,		[RECORD_INODE_GONE] = apply_inode_gone,
+		[RECORD_ENTRY] = apply_entry,		[RECORD_ENTRY_GONE] = apply_entry_gone,
+		[RECORD_BLOCKS] = apply_blocks,		[RECORD_TRUNCATE] = apply_truncate,
+		[RECORD_XATTR] = apply_xattr,		[RECORD_XATTR_GONE] = apply_xattr,
+		[RECORD_REQUEST_ID] = apply_request_id, [RECORD_HOLE] = apply_hole,
 	};
 
 	return appliers[record->type](fs, record);

@@ -39,8 +39,10 @@ unregister_device(void *disk)
 	spdk_io_device_unregister(disk, channels_gone);
 }
 
-/* By a message: the bdev layer still uses the bdev when this returns, and a base is closed where it was
- * opened. */
+/*
+ * By a message: the bdev layer still uses the bdev when this returns, and a base is closed where it was
+ * opened.
+ */
 int
 disk_destruct(void *disk)
 {

@@ -1,5 +1,7 @@
-/* The life of a bdev that is its own io_device, as the file, RAM and slow bdevs are. On the application
- * thread. */
+/*
+ * The life of a bdev that is its own io_device, as the file, RAM and slow bdevs are. On the application
+ * thread.
+ */
 #pragma once
 
 #include "spdk/bdev_module.h"

@@ -232,8 +232,10 @@ replica_rules_replay(const char *name, const struct spdk_json_val *fields, struc
 	if (!rpc_params_read(NULL, fields, rule_params, BB_COUNT_OF(rule_params), &rule, &given)) {
 		return rpc_last_reply(error);
 	}
-	/* A rule that was changed on one target while it was stopped on another has only a part, and is
-	 * stopped. */
+	/*
+	 * A rule that was changed on one target while it was stopped on another has only a part, and is
+	 * stopped.
+	 */
 	if (strcmp(name, DEFAULT_RULE) != 0) {
 		return put_in_force(&rule, given == WHOLE, error);
 	}

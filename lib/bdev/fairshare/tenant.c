@@ -344,8 +344,10 @@ tenant_get_channel(void *tenant)
 	return spdk_get_io_channel(tenant);
 }
 
-/* The operator makes a tenant, so it may join any job. It is a user and a group of its own until told
- * otherwise. */
+/*
+ * The operator makes a tenant, so it may join any job. It is a user and a group of its own until told
+ * otherwise.
+ */
 static int
 join_job(struct tenant *tenant, struct bb_error *error)
 {

@@ -10,8 +10,10 @@
 /* An unmap is charged as one operation for each of these. */
 #define UNMAP_PIECE_BYTES (16 * BB_MIB)
 
-/* A base bdev, claimed for as long as something stands on it. It is an io_device, with a queue for each
- * thread. */
+/*
+ * A base bdev, claimed for as long as something stands on it. It is an io_device, with a queue for each
+ * thread.
+ */
 struct base {
 	struct spdk_bdev *bdev;
 	struct spdk_bdev_desc *desc;

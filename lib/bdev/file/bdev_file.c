@@ -288,8 +288,10 @@ poll_channel(void *context)
 		submit_gathered(channel);
 		work++;
 	} else if (work == 0 && channel->flushes > 0) {
-		/* The kernel's thread for a flush has this core too, and may otherwise wait a whole time
-		 * slice. */
+		/*
+		 * The kernel's thread for a flush has this core too, and may otherwise wait a whole time
+		 * slice.
+		 */
 		sched_yield();
 	}
 	if (channel->reset != NULL && atomic_load(&channel->disk->busy_channels) == 0) {

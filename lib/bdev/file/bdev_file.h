@@ -20,7 +20,8 @@
 int bdev_file_open(const char *path, uint64_t create_bytes, bool erase, bool *created,
 		   struct bb_error *error);
 
-/* Removes every signature that libblkid finds, so that nothing else takes the device for its own. It blocks.
+/*
+ * Removes every signature that libblkid finds, so that nothing else takes the device for its own. It blocks.
  */
 int bdev_file_wipe(const char *path, struct bb_error *error);
 

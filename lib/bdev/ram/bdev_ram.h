@@ -14,7 +14,8 @@ struct spdk_bdev;
 /* Touches all of its memory, so that no I/O meets a page fault. It is not written by save_config. */
 int bdev_ram_create(const char *name, uint64_t size_bytes, struct bb_error *error);
 
-/* Whether a file is in tmpfs with no holes, so that mapping it can meet neither a disk nor a lack of space.
+/*
+ * Whether a file is in tmpfs with no holes, so that mapping it can meet neither a disk nor a lack of space.
  */
 bool bdev_ram_can_map(int fd);
 

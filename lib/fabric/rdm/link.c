@@ -168,7 +168,8 @@ rdm_retry(struct rdm_domain *domain)
 		if (domain->now_ns >= conn->retry_ns) {
 			flush(conn);
 		}
-		/* A client is connected when its first probe is on its way, and so has a path to the reactor.
+		/*
+		 * A client is connected when its first probe is on its way, and so has a path to the reactor.
 		 */
 		if (conn->base.state == FABRIC_CONNECTING && conn->listener != NULL &&
 		    conn->outgoing.secret != 0 && !conn->deferring) {

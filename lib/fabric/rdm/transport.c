@@ -303,6 +303,7 @@ const struct fabric_transport fabric_rdm_transport = {
 	.header_bytes = sizeof(struct rdm_header),
 	.open = open_domain,
 	.close = close_domain,
+	.open_endpoint = rdm_open_endpoint,
 	.tend = tend,
 	.may_sleep = may_sleep,
 	.connect = rdm_connect,

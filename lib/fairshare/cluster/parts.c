@@ -119,17 +119,17 @@ name_limit(const struct fairshare *fs, const struct fs_job *job, struct fs_branc
 {
 	struct fs_part *part = &row->part;
 	const char *name = job->settings.id;
-	unsigned holder = FAIRSHARE_LEVELS;
+	unsigned limited_level = FAIRSHARE_LEVELS;
 
 	for (unsigned level = 0; level < FAIRSHARE_LEVELS; level++) {
 		if (job->labels[level]->serial == row->key.owner) {
 			name = job->labels[level]->settings.name;
-			holder = level;
+			limited_level = level;
 		}
 	}
 	part->measure = row->parent->slot == FS_CAPS_ROOT ? FAIRSHARE_CAP : FAIRSHARE_FLOOR;
 	part->of_bytes = meter->ns_per_byte > 0;
-	part->key = key_of(holder << 8 | part->measure << 1 | part->of_bytes, name);
+	part->key = key_of(limited_level << 8 | part->measure << 1 | part->of_bytes, name);
 	part->part = part->scale = part->published_scale = 1.0 / fs->cluster.targets;
 	part->meter_reading = fs_load(meter->usage) / FS_USAGE_UNIT;
 }
@@ -258,7 +258,8 @@ sum_up(struct fs_part *part, double elapsed_sec)
 	};
 }
 
-/* With no word from the others. A part that was small because the job was elsewhere must not stall it here.
+/*
+ * With no word from the others. A part that was small because the job was elsewhere must not stall it here.
  */
 static void
 stand_alone(struct fairshare *fs, struct fs_part *part)
@@ -308,7 +309,8 @@ fairshare_count(struct fairshare *fs, uint64_t now_ns, struct fairshare_count **
 
 /* ---- Taking the answer ---- */
 
-/* Among many targets a node's parts creep towards their ends, so each small step is taken half as far again.
+/*
+ * Among many targets a node's parts creep towards their ends, so each small step is taken half as far again.
  */
 static double
 lean(const struct fs_part *part, const struct fairshare_part *given)

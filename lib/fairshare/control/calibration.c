@@ -74,7 +74,8 @@ keep_positive(struct fs_filter *filter)
 	EACH_COST(i) {
 		double shortfall = least_ns[i] - filter->cost_ns[i];
 
-		/* The others give way along the covariance, so that the sums which were measured still hold.
+		/*
+		 * The others give way along the covariance, so that the sums which were measured still hold.
 		 */
 		for (int j = 0; shortfall > 0 && j < FAIRSHARE_COSTS; j++) {
 			filter->cost_ns[j] += shortfall * filter->covariance[j][i] / filter->covariance[i][i];
@@ -137,7 +138,8 @@ learn_costs(struct fs_filter *filter, const struct fs_sample *sample)
 	double fit = explained(filter, sample);
 	double error = 1 - fit;
 
-	/* What looks like noise may be costs that are wrong, so it must not slow the learning without limit.
+	/*
+	 * What looks like noise may be costs that are wrong, so it must not slow the learning without limit.
 	 */
 	doubt(filter, fmax(DRIFT_TOGETHER, 0.3 * sqrt(filter->noise)), 0,
 	      fmax(DRIFT_APART, 0.15 * sqrt(filter->noise)));
@@ -193,8 +195,10 @@ static double
 least_budget(const struct fs_calibration *calibration)
 {
 	double piece_ns = slower_cost(calibration, calibration->filter.cost_ns, PIECE_BYTES);
-	/* Four pieces ride out a client's hiccups. On a slow device two do, and more would keep light jobs
-	 * waiting. */
+	/*
+	 * Four pieces ride out a client's hiccups. On a slow device two do, and more would keep light jobs
+	 * waiting.
+	 */
 	double pieces_ns = fmax(1.9 * piece_ns, fmin(4 * piece_ns, BUDGET_ALONE_NS));
 
 	return calibration->shared ? pieces_ns : fmax(pieces_ns, BUDGET_ALONE_NS);
@@ -206,7 +210,8 @@ settled_budget(const struct fs_calibration *calibration)
 	return fmax(fmin(calibration->search.budget_ns, BUDGET_MAX_NS), least_budget(calibration));
 }
 
-/* A block runs settled, trial, trial, settled, so that neither a trend nor the probing of costs favours one.
+/*
+ * A block runs settled, trial, trial, settled, so that neither a trend nor the probing of costs favours one.
  */
 static bool
 is_trial(unsigned position)
@@ -237,10 +242,11 @@ end_trial(struct fs_calibration *calibration, double step, unsigned rest)
 	search->rest = rest;
 }
 
-/* A large gain or loss decides at once, and a small one only after a few blocks, because samples are noisy.
+/*
+ * A large gain or loss decides at once, and a small one only after a few blocks, because samples are noisy.
  */
 static void
-judge_block(struct fs_calibration *calibration)
+assess_block(struct fs_calibration *calibration)
 {
 	struct fs_search *search = &calibration->search;
 	bool trial_was_held = search->block[1].refusals + search->block[2].refusals > 0;
@@ -284,7 +290,7 @@ search_budget(struct fs_calibration *calibration, const struct fs_sample *sample
 	search->block[search->filled++] = *sample;
 	if (search->filled == FS_BLOCK_SAMPLES) {
 		search->filled = 0;
-		judge_block(calibration);
+		assess_block(calibration);
 	}
 }
 
@@ -336,8 +342,10 @@ begin_sample(struct fs_calibration *calibration, const struct fairshare_device *
 	calibration->due_ns = now_ns + bb_max(SAMPLE_NS, 8 * fs_load(&device->budget_ns));
 }
 
-/* From completion to completion, which leaves out the request that the device was halfway through at each
- * end. */
+/*
+ * From completion to completion, which leaves out the request that the device was halfway through at each
+ * end.
+ */
 static uint64_t
 working_time(const struct fs_sample *start, const struct fs_sample *sample, uint64_t length_ns)
 {
@@ -442,8 +450,10 @@ fs_calibration_publish(struct fs_calibration *calibration, struct fairshare_devi
 	}
 	fs_store(&device->budget_ns, calibration->fixed_budget_ns ?: (uint64_t)current_budget(calibration));
 
-	/* A device that the budget never held back may have more to give, so that can only raise its
-	 * capacity. */
+	/*
+	 * A device that the budget never held back may have more to give, so that can only raise its
+	 * capacity.
+	 */
 	calibration->capacity_bytes_per_sec =
 		fmax(at_capacity ? 0 : calibration->capacity_bytes_per_sec,
 		     PIECE_BYTES * BB_NS_PER_SEC / slower_cost(calibration, cost_ns, PIECE_BYTES));

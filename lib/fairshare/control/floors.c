@@ -49,21 +49,21 @@ part_of(struct capacity capacity, uint64_t bytes_per_sec, uint64_t ios_per_sec)
 }
 
 int
-fs_floors_check(const struct fairshare *fs, const char *holder, const struct fairshare_limits *old,
+fs_floors_check(const struct fairshare *fs, const char *subject, const struct fairshare_limits *old,
 		const struct fairshare_limits *limits, struct bb_error *error)
 {
 	if (limits->floor_bytes_per_sec > (limits->cap_bytes_per_sec ?: UINT64_MAX)) {
 		return bb_fail(error, -EINVAL,
 			       "%s: floor_bytes_per_sec (%s/s) is above cap_bytes_per_sec (%s/s); change one "
 			       "of them",
-			       holder, bb_format_size(limits->floor_bytes_per_sec).text,
+			       subject, bb_format_size(limits->floor_bytes_per_sec).text,
 			       bb_format_size(limits->cap_bytes_per_sec).text);
 	}
 	if (limits->floor_ios_per_sec > (limits->cap_ios_per_sec ?: UINT64_MAX)) {
 		return bb_fail(error, -EINVAL,
 			       "%s: floor_ios_per_sec (%" PRIu64 ") is above cap_ios_per_sec (%" PRIu64
 			       "); change one of them",
-			       holder, limits->floor_ios_per_sec, limits->cap_ios_per_sec);
+			       subject, limits->floor_ios_per_sec, limits->cap_ios_per_sec);
 	}
 	struct capacity capacity = whole_capacity_of(fs);
 	double asked = part_of(capacity, limits->floor_bytes_per_sec, limits->floor_ios_per_sec);
@@ -79,7 +79,7 @@ fs_floors_check(const struct fairshare *fs, const char *holder, const struct fai
 		error, -ENOSPC,
 		"%s: the floor cannot be met: of a capacity of %s/s, %s/s (or %.0f operations/s) is left for "
 		"floors; ask for less, or lower another floor",
-		holder, bb_format_size((uint64_t)capacity.bytes_per_sec).text,
+		subject, bb_format_size((uint64_t)capacity.bytes_per_sec).text,
 		bb_format_size((uint64_t)(fmax(left, 0) * capacity.bytes_per_sec)).text,
 		fmax(left, 0) * capacity.ios_per_sec);
 }
@@ -130,8 +130,10 @@ compare_claimants(const void *left, const void *right)
 	return (a->bytes_per_sec > b->bytes_per_sec) - (a->bytes_per_sec < b->bytes_per_sec);
 }
 
-/* Cuts claims, which are in rising order, to equal parts of the pool. What one does not need goes to the
- * rest. */
+/*
+ * Cuts claims, which are in rising order, to equal parts of the pool. What one does not need goes to the
+ * rest.
+ */
 static void
 divide(struct claimant *claimants, size_t count, double pool)
 {

@@ -7,7 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Building a table takes some hundreds of nanoseconds for each node. This keeps it to a tenth of the thread.
+/*
+ * Building a table takes some hundreds of nanoseconds for each node. This keeps it to a tenth of the thread.
  */
 #define BUILD_PAUSE_NS_PER_NODE (2 * BB_NS_PER_US)
 /* Every job is looked at once in so many ticks. */

@@ -118,8 +118,8 @@ struct fs_floors {
 	bool any;
 };
 
-/* Checks new limits of the operator's against the capacity. `holder` names their owner in the error. */
-int fs_floors_check(const struct fairshare *fs, const char *holder, const struct fairshare_limits *old,
+/* Checks new limits of the operator's against the capacity. `subject` names their owner in the error. */
+int fs_floors_check(const struct fairshare *fs, const char *subject, const struct fairshare_limits *old,
 		    const struct fairshare_limits *limits, struct bb_error *error);
 void fs_floors_replace(struct fairshare *fs, struct fairshare_limits *old,
 		       const struct fairshare_limits *limits);
@@ -236,6 +236,7 @@ struct fairshare {
 	struct fs_cluster cluster;
 };
 
-/* Publishes a new table if something has changed, but no more often than the cost of building one warrants.
+/*
+ * Publishes a new table if something has changed, but no more often than the cost of building one warrants.
  */
 bool fs_publish_if_due(struct fairshare *fs, uint64_t now_ns);

@@ -96,17 +96,17 @@ int
 fairshare_set_label(struct fairshare *fs, const struct fairshare_label_settings *settings,
 		    struct bb_error *error)
 {
-	char holder[sizeof(fs_name) + 16];
+	char subject[sizeof(fs_name) + 16];
 
-	snprintf(holder, sizeof(holder), "%s '%s'", fairshare_level_names[settings->level], settings->name);
+	snprintf(subject, sizeof(subject), "%s '%s'", fairshare_level_names[settings->level], settings->name);
 	if (!(settings->weight >= FAIRSHARE_WEIGHT_MIN && settings->weight <= FAIRSHARE_WEIGHT_MAX)) {
 		return bb_fail(error, -EINVAL, "%s: weight %g is out of range; give one from %g to %d",
-			       holder, settings->weight, FAIRSHARE_WEIGHT_MIN, FAIRSHARE_WEIGHT_MAX);
+			       subject, settings->weight, FAIRSHARE_WEIGHT_MIN, FAIRSHARE_WEIGHT_MAX);
 	}
 	if (HASH_COUNT(fs->labels[settings->level]) >= LABELS_MAX &&
 	    find_label(fs, settings->level, settings->name) == NULL) {
 		return bb_fail(error, -ENOSPC,
-			       "%s: that level has %d names already; clear the settings of some", holder,
+			       "%s: that level has %d names already; clear the settings of some", subject,
 			       LABELS_MAX);
 	}
 	struct fs_label *label = need_label(fs, settings->level, settings->name);
@@ -114,7 +114,7 @@ fairshare_set_label(struct fairshare *fs, const struct fairshare_label_settings 
 	if (label == NULL) {
 		return no_memory(error);
 	}
-	int rc = fs_floors_check(fs, holder, &label->settings.limits, &settings->limits, error);
+	int rc = fs_floors_check(fs, subject, &label->settings.limits, &settings->limits, error);
 
 	if (rc == 0) {
 		fs_floors_replace(fs, &label->settings.limits, &settings->limits);
@@ -276,13 +276,13 @@ int
 fairshare_set_job(struct fairshare *fs, const struct fairshare_job_settings *settings, struct bb_error *error)
 {
 	struct fairshare_job_settings old;
-	char holder[sizeof(fs_name) + 16];
+	char subject[sizeof(fs_name) + 16];
 	struct fs_job *job;
 
 	fairshare_get_job(fs, settings->id, &old);
-	snprintf(holder, sizeof(holder), "job '%s'", settings->id);
+	snprintf(subject, sizeof(subject), "job '%s'", settings->id);
 
-	int rc = fs_floors_check(fs, holder, &old.limits, &settings->limits, error)
+	int rc = fs_floors_check(fs, subject, &old.limits, &settings->limits, error)
 			 ?: need_job(fs, settings->id, &job, error);
 
 	if (rc != 0) {
@@ -331,7 +331,8 @@ fairshare_is_pooled(const struct fairshare *fs, const char *id)
 	return fs->options.pool_unregistered && (job == NULL || !job->registered);
 }
 
-/* The first client's word holds while the job has clients, except that its own user can revise the numbers.
+/*
+ * The first client's word holds while the job has clients, except that its own user can revise the numbers.
  */
 static bool
 take_claim(struct fairshare *fs, struct fs_job *job, const struct fairshare_claim *claim)

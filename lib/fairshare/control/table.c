@@ -133,7 +133,8 @@ add_meter(struct builder *builder, const struct fs_job *job, struct fs_branch *r
 	}
 }
 
-/* The jobs of one bucket may pay it for different kinds of request. Such a job has a twin, on the same clock.
+/*
+ * The jobs of one bucket may pay it for different kinds of request. Such a job has a twin, on the same clock.
  */
 static uint32_t
 meter_for_kinds(struct builder *builder, uint32_t meter, unsigned kinds)
@@ -232,8 +233,10 @@ link_floors(struct builder *builder, const struct fs_job *job, uint64_t owner,
 			struct fs_meter meter = rate_meter(rates[of_bytes], of_bytes, DEPTH_NS);
 			double leeway = of_bytes && bytes_are_claimed ? floors->claim_leeway
 								      : floors->operator_leeway;
-			/* Only a change of magnitude restarts the clock: a claimed floor follows the
-			 * capacity. */
+			/*
+			 * Only a change of magnitude restarts the clock: a claimed floor follows the
+			 * capacity.
+			 */
 			uint64_t magnitude = 64 - __builtin_clzll(rates[of_bytes]);
 
 			meter.ns_per_device_ns = capacities[of_bytes] / ((double)rates[of_bytes] * leeway);
@@ -290,7 +293,8 @@ enter_job(struct builder *builder, const struct fs_job *job)
 	entry->leaf = job->leaf->slot;
 	entry->first_link = builder->link_count;
 	entry->tickets = 1 + (uint32_t)(job->leaf->product * 0x1p31);
-	/* The spare goes out in requests, in proportion to the rates. The job's weight is its writes' rate.
+	/*
+	 * The spare goes out in requests, in proportion to the rates. The job's weight is its writes' rate.
 	 */
 	for (unsigned kind = 0; kind < FAIRSHARE_KINDS && builder->fs->policy.basis == FS_TBF; kind++) {
 		entry->token_ns[kind] =

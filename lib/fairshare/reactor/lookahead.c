@@ -1,8 +1,8 @@
 /*
- * Among thousands of jobs a pick is mostly a chain of cache misses, from a row to its heap, a leaf, a lane
- * and a request. But the row that a group will serve next is known several picks early. So each pick fetches
- * one more link of the chain for each of the last few such rows, and gives it two picks to arrive. Nothing
- * here changes what is picked.
+ * Among thousands of jobs a pick is mostly a chain of cache misses, from a row to its heap, a leaf, a
+ * subqueue and a request. But the row that a group will serve next is known several picks early. So each pick
+ * fetches one more link of the chain for each of the last few such rows, and gives it two picks to arrive.
+ * Nothing here changes what is picked.
  */
 #include "fairshare/reactor/queue.h"
 
@@ -51,17 +51,17 @@ fs_look_ahead(struct fairshare_queue *queue, uint32_t served_leaf)
 		fetch_node(queue, trail->leaf);
 	}
 	if ((trail = trail_of_age(ahead, 4))->leaf != 0) {
-		__builtin_prefetch(&queue->lanes[table->nodes[trail->leaf].job], 1);
+		__builtin_prefetch(&queue->subqueues[table->nodes[trail->leaf].job], 1);
 		__builtin_prefetch(&table->jobs[table->nodes[trail->leaf].job]);
 	}
 	if ((trail = trail_of_age(ahead, 6))->leaf != 0) {
-		const struct fs_lane *lane = &queue->lanes[table->nodes[trail->leaf].job];
-		uintptr_t request = (uintptr_t)lane->first;
+		const struct fs_subqueue *subqueue = &queue->subqueues[table->nodes[trail->leaf].job];
+		uintptr_t request = (uintptr_t)subqueue->first;
 
 		__builtin_prefetch((const void *)request, 1);
 		__builtin_prefetch((const void *)(request + FS_CACHE_LINE), 1);
-		__builtin_prefetch((const void *)(request + sizeof(*lane->first) - 1), 1);
+		__builtin_prefetch((const void *)(request + sizeof(*subqueue->first) - 1), 1);
 		__builtin_prefetch(
-			(const void *)((uintptr_t)lane->job + offsetof(struct fairshare_job, kept)), 1);
+			(const void *)((uintptr_t)subqueue->job + offsetof(struct fairshare_job, kept)), 1);
 	}
 }

@@ -1,4 +1,4 @@
-/* The three ways of choosing among ready lanes: by tags, by arrival, and by the ThemisIO paper's draw. */
+/* The three ways of choosing among ready subqueues: by tags, by arrival, and by the ThemisIO paper's draw. */
 #include "fairshare/reactor/queue.h"
 #include "util/random.h"
 
@@ -21,14 +21,14 @@ leaf_of(const struct fairshare_queue *queue, uint32_t job)
 static void
 tags_insert(struct fairshare_queue *queue, uint32_t job, uint64_t cost_ns)
 {
-	queue->turn.ready_lanes++;
+	queue->turn.ready_subqueues++;
 	fs_tags_insert(queue, leaf_of(queue, job), FS_POLICY_ROOT, cost_ns);
 }
 
 static void
 tags_remove(struct fairshare_queue *queue, uint32_t job)
 {
-	queue->turn.ready_lanes--;
+	queue->turn.ready_subqueues--;
 	queue->turn.left_ns = job == queue->turn.job ? 0 : queue->turn.left_ns;
 	fs_tags_remove(queue, leaf_of(queue, job), FS_POLICY_ROOT);
 }
@@ -55,7 +55,7 @@ tags_served(struct fairshare_queue *queue, uint32_t job, uint64_t cost_ns, bool 
 		turn->left_ns -= bb_min(turn->left_ns, cost_ns);
 		return;
 	}
-	if (in_turn && turn->ready_lanes >= CROWD && cost_ns < TURN_NS / 4) {
+	if (in_turn && turn->ready_subqueues >= CROWD && cost_ns < TURN_NS / 4) {
 		turn->job = job;
 		turn->left_ns = TURN_NS - cost_ns;
 	}
@@ -74,7 +74,7 @@ static void
 arrival_insert(struct fairshare_queue *queue, uint32_t job, uint64_t cost_ns)
 {
 	(void)cost_ns;
-	fs_heap_insert(queue, leaf_of(queue, job), queue->lanes[job].first->private_.order);
+	fs_heap_insert(queue, leaf_of(queue, job), queue->subqueues[job].first->private_.order);
 	show_oldest(queue);
 }
 
@@ -93,8 +93,10 @@ arrival_next(struct fairshare_queue *queue)
 	}
 	const struct fs_heap_item *first = fs_heap_top(queue, FS_POLICY_ROOT);
 
-	/* While the budget has room for everybody, taking turns would only make the reactors wait for each
-	 * other. */
+	/*
+	 * While the budget has room for everybody, taking turns would only make the reactors wait for each
+	 * other.
+	 */
 	if (fs_before(queue->now_ns, queue->refused_ns + CONTENDED_NS)) {
 		FS_EACH_PEER(queue, peer) {
 			uint64_t oldest = fs_load(&queue->device->ports[peer].oldest);
@@ -112,8 +114,8 @@ arrival_served(struct fairshare_queue *queue, uint32_t job, uint64_t cost_ns, bo
 {
 	(void)cost_ns;
 	(void)in_turn;
-	if (queue->lanes[job].first != NULL) {
-		fs_heap_update(queue, leaf_of(queue, job), queue->lanes[job].first->private_.order);
+	if (queue->subqueues[job].first != NULL) {
+		fs_heap_update(queue, leaf_of(queue, job), queue->subqueues[job].first->private_.order);
 		show_oldest(queue);
 	}
 }

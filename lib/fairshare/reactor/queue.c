@@ -6,7 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A queue that has shown no life for this long is descheduled. Its turn and its part of the budget pass on.
+/*
+ * A queue that has shown no life for this long is descheduled. Its turn and its part of the budget pass on.
  */
 #define STALL_NS (3 * BB_NS_PER_MS)
 #define PEERS_INTERVAL_NS (50 * BB_NS_PER_US)
@@ -43,13 +44,14 @@ room_for(uint32_t count)
 }
 
 static bool
-reserve_lanes(struct fairshare_queue *queue, uint32_t count)
+reserve_subqueues(struct fairshare_queue *queue, uint32_t count)
 {
-	if (count > queue->lane_count) {
-		if (!grow(&queue->lanes, queue->lane_count, room_for(count), sizeof(*queue->lanes))) {
+	if (count > queue->subqueue_count) {
+		if (!grow(&queue->subqueues, queue->subqueue_count, room_for(count),
+			  sizeof(*queue->subqueues))) {
 			return false;
 		}
-		queue->lane_count = room_for(count);
+		queue->subqueue_count = room_for(count);
 	}
 	return true;
 }
@@ -72,7 +74,9 @@ reserve_for(struct fairshare_queue *queue, const struct fs_table *table)
 	       grow(&queue->tickets, queue->ticket_count, tickets, sizeof(*queue->tickets));
 }
 
-/* Moves every waiting lane from the old table to the new. Without the memory for it, the old one serves on.
+/*
+ * Moves every waiting subqueue from the old table to the new. Without the memory for it, the old one serves
+ * on.
  */
 static void
 adopt(struct fairshare_queue *queue, const struct fs_table *table)
@@ -82,20 +86,20 @@ adopt(struct fairshare_queue *queue, const struct fs_table *table)
 	if (!reserve_for(queue, table)) {
 		return;
 	}
-	uint32_t lanes = queue->length > 0 ? queue->lane_count : 0;
+	uint32_t subqueues = queue->length > 0 ? queue->subqueue_count : 0;
 
-	for (uint32_t job = 0; job < lanes; job++) {
-		fs_lane_leave(queue, job);
+	for (uint32_t job = 0; job < subqueues; job++) {
+		fs_subqueue_leave(queue, job);
 	}
 	queue->table = table;
 	queue->lookahead = (struct fs_lookahead){0};
 	queue->order = &fs_orders[table->discipline];
 	queue->ticket_count = bb_max(queue->ticket_count, room_for(table->job_count));
-	for (uint32_t job = 0; job < lanes; job++) {
+	for (uint32_t job = 0; job < subqueues; job++) {
 		bool same_place = fs_is_listed(old, job) && fs_is_listed(table, job) &&
 				  old->jobs[job].leaf == table->jobs[job].leaf;
 
-		fs_lane_enter(queue, job, !same_place);
+		fs_subqueue_enter(queue, job, !same_place);
 	}
 	atomic_store(&queue->port->generation, table->generation);
 }
@@ -112,7 +116,8 @@ take_port(struct fairshare_queue *queue)
 		queue->index = __builtin_ctzll(~taken);
 	} while (!atomic_compare_exchange_weak(&queue->device->ports_taken, &taken,
 					       taken | UINT64_C(1) << queue->index));
-	/* A free port's generation is 0, so from here on no table is freed until this queue has chosen one.
+	/*
+	 * A free port's generation is 0, so from here on no table is freed until this queue has chosen one.
 	 */
 	queue->port = &queue->device->ports[queue->index];
 	return true;
@@ -151,7 +156,7 @@ fairshare_queue_destroy(struct fairshare_queue *queue)
 	fs_store(&queue->port->floor_due, false);
 	atomic_store(&queue->port->generation, 0);
 	atomic_fetch_and(&queue->device->ports_taken, ~(UINT64_C(1) << queue->index));
-	free(queue->lanes);
+	free(queue->subqueues);
 	free(queue->places);
 	free(queue->heaps);
 	free(queue->tickets);
@@ -191,8 +196,10 @@ fairshare_queue_poll(struct fairshare_queue *queue, uint64_t now_ns)
 	}
 	queue->worked = false;
 	queue->polled_ns = now_ns;
-	/* With requests waiting, only a pick is a sign of life: nobody should give way to a queue that takes
-	 * none. */
+	/*
+	 * With requests waiting, only a pick is a sign of life: nobody should give way to a queue that takes
+	 * none.
+	 */
 	if (queue->length == 0) {
 		queue->stuck = false;
 		meet_peers(queue, now_ns);
@@ -230,22 +237,22 @@ fairshare_enqueue(struct fairshare_queue *queue, struct fairshare_request *reque
 {
 	struct fairshare_job *job = request->job;
 
-	if (!reserve_lanes(queue, job->slot + 1)) {
+	if (!reserve_subqueues(queue, job->slot + 1)) {
 		return -ENOMEM;
 	}
-	struct fs_lane *lane = &queue->lanes[job->slot];
-	bool was_empty = lane->first == NULL;
+	struct fs_subqueue *subqueue = &queue->subqueues[job->slot];
+	bool was_empty = subqueue->first == NULL;
 
 	queue->now_ns = now_ns;
 	queue->last_order = bb_max(now_ns, queue->last_order + 1);
 	request->private_.order = queue->last_order;
 	request->private_.next = NULL;
-	request->private_.previous = lane->last;
-	*(was_empty ? &lane->first : &lane->last->private_.next) = request;
-	lane->last = request;
-	lane->job = job;
+	request->private_.previous = subqueue->last;
+	*(was_empty ? &subqueue->first : &subqueue->last->private_.next) = request;
+	subqueue->last = request;
+	subqueue->job = job;
 	if (was_empty) {
-		fs_lane_enter(queue, job->slot, true);
+		fs_subqueue_enter(queue, job->slot, true);
 	}
 	note_arrival(queue, request, now_ns);
 	queue->length++;
@@ -273,8 +280,10 @@ held_by_all(const struct fairshare_queue *queue)
 	return held_ns;
 }
 
-/* Queues with stale copies of the tags could each give way to the other. An idle device ends all such
- * courtesy. */
+/*
+ * Queues with stale copies of the tags could each give way to the other. An idle device ends all such
+ * courtesy.
+ */
 static void
 break_standoff(struct fairshare_queue *queue, uint64_t held_ns)
 {
@@ -292,8 +301,10 @@ note_start(struct fairshare_queue *queue, struct fairshare_request *request, uin
 {
 	queue->in_flight++;
 	queue->worked = true;
-	/* However large the requests are, two fit, so that one can travel while the device works on the
-	 * other. */
+	/*
+	 * However large the requests are, two fit, so that one can travel while the device works on the
+	 * other.
+	 */
 	request->private_.held_ns = bb_min(request->private_.cost_ns, budget_ns / 2 + 1);
 	fs_bump(&queue->port->held_ns, request->private_.held_ns);
 	fs_bump(&queue->port->usage.switches, request->job->slot != queue->last_job);
@@ -317,7 +328,7 @@ fairshare_pick(struct fairshare_queue *queue, uint64_t now_ns)
 	break_standoff(queue, held_ns);
 
 	/* A choice is made even when there is no room, because it shows the peers who is waiting here. */
-	struct fs_choice choice = fs_lane_choose(queue);
+	struct fs_choice choice = fs_subqueue_choose(queue);
 
 	if (held_ns >= budget_ns) {
 		queue->refused_ns = now_ns;
@@ -328,7 +339,7 @@ fairshare_pick(struct fairshare_queue *queue, uint64_t now_ns)
 	if (choice.job == FS_NONE) {
 		return NULL;
 	}
-	struct fairshare_request *request = fs_lane_serve(queue, choice);
+	struct fairshare_request *request = fs_subqueue_serve(queue, choice);
 
 	count_out(queue, request->job);
 	note_start(queue, request, budget_ns);
@@ -346,7 +357,7 @@ fairshare_pass(struct fairshare_queue *queue, struct fairshare_request *request,
 
 	uint64_t budget_ns = fs_load(&queue->device->budget_ns);
 
-	if (held_by_all(queue) >= budget_ns || !fs_lane_pass(queue, request)) {
+	if (held_by_all(queue) >= budget_ns || !fs_subqueue_pass(queue, request)) {
 		return false;
 	}
 	note_arrival(queue, request, now_ns);
@@ -358,14 +369,14 @@ void
 fairshare_cancel(struct fairshare_queue *queue, struct fairshare_request *request)
 {
 	uint32_t job = request->job->slot;
-	struct fs_lane *lane = &queue->lanes[job];
+	struct fs_subqueue *subqueue = &queue->subqueues[job];
 
-	if (request == lane->first) {
-		fs_lane_leave(queue, job);
-		fs_lane_unlink(lane, request);
-		fs_lane_enter(queue, job, false);
+	if (request == subqueue->first) {
+		fs_subqueue_leave(queue, job);
+		fs_subqueue_unlink(subqueue, request);
+		fs_subqueue_enter(queue, job, false);
 	} else {
-		fs_lane_unlink(lane, request);
+		fs_subqueue_unlink(subqueue, request);
 	}
 	count_out(queue, request->job);
 }
@@ -384,7 +395,7 @@ void
 fairshare_abandon(struct fairshare_queue *queue, struct fairshare_request *request)
 {
 	fairshare_release(queue, request);
-	fs_lane_refund(queue, request);
+	fs_subqueue_refund(queue, request);
 	queue->stuck = true;
 }
 

@@ -1,25 +1,26 @@
 /*
  * A queue's own state, which only its reactor touches.
  *
- * Each job has a lane, in which its requests wait in order. A lane's first request passes the job's caps one
- * after the other, and then the lane is ready: it stands in the policy's order and under the job's floors.
+ * Each job has a subqueue, in which its requests wait in order. A subqueue's first request passes the job's
+ * caps one after the other, and then the subqueue is ready: it stands in the policy's order and under the
+ * job's floors.
  */
 #pragma once
 
 #include "fairshare/shared.h"
 #include "util/random.h"
 
-enum fs_lane_state {
-	FS_LANE_OUT,	/* empty, or its job is not in the table yet */
-	FS_LANE_CAPPED, /* under the cap numbered `cap` */
-	FS_LANE_READY,
+enum fs_subqueue_state {
+	FS_SUBQUEUE_OUT,    /* empty, or its job is not in the table yet */
+	FS_SUBQUEUE_CAPPED, /* under the cap numbered `cap` */
+	FS_SUBQUEUE_READY,
 };
 
-struct fs_lane {
+struct fs_subqueue {
 	struct fairshare_job *job;
 	struct fairshare_request *first;
 	struct fairshare_request *last;
-	uint64_t loan_ns;	 /* overcharged for the calibration, and owed back */
+	uint64_t refund_ns;	 /* overcharged for the calibration, and owed back */
 	int32_t siblings_due_ns; /* from the picks that its floors gave it */
 	uint8_t sibling_turns;
 	uint8_t state;
@@ -51,7 +52,7 @@ struct fs_lookahead {
 
 /* Under FS_BY_TAGS: a job that goes on being served, whatever the tags say. */
 struct fs_turn {
-	uint32_t ready_lanes;
+	uint32_t ready_subqueues;
 	uint32_t job;
 	uint64_t left_ns;
 };
@@ -63,11 +64,11 @@ struct fairshare_queue {
 	const struct fs_table *table;
 	const struct fs_order *order;
 
-	struct fs_lane *lanes;
+	struct fs_subqueue *subqueues;
 	struct fs_place *places;
 	struct fs_heap_item *heaps;
-	uint64_t *tickets; /* a Fenwick tree over the ready lanes */
-	uint32_t lane_count;
+	uint64_t *tickets; /* a Fenwick tree over the ready subqueues */
+	uint32_t subqueue_count;
 	uint32_t place_count;
 	uint32_t ticket_count;
 
@@ -155,41 +156,44 @@ void fs_tags_refund(struct fairshare_queue *queue, uint32_t leaf, uint32_t top, 
 
 void fs_look_ahead(struct fairshare_queue *queue, uint32_t served_leaf);
 
-/* ---- orders.c: the ways of choosing among ready lanes ---- */
+/* ---- orders.c: the ways of choosing among ready subqueues ---- */
 
 struct fs_order {
 	void (*insert)(struct fairshare_queue *queue, uint32_t job, uint64_t cost_ns);
 	void (*remove)(struct fairshare_queue *queue, uint32_t job);
 	uint32_t (*next)(struct fairshare_queue *queue); /* a job, or FS_NONE */
-	/* The lane's first request has been taken out. */
+	/* The subqueue's first request has been taken out. */
 	void (*served)(struct fairshare_queue *queue, uint32_t job, uint64_t cost_ns, bool in_turn);
 };
 
 extern const struct fs_order fs_orders[];
 
-/* ---- lanes.c: a lane's way through caps and floors ---- */
+/* ---- subqueues.c: a subqueue's way through caps and floors ---- */
 
-/* Puts a lane that is out under its next cap, or makes it ready. `woken` is false if it has been waiting. */
-void fs_lane_enter(struct fairshare_queue *queue, uint32_t job, bool woken);
-void fs_lane_leave(struct fairshare_queue *queue, uint32_t job);
+/*
+ * Puts a subqueue that is out under its next cap, or makes it ready. `woken` is false if it has been waiting.
+ */
+void fs_subqueue_enter(struct fairshare_queue *queue, uint32_t job, bool woken);
+void fs_subqueue_leave(struct fairshare_queue *queue, uint32_t job);
 
 struct fs_choice {
-	uint32_t job;		 /* or FS_NONE */
-	uint32_t floor;		 /* the row of the floor that chose it, or FS_NONE */
-	struct fs_lane *floored; /* the lane that the floor chose, which may give its turn to a sibling */
-	uint32_t siblings_row;	 /* whose tags then chose it, or FS_POLICY_ROOT if none did */
+	uint32_t job;	/* or FS_NONE */
+	uint32_t floor; /* the row of the floor that chose it, or FS_NONE */
+	struct fs_subqueue
+		*floored;      /* the subqueue that the floor chose, which may give its turn to a sibling */
+	uint32_t siblings_row; /* whose tags then chose it, or FS_POLICY_ROOT if none did */
 };
 
-struct fs_choice fs_lane_choose(struct fairshare_queue *queue);
+struct fs_choice fs_subqueue_choose(struct fairshare_queue *queue);
 
-/* Takes out the chosen lane's first request and charges for it. */
-struct fairshare_request *fs_lane_serve(struct fairshare_queue *queue, struct fs_choice choice);
+/* Takes out the chosen subqueue's first request and charges for it. */
+struct fairshare_request *fs_subqueue_serve(struct fairshare_queue *queue, struct fs_choice choice);
 
 /* On an empty queue: charges for a request that no limit concerns, unless another queue has one ready. */
-bool fs_lane_pass(struct fairshare_queue *queue, struct fairshare_request *request);
-void fs_lane_refund(struct fairshare_queue *queue, const struct fairshare_request *request);
+bool fs_subqueue_pass(struct fairshare_queue *queue, struct fairshare_request *request);
+void fs_subqueue_refund(struct fairshare_queue *queue, const struct fairshare_request *request);
 
-void fs_lane_unlink(struct fs_lane *lane, struct fairshare_request *request);
+void fs_subqueue_unlink(struct fs_subqueue *subqueue, struct fairshare_request *request);
 
 static inline bool
 fs_is_listed(const struct fs_table *table, uint32_t job)

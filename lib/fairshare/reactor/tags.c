@@ -38,7 +38,8 @@ show_top(const struct fairshare_queue *queue, uint32_t row)
 	show_head(queue, row, queue->places[row].waiting > 0 ? fs_heap_top(queue, row)->node : 0);
 }
 
-/* Idleness earns no more than the credit. The phase keeps many nodes that wake together from moving as one.
+/*
+ * Idleness earns no more than the credit. The phase keeps many nodes that wake together from moving as one.
  */
 static uint64_t
 wake(const struct fairshare_queue *queue, uint32_t node, uint64_t cost_ns)
@@ -141,8 +142,10 @@ fs_tags_next(struct fairshare_queue *queue, uint32_t top)
 	return node == top ? FS_NONE : node;
 }
 
-/* Returns the old tag. A locked addition waits for every store before it, so a queue that runs alone spares
- * it. */
+/*
+ * Returns the old tag. A locked addition waits for every store before it, so a queue that runs alone spares
+ * it.
+ */
 static inline uint64_t
 advance(const struct fairshare_queue *queue, struct fs_clock *clock, uint64_t step)
 {
@@ -183,7 +186,8 @@ fs_tags_charge(struct fairshare_queue *queue, uint32_t leaf, uint32_t top, uint6
 		uint64_t step = ticks((double)cost_ns * self->stride);
 
 		if (in_turn) {
-			/* Of two queues that race here, the loser's value is within the window: good enough.
+			/*
+			 * Of two queues that race here, the loser's value is within the window: good enough.
 			 */
 			uint64_t start = advance(queue, clock, step);
 

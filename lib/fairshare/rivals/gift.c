@@ -5,7 +5,8 @@
 #include <lpsolve/lp_lib.h>
 
 #define SERVERS 64
-/* How far below its baseline a job may be pushed, and the part of their coupons that must have been redeemed.
+/*
+ * How far below its baseline a job may be pushed, and the part of their coupons that must have been redeemed.
  */
 #define THROTTLE 0.1
 #define TRUSTED_RATIO 0.8

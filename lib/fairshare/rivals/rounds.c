@@ -123,7 +123,8 @@ fs_gift_tick(struct fairshare *fs, uint64_t now_ns)
 double
 fs_gift_weight(const struct fairshare *fs, const struct fs_job *job)
 {
-	/* A newcomer is treated as an average job until the next round, where GIFT itself would have it wait.
+	/*
+	 * A newcomer is treated as an average job until the next round, where GIFT itself would have it wait.
 	 */
 	double share = job->gift_share > 0	 ? job->gift_share
 		       : fs->gift.mean_share > 0 ? fs->gift.mean_share

@@ -145,7 +145,8 @@ is_whole_blocks(const struct action *action)
 
 /*
  * Overlapping writes of whole blocks may land in either order, and a call that takes effect at once would
- * overtake others. A fill has no token, so only its data tells whether it was kept. All else keeps its order.
+ * overtake others. A fill has no request id, so only its data tells whether it was kept. All else keeps its
+ * order.
  */
 static bool
 has_one_outcome(const struct world *world, const struct action *action)
@@ -244,7 +245,7 @@ start_truncation(struct bbfs *fs, struct bbfs_io *io)
 			    BB_CONTAINER_OF(io, struct call, io)->action.seed != 0 ? leave_note : NULL);
 }
 
-/* As caches and clusters do it: the call, a private attribute and a token, as one change. */
+/* As caches and clusters do it: the call, a private attribute and a request id, as one change. */
 static int
 change_at_once(struct bbfs *fs, struct call *call)
 {

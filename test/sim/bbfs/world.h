@@ -1,7 +1,7 @@
 /*
  * One seeded run of a store beside the model. It goes in rounds of a few calls that overlap. After a crash
- * the store's tokens say which calls of the round it kept. Those must include all that were acknowledged, and
- * the store must then hold exactly what the model makes of them.
+ * the store's request ids say which calls of the round it kept. Those must include all that were
+ * acknowledged, and the store must then hold exactly what the model makes of them.
  */
 #pragma once
 

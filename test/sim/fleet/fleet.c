@@ -10,7 +10,7 @@
 
 struct message {
 	struct fleet_target *target;
-	bool to_hub;
+	bool to_aggregator;
 	uint64_t due_ms;
 	size_t count;
 	TAILQ_ENTRY(message) link;
@@ -27,21 +27,22 @@ need(void *pointer)
 }
 
 static void
-drop_hub(struct fleet *fleet)
+drop_aggregator(struct fleet *fleet)
 {
 	for (unsigned i = 0; i < fleet->count; i++) {
-		fairshare_spoke_destroy(fleet->targets[i].spoke);
+		fairshare_spoke_destroy(fleet->targets[i].reporter);
 	}
-	fairshare_hub_destroy(fleet->hub);
+	fairshare_hub_destroy(fleet->aggregator);
 }
 
 void
-fleet_replace_hub(struct fleet *fleet)
+fleet_replace_aggregator(struct fleet *fleet)
 {
-	drop_hub(fleet);
-	fleet->hub = need(fairshare_hub_create());
+	drop_aggregator(fleet);
+	fleet->aggregator = need(fairshare_hub_create());
 	for (unsigned i = 0; i < fleet->count; i++) {
-		fleet->targets[i].spoke = need(fairshare_spoke_create(fleet->hub, &fleet->targets[i]));
+		fleet->targets[i].reporter =
+			need(fairshare_spoke_create(fleet->aggregator, &fleet->targets[i]));
 	}
 }
 
@@ -61,7 +62,7 @@ fleet_create(unsigned count, const char *policy, uint64_t lambda_ms)
 		fairshare_set_cluster(rig->fs, count, count);
 		fleet->targets[i] = (struct fleet_target){.fleet = fleet, .rig = rig};
 	}
-	fleet_replace_hub(fleet);
+	fleet_replace_aggregator(fleet);
 	return fleet;
 }
 
@@ -73,7 +74,7 @@ fleet_destroy(struct fleet *fleet)
 		next = TAILQ_NEXT(message, link);
 		free(message);
 	}
-	drop_hub(fleet);
+	drop_aggregator(fleet);
 	for (unsigned i = 0; i < fleet->count; i++) {
 		rig_destroy(fleet_rig(fleet, i));
 	}
@@ -102,7 +103,7 @@ happens(struct fleet *fleet, double chance)
 }
 
 static void
-send(struct fleet_target *target, bool to_hub, const void *items, size_t count, size_t item_bytes)
+send(struct fleet_target *target, bool to_aggregator, const void *items, size_t count, size_t item_bytes)
 {
 	struct fleet *fleet = target->fleet;
 	uint64_t delay_ms = 1 + bb_random_below(&fleet->random,
@@ -115,8 +116,10 @@ send(struct fleet_target *target, bool to_hub, const void *items, size_t count, 
 	}
 	struct message *message = need(malloc(sizeof(*message) + count * item_bytes));
 
-	target->last_due_ms[to_hub] = bb_max(target->last_due_ms[to_hub], fleet->now_ms + delay_ms);
-	*message = (struct message){target, to_hub, target->last_due_ms[to_hub], .count = count};
+	target->last_due_ms[to_aggregator] =
+		bb_max(target->last_due_ms[to_aggregator], fleet->now_ms + delay_ms);
+	*message =
+		(struct message){target, to_aggregator, target->last_due_ms[to_aggregator], .count = count};
 	memcpy(message->items, items, count * item_bytes);
 	TAILQ_INSERT_TAIL(&fleet->in_flight, message, link);
 }
@@ -136,10 +139,10 @@ deliver(struct fleet *fleet)
 		if (message->due_ms > fleet->now_ms) {
 			continue;
 		}
-		if (!message->to_hub) {
+		if (!message->to_aggregator) {
 			fairshare_take_parts(catch_up(message->target)->fs, (void *)message->items,
 					     message->count, now_ns(fleet));
-		} else if (fairshare_spoke_take(message->target->spoke, (void *)message->items,
+		} else if (fairshare_spoke_take(message->target->reporter, (void *)message->items,
 						message->count, now_ns(fleet)) != 0) {
 			abort();
 		}
@@ -184,11 +187,11 @@ fleet_run(struct fleet *fleet, uint64_t ms)
 		deliver(fleet);
 		if (fleet->now_ms % fleet->lambda_ms == 0) {
 			begin_round(fleet);
-		} else if (fleet->settle_ms != 0 &&
-			   (fleet->now_ms >= fleet->settle_ms ||
-			    (fleet->now_ms % fleet->lambda_ms >= 2 && fairshare_hub_has_all(fleet->hub)))) {
+		} else if (fleet->settle_ms != 0 && (fleet->now_ms >= fleet->settle_ms ||
+						     (fleet->now_ms % fleet->lambda_ms >= 2 &&
+						      fairshare_hub_has_all(fleet->aggregator)))) {
 			fleet->settle_ms = 0;
-			fairshare_hub_settle(fleet->hub, now_ns(fleet), fleet->lambda_ms * MS, answer);
+			fairshare_hub_settle(fleet->aggregator, now_ns(fleet), fleet->lambda_ms * MS, answer);
 		}
 	}
 	catch_all_up(fleet);

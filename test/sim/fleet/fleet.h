@@ -8,7 +8,7 @@
 struct fleet_target {
 	struct fleet *fleet;
 	struct rig *rig;
-	struct fairshare_spoke *spoke;
+	struct fairshare_spoke *reporter;
 	bool cut_off;
 	uint64_t last_due_ms[2]; /* each way, since a connection keeps its order */
 };
@@ -16,7 +16,7 @@ struct fleet_target {
 struct fleet {
 	unsigned count;
 	struct fleet_target *targets;
-	struct fairshare_hub *hub;
+	struct fairshare_hub *aggregator;
 	uint64_t lambda_ms;
 
 	/* Of the messages. One that is late takes up to one and a half λ, and the others a millisecond or
@@ -46,7 +46,7 @@ fleet_rig(const struct fleet *fleet, unsigned index)
 }
 
 /* As when the aggregator dies, and another starts with nothing. */
-void fleet_replace_hub(struct fleet *fleet);
+void fleet_replace_aggregator(struct fleet *fleet);
 
 void fleet_run(struct fleet *fleet, uint64_t ms);
 

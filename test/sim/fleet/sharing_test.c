@@ -58,7 +58,7 @@ TEST(the_papers_three_jobs_get_a_half_and_two_quarters_after_three_intervals)
 	}
 }
 
-TEST(targets_that_are_cut_off_share_by_their_own_view_and_recover_with_a_new_hub)
+TEST(targets_that_are_cut_off_share_by_their_own_view_and_recover_with_a_new_aggregator)
 {
 	struct fleet *fleet = figure_5(50);
 
@@ -70,7 +70,7 @@ TEST(targets_that_are_cut_off_share_by_their_own_view_and_recover_with_a_new_hub
 	ASSERT_NEAR(fleet_rate(fleet, "right"), RIG_RATE / 3, 0.02);
 
 	fleet->targets[1].cut_off = false;
-	fleet_replace_hub(fleet);
+	fleet_replace_aggregator(fleet);
 	fleet_run(fleet, 3 * 50);
 	expect_half_and_quarters(fleet);
 	fleet_destroy(fleet);
@@ -261,7 +261,7 @@ TEST(a_capped_job_goes_on_at_a_target_that_is_cut_off)
 	fleet_destroy(fleet);
 }
 
-TEST(the_hub_refuses_counts_that_no_target_would_send)
+TEST(the_aggregator_refuses_counts_that_no_target_would_send)
 {
 	const struct fairshare_count bad[][2] = {
 		{{.key = 2}, {.key = 1}},
@@ -272,7 +272,7 @@ TEST(the_hub_refuses_counts_that_no_target_would_send)
 	struct fleet *fleet = fleet_create(1, "size-fair", 100);
 
 	for (size_t i = 0; i < BB_COUNT_OF(bad); i++) {
-		ASSERT_EQ(fairshare_spoke_take(fleet->targets[0].spoke, bad[i], 2, 0), -EINVAL);
+		ASSERT_EQ(fairshare_spoke_take(fleet->targets[0].reporter, bad[i], 2, 0), -EINVAL);
 	}
 	fleet_destroy(fleet);
 }

@@ -73,7 +73,7 @@ TEST(crashing_again_and_again_while_the_log_is_tight_does_not_wedge_it)
 	ASSERT_EQ(unlink_at(numbered(0)) | sync_store(), 0);
 }
 
-TEST(replay_reads_in_proportion_to_what_is_live_and_keeps_old_tokens)
+TEST(replay_reads_in_proportion_to_what_is_live_and_keeps_old_request_ids)
 {
 	uint64_t result = 0;
 
@@ -94,7 +94,7 @@ TEST(replay_reads_in_proportion_to_what_is_live_and_keeps_old_tokens)
 	CU_ASSERT_FALSE(bbfs_recall(rig->fs, 43, &result));
 }
 
-TEST(the_latest_tokens_are_recalled_and_older_ones_make_way)
+TEST(the_latest_request_ids_are_recalled_and_older_ones_make_way)
 {
 	uint64_t result;
 
@@ -109,14 +109,14 @@ TEST(the_latest_tokens_are_recalled_and_older_ones_make_way)
 	}
 }
 
-#define WITNESS 0xfeedf00d
+#define FINGERPRINT 0xfeedf00d
 
 static uint64_t next_spent_token;
 
 static void
 write_in_its_place(struct bbfs *fs, struct bbfs_io *io)
 {
-	io->witness = WITNESS;
+	io->witness = FINGERPRINT;
 	io->spent_token = next_spent_token;
 	rig_set_crcs(io);
 	bbfs_write(fs, io);
@@ -130,7 +130,7 @@ write_as(uint64_t ino, uint64_t token, uint64_t spent_token)
 	return await(begin(write_in_its_place, ino, 0, 2 * RIG_BLOCK, 'w'));
 }
 
-TEST(a_stream_of_writes_takes_one_place_for_its_tokens)
+TEST(a_stream_of_writes_takes_one_place_for_its_request_ids)
 {
 	uint64_t result = 0;
 
@@ -142,12 +142,12 @@ TEST(a_stream_of_writes_takes_one_place_for_its_tokens)
 		ASSERT_EQ(write_as(ino, token, token - 1), 0);
 	}
 	crash_and_mount();
-	CU_ASSERT(bbfs_recall_write(rig->fs, 1, WITNESS, &result) && result == 2);
-	CU_ASSERT(bbfs_recall_write(rig->fs, 2999, WITNESS, &result) && result == 0);
-	CU_ASSERT_FALSE(bbfs_recall_write(rig->fs, 2998, WITNESS, &result));
+	CU_ASSERT(bbfs_recall_write(rig->fs, 1, FINGERPRINT, &result) && result == 2);
+	CU_ASSERT(bbfs_recall_write(rig->fs, 2999, FINGERPRINT, &result) && result == 0);
+	CU_ASSERT_FALSE(bbfs_recall_write(rig->fs, 2998, FINGERPRINT, &result));
 }
 
-TEST(a_write_is_not_taken_for_another_change_that_had_its_token)
+TEST(a_write_is_not_taken_for_another_change_that_had_its_request_id)
 {
 	uint64_t result;
 
@@ -157,8 +157,8 @@ TEST(a_write_is_not_taken_for_another_change_that_had_its_token)
 
 	ASSERT_EQ(write_as(ino, 2, 0), 0);
 	CU_ASSERT_FALSE(bbfs_recall_write(rig->fs, 1, 0, &result));
-	CU_ASSERT_FALSE(bbfs_recall_write(rig->fs, 2, WITNESS + 1, &result));
-	CU_ASSERT(bbfs_recall_write(rig->fs, 2, WITNESS, &result));
+	CU_ASSERT_FALSE(bbfs_recall_write(rig->fs, 2, FINGERPRINT + 1, &result));
+	CU_ASSERT(bbfs_recall_write(rig->fs, 2, FINGERPRINT, &result));
 }
 
 TEST(a_write_does_not_take_over_a_place_that_the_ring_is_about_to_reach)
@@ -175,7 +175,7 @@ TEST(a_write_does_not_take_over_a_place_that_the_ring_is_about_to_reach)
 	for (uint64_t token = 1025; token <= 1024 + 512; token++) {
 		ASSERT_EQ(write_as(ino, token, 0), 0);
 	}
-	CU_ASSERT(bbfs_recall_write(rig->fs, 5000, WITNESS, &result));
+	CU_ASSERT(bbfs_recall_write(rig->fs, 5000, FINGERPRINT, &result));
 }
 
 TEST(a_huge_file_is_freed_over_many_polls_while_its_space_is_at_once_on_offer)
@@ -189,7 +189,7 @@ TEST(a_huge_file_is_freed_over_many_polls_while_its_space_is_at_once_on_offer)
 	}
 	ASSERT_EQ(unlink_at("f"), 0);
 	ASSERT_EQ(info().free_bytes, info().total_bytes);
-	for (; rig->fs->forest.felled != NULL; polls++) {
+	for (; rig->fs->forest.detached != NULL; polls++) {
 		bbfs_poll(rig->fs);
 	}
 	CU_ASSERT(polls > 100);

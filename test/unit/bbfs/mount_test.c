@@ -260,14 +260,14 @@ TEST(an_image_of_format_1_still_mounts)
 	CU_ASSERT(bbfs_recall(rig->fs, 7, &offset) && offset == 150000);
 }
 
-TEST(a_label_that_claims_more_tokens_than_the_log_can_hold_is_refused)
+TEST(a_label_that_claims_more_request_ids_than_the_log_can_hold_is_refused)
 {
 	struct label label;
 
 	MOUNTED(16);
 	ASSERT_EQ(rig_unmount(rig), 0);
 	memcpy(&label, rig->disks[0].medium.bytes, sizeof(label));
-	label.token_slots = TOKEN_SLOTS_MAX;
+	label.request_id_slots = REQUEST_ID_SLOTS_MAX;
 	label.crc = bbfs_label_crc(&label);
 	rig_poke(&rig->disks[0], 0, &label, sizeof(label));
 	ASSERT_EQ(rig_mount(rig), -EUCLEAN);

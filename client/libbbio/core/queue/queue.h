@@ -2,7 +2,7 @@
  * The fabric way. bbio.h has the rest of a queue's interface.
  *
  *     queue.c     gives operations to their targets' channels, and waits for them all
- *     channel.c   cuts one target's operations into pieces and gathers their replies
+ *     channel.c   splits one target's operations into pieces and gathers their replies
  *     connection.c      a channel's connections
  */
 #pragma once

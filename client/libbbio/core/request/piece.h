@@ -7,7 +7,7 @@
 struct progress {
 	struct bbio_io *next;
 	uint64_t request_id;
-	uint64_t issued;      /* bytes that have been cut into pieces */
+	uint64_t issued;      /* bytes that have been split into pieces */
 	uint64_t good;	      /* bytes before the first short or failed piece */
 	uint64_t written_end; /* in the file, of the furthest piece that has been written */
 	uint64_t size_before; /* the least that the file had when one was */
@@ -54,7 +54,7 @@ void piece_rewind(struct bbio_io *io);
 
 /*
  * After a lost connection, anything but a write is rewound. A target knows a write's piece again only if it
- * is cut the same, and soon forgets one that was answered, so a write sends just its lost pieces again.
+ * is split the same, and soon forgets one that was answered, so a write sends just its lost pieces again.
  */
 static inline bool
 resends_by_piece(const struct bbio_io *io)
@@ -65,13 +65,13 @@ resends_by_piece(const struct bbio_io *io)
 /* Readies it for the next connection, once each piece that was under way has been lost. */
 void piece_resume(struct bbio_io *io);
 
-/* Its reply will not come. It is to be encoded again, or recut. */
+/* Its reply will not come. It is to be encoded again, or split again. */
 void piece_lose(struct piece *piece);
 
-/* Has the operation cut afresh from where this lost piece starts. */
+/* Has the operation split afresh from where this lost piece starts. */
 void piece_split_again(const struct piece *piece);
 
-/* Makes a write that is cut afresh another one, whose pieces get none of the earlier ones' answers. */
+/* Makes a write that is split afresh another one, whose pieces get none of the earlier ones' answers. */
 void piece_renew_request_id(struct bbio_io *io);
 
 /* The next piece, which is not yet taken. False if there is none. */

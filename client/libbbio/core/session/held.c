@@ -154,7 +154,10 @@ repeat_close(struct target *target, int fd, struct held_file *slot, uint64_t pat
 	return rc;
 }
 
-/* A slot that is read while it changes makes a handle whose ticket does not fit, which the target ignores. */
+/*
+ * A slot that is read while it changes makes a handle whose capability does not fit, which the target
+ * ignores.
+ */
 int
 held_present(struct target *target, int fd, enum presentation what, uint64_t patience_ns)
 {

@@ -1,6 +1,6 @@
 /*
- * A lane's way to the device. Its first request pays at each of the job's caps in turn. Then the floor that
- * is longest overdue chooses, and if none is due, the policy does.
+ * A subqueue's way to the device. Its first request pays at each of the job's caps in turn. Then the floor
+ * that is longest overdue chooses, and if none is due, the policy does.
  */
 #include "fairshare/reactor/queue.h"
 
@@ -9,7 +9,7 @@
 /* Service above a floor counts towards it for no longer than this. */
 #define FLOOR_AHEAD_NS (10 * BB_NS_PER_MS)
 /* The most that a cap lends, and no more than its burst. */
-#define CAP_LOAN_NS (10 * BB_NS_PER_MS)
+#define CAP_OVERDRAFT_NS (10 * BB_NS_PER_MS)
 /* One part in so many of the floors' time goes to their jobs' siblings, which they could otherwise starve. */
 #define SIBLINGS_PART 64
 #define SURVEY_INTERVAL_NS (50 * BB_NS_PER_US)
@@ -123,7 +123,7 @@ enter_floors(struct fairshare_queue *queue, uint32_t job, uint64_t cost_ns)
 	const uint32_t *leaves = floor_leaves(queue->table, job);
 
 	for (unsigned i = 0; i < queue->table->jobs[job].floors; i++) {
-		if (counts(queue->table, leaves[i], queue->lanes[job].first)) {
+		if (counts(queue->table, leaves[i], queue->subqueues[job].first)) {
 			meter_insert(queue, leaves[i], cost_ns);
 		}
 	}
@@ -158,18 +158,18 @@ pay_cap(const struct fairshare_queue *queue, const struct fs_meter *meter,
 }
 
 /*
- * A lane is away from its cap while its first request waits further on, and another job may get its turn
- * meanwhile. So one that comes back to find itself passed over goes through on a loan, which keeps the cap
- * shut for longer.
+ * A subqueue is away from its cap while its first request waits further on, and another job may get its turn
+ * meanwhile. So one that comes back to find itself passed over goes through on an overdraft, which keeps the
+ * cap shut for longer.
  */
 static bool
-borrow_from_cap(struct fairshare_queue *queue, uint32_t leaf, const struct fairshare_request *request,
-		uint64_t cost_ns)
+overdraw_cap(struct fairshare_queue *queue, uint32_t leaf, const struct fairshare_request *request,
+	     uint64_t cost_ns)
 {
 	const struct fs_meter *meter = meter_of(queue->table, leaf);
 	uint64_t clock_ns = fs_load(meter->clock_ns);
 
-	if (clock_ns - queue->now_ns >= bb_min(meter->depth_ns, CAP_LOAN_NS) ||
+	if (clock_ns - queue->now_ns >= bb_min(meter->depth_ns, CAP_OVERDRAFT_NS) ||
 	    !fs_tags_lag(queue, leaf, meter->row) || !pay_cap(queue, meter, request, cost_ns, clock_ns)) {
 		return false;
 	}
@@ -178,46 +178,46 @@ borrow_from_cap(struct fairshare_queue *queue, uint32_t leaf, const struct fairs
 }
 
 void
-fs_lane_enter(struct fairshare_queue *queue, uint32_t job, bool woken)
+fs_subqueue_enter(struct fairshare_queue *queue, uint32_t job, bool woken)
 {
 	const struct fs_table *table = queue->table;
-	struct fs_lane *lane = &queue->lanes[job];
+	struct fs_subqueue *subqueue = &queue->subqueues[job];
 
-	if (lane->first == NULL || !fs_is_listed(table, job)) {
+	if (subqueue->first == NULL || !fs_is_listed(table, job)) {
 		return;
 	}
-	uint64_t cost_ns = woken ? cost_of(queue, lane->first) : 0;
+	uint64_t cost_ns = woken ? cost_of(queue, subqueue->first) : 0;
 
-	for (; lane->cap < table->jobs[job].caps; lane->cap++) {
-		uint32_t leaf = cap_leaves(table, job)[lane->cap];
+	for (; subqueue->cap < table->jobs[job].caps; subqueue->cap++) {
+		uint32_t leaf = cap_leaves(table, job)[subqueue->cap];
 
-		if (!counts(table, leaf, lane->first)) {
+		if (!counts(table, leaf, subqueue->first)) {
 			continue;
 		}
 		meter_insert(queue, leaf, cost_ns);
-		if (!woken || !borrow_from_cap(queue, leaf, lane->first, cost_ns)) {
-			lane->state = FS_LANE_CAPPED;
+		if (!woken || !overdraw_cap(queue, leaf, subqueue->first, cost_ns)) {
+			subqueue->state = FS_SUBQUEUE_CAPPED;
 			return;
 		}
 		meter_remove(queue, leaf);
 	}
-	lane->state = FS_LANE_READY;
+	subqueue->state = FS_SUBQUEUE_READY;
 	queue->order->insert(queue, job, cost_ns);
 	enter_floors(queue, job, cost_ns);
 }
 
 void
-fs_lane_leave(struct fairshare_queue *queue, uint32_t job)
+fs_subqueue_leave(struct fairshare_queue *queue, uint32_t job)
 {
-	struct fs_lane *lane = &queue->lanes[job];
+	struct fs_subqueue *subqueue = &queue->subqueues[job];
 
-	if (lane->state == FS_LANE_CAPPED) {
-		meter_remove(queue, cap_leaves(queue->table, job)[lane->cap]);
-	} else if (lane->state == FS_LANE_READY) {
+	if (subqueue->state == FS_SUBQUEUE_CAPPED) {
+		meter_remove(queue, cap_leaves(queue->table, job)[subqueue->cap]);
+	} else if (subqueue->state == FS_SUBQUEUE_READY) {
 		queue->order->remove(queue, job);
 		leave_floors(queue, job);
 	}
-	lane->state = FS_LANE_OUT;
+	subqueue->state = FS_SUBQUEUE_OUT;
 }
 
 /* Lets through every request that its cap now has room for. */
@@ -227,14 +227,14 @@ open_caps(struct fairshare_queue *queue)
 	for (uint32_t leaf; (leaf = meter_next(queue, FS_CAPS_ROOT)) != FS_NONE;) {
 		const struct fs_node *node = &queue->table->nodes[leaf];
 		const struct fs_meter *meter = meter_of(queue->table, leaf);
-		struct fs_lane *lane = &queue->lanes[node->job];
-		uint64_t cost_ns = cost_of(queue, lane->first);
+		struct fs_subqueue *subqueue = &queue->subqueues[node->job];
+		uint64_t cost_ns = cost_of(queue, subqueue->first);
 
-		if (pay_cap(queue, meter, lane->first, cost_ns, fs_heap_top(queue, FS_CAPS_ROOT)->key)) {
+		if (pay_cap(queue, meter, subqueue->first, cost_ns, fs_heap_top(queue, FS_CAPS_ROOT)->key)) {
 			fs_tags_charge(queue, leaf, meter->row, cost_ns, true);
-			fs_lane_leave(queue, node->job);
-			lane->cap++;
-			fs_lane_enter(queue, node->job, true);
+			fs_subqueue_leave(queue, node->job);
+			subqueue->cap++;
+			fs_subqueue_enter(queue, node->job, true);
 		}
 	}
 }
@@ -245,7 +245,7 @@ choose_by_floor(struct fairshare_queue *queue, uint32_t leaf)
 	const struct fs_node *nodes = queue->table->nodes;
 	struct fs_choice choice = {.job = nodes[leaf].job,
 				   .floor = meter_of(queue->table, leaf)->row,
-				   .floored = &queue->lanes[nodes[leaf].job]};
+				   .floored = &queue->subqueues[nodes[leaf].job]};
 
 	if (choice.floored->siblings_due_ns <= 0 || queue->table->discipline != FS_BY_TAGS) {
 		return choice;
@@ -282,7 +282,7 @@ survey(struct fairshare_queue *queue)
 }
 
 struct fs_choice
-fs_lane_choose(struct fairshare_queue *queue)
+fs_subqueue_choose(struct fairshare_queue *queue)
 {
 	if (queue->peers != 0 && !fs_before(queue->now_ns, queue->survey_ns)) {
 		survey(queue);
@@ -335,34 +335,34 @@ charge_floors(struct fairshare_queue *queue, struct fs_choice choice, const stru
  * by half for a moment, and the job is paid back exactly in the moments that follow.
  */
 static uint64_t
-apply_probe(const struct fairshare_queue *queue, struct fs_lane *lane,
+apply_probe(const struct fairshare_queue *queue, struct fs_subqueue *subqueue,
 	    const struct fairshare_request *request)
 {
 	uint64_t cost_ns = request->private_.cost_ns;
 
 	if (fs_class(request) == fs_load(&queue->device->probed_class)) {
-		lane->loan_ns += cost_ns / 2;
+		subqueue->refund_ns += cost_ns / 2;
 		return cost_ns + cost_ns / 2;
 	}
-	uint64_t repaid_ns = bb_min(lane->loan_ns, cost_ns / 3);
+	uint64_t repaid_ns = bb_min(subqueue->refund_ns, cost_ns / 3);
 
-	lane->loan_ns -= repaid_ns;
+	subqueue->refund_ns -= repaid_ns;
 	return cost_ns - repaid_ns;
 }
 
 void
-fs_lane_unlink(struct fs_lane *lane, struct fairshare_request *request)
+fs_subqueue_unlink(struct fs_subqueue *subqueue, struct fairshare_request *request)
 {
 	struct fairshare_request *next = request->private_.next;
 
 	/* The first request's `previous` is not kept up, which saves a pick from touching the second. */
-	if (request == lane->first) {
-		lane->first = next;
-		lane->cap = 0;
+	if (request == subqueue->first) {
+		subqueue->first = next;
+		subqueue->cap = 0;
 		return;
 	}
 	request->private_.previous->private_.next = next;
-	*(next != NULL ? &next->private_.previous : &lane->last) = request->private_.previous;
+	*(next != NULL ? &next->private_.previous : &subqueue->last) = request->private_.previous;
 }
 
 static inline void
@@ -372,16 +372,16 @@ price(struct fairshare_queue *queue, uint32_t job, struct fairshare_request *req
 
 	request->private_.cost_ns = cost_of(queue, request);
 	request->private_.charge_ns = token_ns > 0 ? token_ns * !request->continues
-						   : apply_probe(queue, &queue->lanes[job], request);
+						   : apply_probe(queue, &queue->subqueues[job], request);
 }
 
 bool
-fs_lane_pass(struct fairshare_queue *queue, struct fairshare_request *request)
+fs_subqueue_pass(struct fairshare_queue *queue, struct fairshare_request *request)
 {
 	const struct fs_table *table = queue->table;
 	uint32_t job = request->job->slot;
 
-	if (table->discipline != FS_BY_TAGS || !fs_is_listed(table, job) || job >= queue->lane_count ||
+	if (table->discipline != FS_BY_TAGS || !fs_is_listed(table, job) || job >= queue->subqueue_count ||
 	    table->jobs[job].caps + table->jobs[job].floors > 0) {
 		return false;
 	}
@@ -396,7 +396,7 @@ fs_lane_pass(struct fairshare_queue *queue, struct fairshare_request *request)
 }
 
 static void
-count_siblings_part(struct fs_lane *floored, int32_t cost_ns)
+count_siblings_part(struct fs_subqueue *floored, int32_t cost_ns)
 {
 	if (floored->siblings_due_ns > 0) {
 		floored->siblings_due_ns -= cost_ns;
@@ -424,30 +424,30 @@ charge_policy(struct fairshare_queue *queue, struct fs_choice choice, const stru
 }
 
 struct fairshare_request *
-fs_lane_serve(struct fairshare_queue *queue, struct fs_choice choice)
+fs_subqueue_serve(struct fairshare_queue *queue, struct fs_choice choice)
 {
 	const struct fs_entry *entry = &queue->table->jobs[choice.job];
-	struct fs_lane *lane = &queue->lanes[choice.job];
-	struct fairshare_request *request = lane->first;
+	struct fs_subqueue *subqueue = &queue->subqueues[choice.job];
+	struct fairshare_request *request = subqueue->first;
 
 	price(queue, choice.job, request);
-	fs_lane_unlink(lane, request);
+	fs_subqueue_unlink(subqueue, request);
 	charge_policy(queue, choice, request);
 	if (entry->floors > 0) {
 		charge_floors(queue, choice, request);
 	}
-	if (lane->first == NULL || entry->caps > 0) {
-		fs_lane_leave(queue, choice.job);
-		fs_lane_enter(queue, choice.job, true);
-	} else if (entry->floors > 0 && lane->first->kind != request->kind) {
+	if (subqueue->first == NULL || entry->caps > 0) {
+		fs_subqueue_leave(queue, choice.job);
+		fs_subqueue_enter(queue, choice.job, true);
+	} else if (entry->floors > 0 && subqueue->first->kind != request->kind) {
 		leave_floors(queue, choice.job);
-		enter_floors(queue, choice.job, cost_of(queue, lane->first));
+		enter_floors(queue, choice.job, cost_of(queue, subqueue->first));
 	}
 	return request;
 }
 
 void
-fs_lane_refund(struct fairshare_queue *queue, const struct fairshare_request *request)
+fs_subqueue_refund(struct fairshare_queue *queue, const struct fairshare_request *request)
 {
 	const struct fs_table *table = queue->table;
 	uint32_t job = request->job->slot;

@@ -55,7 +55,7 @@ struct entry {
 };
 
 struct fairshare_spoke {
-	struct fairshare_hub *hub;
+	struct fairshare_hub *aggregator;
 	void *owner;
 	struct entry *entries;
 	struct fairshare_part *parts;
@@ -67,7 +67,7 @@ struct fairshare_spoke {
 };
 
 struct fairshare_hub {
-	LIST_HEAD(, fairshare_spoke) spokes;
+	LIST_HEAD(, fairshare_spoke) reporters;
 	struct account *accounts;
 	unsigned awaited;
 	uint64_t round;
@@ -81,33 +81,33 @@ fairshare_hub_create(void)
 }
 
 void
-fairshare_hub_destroy(struct fairshare_hub *hub)
+fairshare_hub_destroy(struct fairshare_hub *aggregator)
 {
-	free(hub);
+	free(aggregator);
 }
 
 struct fairshare_spoke *
-fairshare_spoke_create(struct fairshare_hub *hub, void *owner)
+fairshare_spoke_create(struct fairshare_hub *aggregator, void *owner)
 {
-	struct fairshare_spoke *spoke = calloc(1, sizeof(*spoke));
+	struct fairshare_spoke *reporter = calloc(1, sizeof(*reporter));
 
-	if (spoke != NULL) {
-		spoke->hub = hub;
-		spoke->owner = owner;
-		LIST_INSERT_HEAD(&hub->spokes, spoke, link);
+	if (reporter != NULL) {
+		reporter->aggregator = aggregator;
+		reporter->owner = owner;
+		LIST_INSERT_HEAD(&aggregator->reporters, reporter, link);
 	}
-	return spoke;
+	return reporter;
 }
 
 static struct account *
-hold_account(struct fairshare_hub *hub, uint64_t key)
+hold_account(struct fairshare_hub *aggregator, uint64_t key)
 {
 	struct account *account;
 
-	HASH_FIND(hh, hub->accounts, &key, sizeof(key), account);
+	HASH_FIND(hh, aggregator->accounts, &key, sizeof(key), account);
 	if (account == NULL && (account = calloc(1, sizeof(*account))) != NULL) {
 		account->key = key;
-		HASH_ADD(hh, hub->accounts, key, sizeof(key), account);
+		HASH_ADD(hh, aggregator->accounts, key, sizeof(key), account);
 		if (account->hh.tbl == NULL) {
 			free(account);
 			return NULL;
@@ -120,11 +120,11 @@ hold_account(struct fairshare_hub *hub, uint64_t key)
 }
 
 static void
-drop_entries(struct fairshare_hub *hub, struct entry *entries, size_t count)
+drop_entries(struct fairshare_hub *aggregator, struct entry *entries, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
 		if (entries[i].account != NULL && --entries[i].account->entries == 0) {
-			HASH_DEL(hub->accounts, entries[i].account);
+			HASH_DEL(aggregator->accounts, entries[i].account);
 			free(entries[i].account);
 		}
 	}
@@ -132,25 +132,25 @@ drop_entries(struct fairshare_hub *hub, struct entry *entries, size_t count)
 }
 
 static void
-replace_entries(struct fairshare_spoke *spoke, struct entry *entries, struct fairshare_part *parts,
+replace_entries(struct fairshare_spoke *reporter, struct entry *entries, struct fairshare_part *parts,
 		size_t count)
 {
-	drop_entries(spoke->hub, spoke->entries, spoke->count);
-	free(spoke->parts);
-	spoke->entries = entries;
-	spoke->parts = parts;
-	spoke->count = count;
-	spoke->hub->awaited -= spoke->awaited;
-	spoke->awaited = false;
+	drop_entries(reporter->aggregator, reporter->entries, reporter->count);
+	free(reporter->parts);
+	reporter->entries = entries;
+	reporter->parts = parts;
+	reporter->count = count;
+	reporter->aggregator->awaited -= reporter->awaited;
+	reporter->awaited = false;
 }
 
 void
-fairshare_spoke_destroy(struct fairshare_spoke *spoke)
+fairshare_spoke_destroy(struct fairshare_spoke *reporter)
 {
-	if (spoke != NULL) {
-		replace_entries(spoke, NULL, NULL, 0);
-		LIST_REMOVE(spoke, link);
-		free(spoke);
+	if (reporter != NULL) {
+		replace_entries(reporter, NULL, NULL, 0);
+		LIST_REMOVE(reporter, link);
+		free(reporter);
 	}
 }
 
@@ -169,11 +169,11 @@ is_sound(const struct fairshare_count *count)
 
 /* Takes over from the entry that the same key had before, if `old` is that. */
 static bool
-carry(struct fairshare_hub *hub, struct entry *entry, struct entry *old)
+carry(struct fairshare_hub *aggregator, struct entry *entry, struct entry *old)
 {
 	if (old == NULL || old->count.key != entry->count.key) {
 		entry->unsettled = entry->count.latest;
-		entry->account = hold_account(hub, entry->count.key);
+		entry->account = hold_account(aggregator, entry->count.key);
 		return entry->account != NULL;
 	}
 	/* A total starts again when its limit is changed. */
@@ -186,7 +186,7 @@ carry(struct fairshare_hub *hub, struct entry *entry, struct entry *old)
 }
 
 int
-fairshare_spoke_take(struct fairshare_spoke *spoke, const struct fairshare_count *counts, size_t count,
+fairshare_spoke_take(struct fairshare_spoke *reporter, const struct fairshare_count *counts, size_t count,
 		     uint64_t now_ns)
 {
 	struct entry *entries = calloc(count + 1, sizeof(*entries));
@@ -196,52 +196,52 @@ fairshare_spoke_take(struct fairshare_spoke *spoke, const struct fairshare_count
 	size_t done = 0;
 
 	for (; rc == 0 && done < count; done++) {
-		while (old < spoke->count && spoke->entries[old].count.key < counts[done].key) {
+		while (old < reporter->count && reporter->entries[old].count.key < counts[done].key) {
 			old++;
 		}
 		entries[done].count = counts[done];
 		if (!is_sound(&counts[done]) || (done > 0 && counts[done].key < counts[done - 1].key)) {
 			rc = -EINVAL;
-		} else if (!carry(spoke->hub, &entries[done],
-				  old < spoke->count ? &spoke->entries[old] : NULL)) {
+		} else if (!carry(reporter->aggregator, &entries[done],
+				  old < reporter->count ? &reporter->entries[old] : NULL)) {
 			rc = -ENOMEM;
 		}
 	}
 	if (rc != 0) {
-		drop_entries(spoke->hub, entries, done);
+		drop_entries(reporter->aggregator, entries, done);
 		free(parts);
 		return rc;
 	}
-	replace_entries(spoke, entries, parts, count);
-	spoke->heard_ns = now_ns;
-	spoke->heard = true;
+	replace_entries(reporter, entries, parts, count);
+	reporter->heard_ns = now_ns;
+	reporter->heard = true;
 	return 0;
 }
 
 bool
-fairshare_hub_has_all(const struct fairshare_hub *hub)
+fairshare_hub_has_all(const struct fairshare_hub *aggregator)
 {
-	return hub->awaited == 0;
+	return aggregator->awaited == 0;
 }
 
 /* ---- A round, step by step ---- */
 
-#define EACH_ENTRY(entry, spoke) \
-	for (struct entry * (entry) = (spoke)->entries; \
-	     (entry) != NULL && (entry) < (spoke)->entries + (spoke)->count; (entry)++)
+#define EACH_ENTRY(entry, reporter) \
+	for (struct entry * (entry) = (reporter)->entries; \
+	     (entry) != NULL && (entry) < (reporter)->entries + (reporter)->count; (entry)++)
 
 /* A target that was not heard is taken to have gone on as it was, until its next total says otherwise. */
 static void
-add_up(const struct fairshare_spoke *spoke, double elapsed_sec)
+add_up(const struct fairshare_spoke *reporter, double elapsed_sec)
 {
-	EACH_ENTRY(entry, spoke)
+	EACH_ENTRY(entry, reporter)
 	{
 		const struct fairshare_count *count = &entry->count;
 		struct sum *sum = &entry->account->sum;
-		double used = spoke->heard ? entry->unsettled : count->per_sec * elapsed_sec;
+		double used = reporter->heard ? entry->unsettled : count->per_sec * elapsed_sec;
 
-		if (entry->account->round != spoke->hub->round) {
-			entry->account->round = spoke->hub->round;
+		if (entry->account->round != reporter->aggregator->round) {
+			entry->account->round = reporter->aggregator->round;
 			*sum = (struct sum){.limit_per_sec = count->limit_per_sec};
 		}
 		entry->unsettled -= used;
@@ -290,7 +290,8 @@ boost(struct account *account, enum fairshare_measure measure, double elapsed_se
 	if (fabs(limit - account->limit_per_sec) > 0.1 * limit) {
 		account->balance = 0; /* the round was partly under another limit, or none */
 	} else {
-		/* A job is owed nothing for a round in which it wanted no more, and an old credit then fades.
+		/*
+		 * A job is owed nothing for a round in which it wanted no more, and an old credit then fades.
 		 */
 		double least = account->sum.hunger > 0 ? -INFINITY : fmin(account->balance, 0) / 2;
 
@@ -317,9 +318,9 @@ want_of(const struct entry *entry)
 }
 
 static void
-weigh(const struct fairshare_spoke *spoke, double elapsed_sec, double repay_sec)
+weigh(const struct fairshare_spoke *reporter, double elapsed_sec, double repay_sec)
 {
-	EACH_ENTRY(entry, spoke)
+	EACH_ENTRY(entry, reporter)
 	{
 		struct sum *sum = &entry->account->sum;
 
@@ -331,9 +332,9 @@ weigh(const struct fairshare_spoke *spoke, double elapsed_sec, double repay_sec)
 }
 
 static void
-divide(const struct fairshare_spoke *spoke)
+divide(const struct fairshare_spoke *reporter)
 {
-	EACH_ENTRY(entry, spoke)
+	EACH_ENTRY(entry, reporter)
 	{
 		const struct sum *sum = &entry->account->sum;
 		double part = sum->want > 0 ? want_of(entry) / sum->want : 1.0 / sum->targets;
@@ -345,7 +346,7 @@ divide(const struct fairshare_spoke *spoke)
 		if (entry->count.measure == FAIRSHARE_CAP && sum->boost > 1) {
 			part += (1.0 / sum->targets - part) * (sum->boost - 1) / sum->boost / 2;
 		}
-		spoke->parts[entry - spoke->entries] = (struct fairshare_part){
+		reporter->parts[entry - reporter->entries] = (struct fairshare_part){
 			.key = entry->count.key,
 			.part = entry->count.measure == FAIRSHARE_LEVEL
 					? sum->used - (double)entry->count.total
@@ -357,32 +358,33 @@ divide(const struct fairshare_spoke *spoke)
 }
 
 void
-fairshare_hub_settle(struct fairshare_hub *hub, uint64_t now_ns, uint64_t lambda_ns,
+fairshare_hub_settle(struct fairshare_hub *aggregator, uint64_t now_ns, uint64_t lambda_ns,
 		     void (*answer)(void *owner, const struct fairshare_part *parts, size_t count))
 {
-	double elapsed_sec = (double)(hub->round > 0 ? now_ns - hub->settled_ns : lambda_ns) / BB_NS_PER_SEC;
+	double elapsed_sec =
+		(double)(aggregator->round > 0 ? now_ns - aggregator->settled_ns : lambda_ns) / BB_NS_PER_SEC;
 	double repay_sec = fmax(REPAY_ROUNDS * (double)lambda_ns / BB_NS_PER_SEC, REPAY_MIN_SEC);
-	struct fairshare_spoke *spoke;
+	struct fairshare_spoke *reporter;
 
-	hub->round++;
-	hub->settled_ns = now_ns;
-	LIST_FOREACH(spoke, &hub->spokes, link) {
-		if (!spoke->heard && now_ns - spoke->heard_ns > FS_SILENT_ROUNDS * lambda_ns) {
-			replace_entries(spoke, NULL, NULL, 0);
+	aggregator->round++;
+	aggregator->settled_ns = now_ns;
+	LIST_FOREACH(reporter, &aggregator->reporters, link) {
+		if (!reporter->heard && now_ns - reporter->heard_ns > FS_SILENT_ROUNDS * lambda_ns) {
+			replace_entries(reporter, NULL, NULL, 0);
 		}
-		add_up(spoke, elapsed_sec);
+		add_up(reporter, elapsed_sec);
 	}
-	LIST_FOREACH(spoke, &hub->spokes, link) {
-		weigh(spoke, elapsed_sec, repay_sec);
+	LIST_FOREACH(reporter, &aggregator->reporters, link) {
+		weigh(reporter, elapsed_sec, repay_sec);
 	}
-	hub->awaited = 0;
-	LIST_FOREACH(spoke, &hub->spokes, link) {
-		spoke->awaited = spoke->heard;
-		spoke->heard = false;
-		if (spoke->awaited) {
-			hub->awaited++;
-			divide(spoke);
-			answer(spoke->owner, spoke->parts, spoke->count);
+	aggregator->awaited = 0;
+	LIST_FOREACH(reporter, &aggregator->reporters, link) {
+		reporter->awaited = reporter->heard;
+		reporter->heard = false;
+		if (reporter->awaited) {
+			aggregator->awaited++;
+			divide(reporter);
+			answer(reporter->owner, reporter->parts, reporter->count);
 		}
 	}
 }
