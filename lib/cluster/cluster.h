@@ -18,6 +18,7 @@ struct cluster {
 	struct env *env;
 	struct store *store;
 	struct server *server;
+	uint64_t vouches_until_ns; /* call.c's, on CLOCK_BOOTTIME */
 };
 
 struct call;

@@ -4,7 +4,7 @@
  * schedules it like any other. On the store's reactor.
  *
  * A call to this target goes straight into its own queues. The rest go by way of a thread, because opening a
- * fabric domain blocks: reads and writes over the fabric, and all else on the session's control socket.
+ * fabric domain blocks: large reads and writes over the fabric, and all else on the session's control socket.
  */
 #pragma once
 
@@ -44,6 +44,12 @@ void peer_caller_cancel(struct peer_caller *caller);
 /* When no call is under way. Harmless for NULL. */
 void peer_caller_destroy(struct peer_caller *caller);
 
+/* On a fiber: sleeps. Returns -ESHUTDOWN as soon as the caller is cancelled. */
+int peer_caller_pause(struct peer_caller *caller, uint64_t duration_ns);
+
+/* On a fiber, as the target stops. All calls give -ESHUTDOWN from then on. */
+void peers_stop(struct server *server);
+
 /* The most that one READ or WRITE may move. */
 #define PEER_TRANSFER_MAX (512 * 1024)
 
@@ -58,6 +64,12 @@ struct peer_call {
 	struct iovec data;	/* also a WRITE's */
 	struct iovec result;	/* receives the reply's payload, whatever its status, or a READ's data */
 	struct bb_reply reply;	/* all zero if none came. For a READ, `value` is the bytes that did */
+	/*
+	 * With -ENOTCONN: an errno, which is EACCES if the target has refused the session for good, and a
+	 * line.
+	 */
+	int cause;
+	struct bb_error why;
 };
 
 /*

@@ -19,6 +19,12 @@ struct server_config {
 	bool binds_to_user;
 	const char *fabric;	      /* PROVIDER[:DOMAIN] for reaching other targets, or NULL for theirs */
 	unsigned buffers_per_reactor; /* at least 8; 0 for the usual number */
+	/*
+	 * Replaces the numbers in `user` and `group` by their names, if they have any. It may block, and be
+	 * NULL.
+	 */
+	void (*look_up_names)(uint32_t uid, uint32_t gid, char user[FAIRSHARE_NAME_MAX + 1],
+			      char group[FAIRSHARE_NAME_MAX + 1]);
 };
 
 struct server {
@@ -52,9 +58,11 @@ struct server {
 	struct timer waiting_timer;
 	struct run *runs;
 	struct bb_pool zero_copies;
-	struct env *peer_thread; /* NULL until another target is first called */
-	unsigned peer_caller_count;
-	struct condition peer_caller_freed;
+	struct {
+		struct env *thread; /* NULL until it is first needed */
+		bool is_stopped;
+		LIST_HEAD(, remote) remotes; /* the thread's own */
+	} peers;
 };
 
 /* It reads no clock. NULL if memory is short. */

@@ -16,6 +16,7 @@
 #include "methods/evict.h"
 #include "repair/repair.h"
 #include "repair/scrub.h"
+#include "rpc/peer.h"
 #include "rpc/session.h"
 #include "staging/staging.h"
 #include "target/backend.h"
@@ -36,7 +37,7 @@ target_create(struct target *target, struct env *env, const struct target_config
 		return bb_fail(error, -ENOMEM, "out of memory");
 	}
 
-	target->cluster = MAKE(struct cluster);
+	target->cluster = MAKE(struct cluster, 0);
 
 	target->data = MAKE(struct data, target->cluster);
 	target->clients = MAKE(struct clients, target->cluster);
@@ -134,6 +135,7 @@ target_dismiss(struct target *target)
 
 		await_step(scrub_stop, NULL);
 	}
+	peers_stop(target->server);
 	sessions_end_all(target->server);
 	await_step(clients_stop, NULL);
 }

@@ -10,12 +10,12 @@
 #include "util/util.h"
 
 #define NOBODY 65534
+#define ENTRY_BYTES_MAX (256 * 1024) /* a group's entry lists all its members */
 
 static struct {
 	munge_ctx_t munge;
 	/* New at each start, so that credentials gathered on the port while the target was away are void. */
 	uint64_t challenge;
-	char entry_room[256 * 1024];
 } auth;
 
 static const char *
@@ -115,26 +115,36 @@ mode_for(const struct greeting *greeting)
 	return greeting->hello.flags & BB_HELLO_PEER ? AUTH_NONE : g_options.auth;
 }
 
+void
+auth_look_up_names(uint32_t uid, uint32_t gid, char user[FAIRSHARE_NAME_MAX + 1],
+		   char group[FAIRSHARE_NAME_MAX + 1])
+{
+	char room[ENTRY_BYTES_MAX];
+	struct passwd user_entry, *user_found = NULL;
+	struct group group_entry, *group_found = NULL;
+
+	getpwuid_r(uid, &user_entry, room, sizeof(room), &user_found);
+	if (user_found != NULL) {
+		snprintf(user, FAIRSHARE_NAME_MAX + 1, "%s", user_found->pw_name);
+	}
+	getgrgid_r(gid, &group_entry, room, sizeof(room), &group_found);
+	if (group_found != NULL) {
+		snprintf(group, FAIRSHARE_NAME_MAX + 1, "%s", group_found->gr_name);
+	}
+}
+
 /* An id with no name stands for itself. */
 static void
-look_up_names(struct greeting *greeting)
+complete_identity(struct greeting *greeting)
 {
-	const struct bb_hello *hello = &greeting->hello;
-	struct passwd user_entry, *user = NULL;
-	struct group group_entry, *group = NULL;
+	char number[sizeof(greeting->user)];
 
-	snprintf(greeting->user, sizeof(greeting->user), "%u", hello->uid);
-	snprintf(greeting->group, sizeof(greeting->group), "%u", hello->gid);
-	getpwuid_r(hello->uid, &user_entry, auth.entry_room, sizeof(auth.entry_room), &user);
-	if (user != NULL) {
-		snprintf(greeting->user, sizeof(greeting->user), "%s", user->pw_name);
-	}
-	if (user != NULL && mode_for(greeting) == AUTH_MUNGE) {
-		look_up_groups(greeting, user->pw_name);
-	}
-	getgrgid_r(hello->gid, &group_entry, auth.entry_room, sizeof(auth.entry_room), &group);
-	if (group != NULL) {
-		snprintf(greeting->group, sizeof(greeting->group), "%s", group->gr_name);
+	snprintf(number, sizeof(number), "%u", greeting->hello.uid);
+	memcpy(greeting->user, number, sizeof(number));
+	snprintf(greeting->group, sizeof(greeting->group), "%u", greeting->hello.gid);
+	auth_look_up_names(greeting->hello.uid, greeting->hello.gid, greeting->user, greeting->group);
+	if (mode_for(greeting) == AUTH_MUNGE && strcmp(greeting->user, number) != 0) {
+		look_up_groups(greeting, greeting->user);
 	}
 }
 
@@ -180,7 +190,7 @@ auth_identify(struct greeting *greeting, const struct bb_payload *payload, const
 		break;
 	}
 	if (rc == 0) {
-		look_up_names(greeting);
+		complete_identity(greeting);
 	}
 	return rc;
 }

@@ -22,3 +22,7 @@ uint64_t auth_challenge(void);
  */
 int auth_identify(struct greeting *greeting, const struct bb_payload *payload, const struct ucred *sender,
 		  struct bb_error *why);
+
+/* As server_config.look_up_names. On any thread that may block. */
+void auth_look_up_names(uint32_t uid, uint32_t gid, char user[FAIRSHARE_NAME_MAX + 1],
+			char group[FAIRSHARE_NAME_MAX + 1]);

@@ -1,0 +1,245 @@
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "rpc/peer/exchange.h"
+
+/* ---- The peer thread ---- */
+
+static int
+start_thread(struct server *server)
+{
+	return server->peers.thread != NULL
+		       ? 0
+		       : server->env->ops->start_thread(server->env, "bbtarget_peers", &server->peers.thread);
+}
+
+/* A job for that thread, which a fiber waits for. */
+struct job {
+	struct task task;
+	struct server *server;
+	struct peer_caller *caller;
+	struct completion done;
+};
+
+static void
+run_on_thread(struct server *server, struct peer_caller *caller, void (*run)(struct task *task))
+{
+	struct job job = {.server = server, .caller = caller, .done.env = server->env};
+
+	env_post(server->peers.thread, &job.task, run);
+	completion_wait(&job.done);
+}
+
+static void
+close_all(struct task *task)
+{
+	struct job *job = BB_CONTAINER_OF(task, struct job, task);
+
+	remote_close(job->server, NULL);
+	completion_finish(&job->done, 0);
+}
+
+void
+peers_stop(struct server *server)
+{
+	server->peers.is_stopped = true;
+	if (server->peers.thread != NULL) {
+		struct env *thread = server->peers.thread;
+
+		run_on_thread(server, NULL, close_all);
+		server->peers.thread = NULL;
+		thread->ops->end_thread(thread);
+	}
+}
+
+/* ---- Callers ---- */
+
+struct peer_caller *
+peer_caller_create(struct server *server, const struct peer_identity *who)
+{
+	uint32_t group_count = bb_min(who->group_count, BB_GROUPS_MAX);
+	struct peer_caller *caller = calloc(1, sizeof(*caller) + group_count * sizeof(uint32_t));
+
+	if (caller == NULL) {
+		return NULL;
+	}
+	caller->server = server;
+	caller->hello = (struct bb_hello){.flags = BB_HELLO_PEER,
+					  .uid = who->uid,
+					  .gid = who->gid,
+					  .real_uid = who->uid,
+					  .real_gid = who->gid,
+					  .job_size = who->job_size};
+	snprintf(caller->hello.job_id, sizeof(caller->hello.job_id), "%s", who->job_id ?: "");
+	snprintf(caller->hello.account, sizeof(caller->hello.account), "%s", who->account ?: "");
+	snprintf(caller->user, sizeof(caller->user), "%u", who->uid);
+	snprintf(caller->group, sizeof(caller->group), "%u", who->gid);
+	for (; caller->group_count < group_count; caller->group_count++) {
+		caller->groups[caller->group_count] = who->groups[caller->group_count];
+	}
+	/* Ids that count up from here never come round to 0. */
+	caller->next_id = env_random64(server->env) >> 1 | 1;
+	return caller;
+}
+
+static bool
+has_thread(const struct server *server)
+{
+	return server->peers.thread != NULL && !server->peers.is_stopped;
+}
+
+static void
+close_remotes(struct task *task)
+{
+	struct peer_caller *caller = BB_CONTAINER_OF(task, struct peer_caller, cancellation);
+
+	remote_close(caller->server, caller);
+}
+
+void
+peer_caller_cancel(struct peer_caller *caller)
+{
+	if (caller == NULL || atomic_exchange(&caller->is_cancelled, true)) {
+		return;
+	}
+	ASSERT_ON(caller->server->env);
+	condition_signal(&caller->changed);
+	local_close(caller);
+	if (has_thread(caller->server)) {
+		env_post(caller->server->peers.thread, &caller->cancellation, close_remotes);
+	}
+}
+
+static void
+free_caller(struct task *task)
+{
+	free(BB_CONTAINER_OF(task, struct peer_caller, destruction));
+}
+
+/* The thread frees it, after it has closed the sessions that point to it. */
+void
+peer_caller_destroy(struct peer_caller *caller)
+{
+	if (caller == NULL) {
+		return;
+	}
+	assert(caller->payload_bytes == 0 && LIST_EMPTY(&caller->changed.waits));
+	peer_caller_cancel(caller);
+	if (caller->server->peers.thread != NULL) {
+		env_post(caller->server->peers.thread, &caller->destruction, free_caller);
+	} else {
+		free(caller);
+	}
+}
+
+int
+peer_caller_pause(struct peer_caller *caller, uint64_t duration_ns)
+{
+	struct env *env = caller->server->env;
+
+	for (uint64_t until_ns = env->now_ns + duration_ns;
+	     !caller->is_cancelled && env->now_ns < until_ns;) {
+		condition_wait(env, &caller->changed, until_ns - env->now_ns);
+	}
+	return caller->is_cancelled ? -ESHUTDOWN : 0;
+}
+
+/* ---- Calls ---- */
+
+/* Returns a tag, or -ESHUTDOWN. */
+static int
+take_credit(struct peer_caller *caller, size_t payload_bytes)
+{
+	while (!caller->is_cancelled && !caller->server->peers.is_stopped) {
+		for (size_t word = 0; word < BB_COUNT_OF(caller->busy_tags); word++) {
+			uint64_t free_tags = ~caller->busy_tags[word];
+
+			if (free_tags != 0 &&
+			    caller->payload_bytes + payload_bytes <= BB_CREDIT_PAYLOAD_BYTES) {
+				caller->busy_tags[word] |= free_tags & -free_tags;
+				caller->payload_bytes += payload_bytes;
+				return (int)word * 64 + __builtin_ctzll(free_tags);
+			}
+		}
+		condition_wait(caller->server->env, &caller->changed, UINT64_MAX);
+	}
+	return -ESHUTDOWN;
+}
+
+static void
+return_credit(struct peer_caller *caller, uint32_t tag, size_t payload_bytes)
+{
+	caller->busy_tags[tag / 64] &= ~(UINT64_C(1) << tag % 64);
+	caller->payload_bytes -= payload_bytes;
+	condition_signal(&caller->changed);
+}
+
+static void
+look_up_names(struct task *task)
+{
+	struct job *job = BB_CONTAINER_OF(task, struct job, task);
+	struct peer_caller *caller = job->caller;
+
+	job->server->config.look_up_names(caller->hello.uid, caller->hello.gid, caller->user, caller->group);
+	completion_finish(&job->done, 0);
+}
+
+/* Jobs are grouped by their user's name. Another target looks that up as it reads the greeting. */
+static void
+learn_names(struct peer_caller *caller)
+{
+	struct server *server = caller->server;
+
+	if (!caller->has_names && server->config.look_up_names != NULL && !server->peers.is_stopped &&
+	    start_thread(server) == 0) {
+		run_on_thread(server, caller, look_up_names);
+	}
+	caller->has_names = true;
+}
+
+static void
+send_from_thread(struct task *task)
+{
+	remote_send(BB_CONTAINER_OF(task, struct exchange, task));
+}
+
+int
+peer_call(struct peer_caller *caller, uint32_t shard, const union bb_address *address, uint64_t patience_ns,
+	  struct peer_call *call)
+{
+	struct server *server = caller->server;
+	struct exchange exchange = {caller, call, 0, shard, *address, patience_ns, .done.env = server->env};
+	size_t payload_bytes = peer_call_payload_bytes(call);
+
+	ASSERT_ON(server->env);
+	assert(peer_call_rma(call).iov_len <= PEER_TRANSFER_MAX);
+	call->request.flags |= call->request.token != 0 ? BB_FLAG_RESENT : 0;
+	call->request.token = call->request.token ?: caller->next_id++;
+	call->reply = (struct bb_reply){0};
+	call->cause = 0;
+	if (payload_bytes > BB_REQUEST_MAX - sizeof(call->request)) {
+		return -E2BIG;
+	}
+	if (shard == server->shard) {
+		learn_names(caller);
+	}
+	int tag = take_credit(caller, payload_bytes);
+
+	if (tag < 0) {
+		return tag;
+	}
+	exchange.tag = (uint32_t)tag;
+	if (shard == server->shard) {
+		local_send(&exchange);
+	} else if (start_thread(server) == 0) {
+		env_post(server->peers.thread, &exchange.task, send_from_thread);
+	} else {
+		exchange_fail(&exchange, EAGAIN, "no thread can be started; raise the limit on processes");
+	}
+	int rc = completion_wait(&exchange.done);
+
+	return_credit(caller, exchange.tag, payload_bytes);
+	return rc;
+}
