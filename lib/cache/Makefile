@@ -1,1 +1,1 @@
-$(call library,cache,*.c */*.c */*/*.c)
+$(call library,cache,*.c */*.c)

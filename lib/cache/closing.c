@@ -1,17 +1,20 @@
-/* Undoing a cache, once that has been ordered and stored. It goes on after a restart. */
+#include "cache/closing.h"
+
 #include <stdlib.h>
 
-#include "cache/model.h"
-#include "legacy.h"
+#include "cache/exclusion.h"
+#include "cache/state/location.h"
+#include "cache/state/records.h"
+#include "cache/state/task.h"
 
 #define RELEASES_AT_ONCE 1024
 
 /*
- * Leaves no home aside, and gives every file a record, by which a restart knows that it is stale if it is
- * still open when its name goes. Returns -EINPROGRESS if it has added a duty.
+ * Leaves no backing file with a temporary name. It also gives every file a record, by which a restart knows
+ * that it is stale if it is still open when its name goes. Returns -EINPROGRESS if it has added a task.
  */
 static int
-return_some(struct cache *cache)
+restore_some(struct cache *cache)
 {
 	for (int count = 0; count < RELEASES_AT_ONCE; count++) {
 		struct node *node = TAILQ_NEXT(cache->closing_cursor ?: cache->top, cache_link);
@@ -21,22 +24,22 @@ return_some(struct cache *cache)
 
 			int rc = cache_save(cache);
 
-			cache->record.closing = rc == 0 ? CLOSING_EMPTYING : CLOSING_RETURNING;
+			cache->record.closing = rc == 0 ? CLOSING_EMPTYING : CLOSING_RESTORING;
 			return rc;
 		}
-		if (node->home == NULL && node_would_be_stale(node) && node_save(node) == -EAGAIN) {
+		if (node->location == NULL && node_would_be_stale(node) && node_save(node) == -EAGAIN) {
 			return -EAGAIN;
 		}
 		cache->closing_cursor = node;
-		if (is_aside(node->home) || is_aside(node->next)) {
-			duty_add(node, DUTY_RETURN);
+		if (location_is_temporary(node->location) || location_is_temporary(node->next_location)) {
+			cache_task_add(node, TASK_RESTORE_NAME);
 			return -EINPROGRESS;
 		}
 	}
 	return -EAGAIN;
 }
 
-/* The spots go first, since they point to other nodes. */
+/* A directory's node is released after those in it, since their locations point to it. */
 static int
 release_some(struct cache *cache)
 {
@@ -47,14 +50,14 @@ release_some(struct cache *cache)
 		if (node == cache->top && (node = TAILQ_NEXT(node, cache_link)) == NULL) {
 			return 0;
 		}
-		int rc = node_clear_grave(node);
+		int rc = node_clear_tombstone(node);
 
 		if (rc != 0) {
 			return rc;
 		}
-		spot_leave(&node->home);
-		spot_leave(&node->next);
-		if (node->spot_count == 0) {
+		location_leave(&node->location);
+		location_leave(&node->next_location);
+		if (node->location_count == 0) {
 			node_release(node);
 		} else {
 			TAILQ_REMOVE(&cache->nodes, node, cache_link);
@@ -64,33 +67,45 @@ release_some(struct cache *cache)
 	return -EAGAIN;
 }
 
+/*
+ * Removes all the names from the store, once no user's I/O is under way, and then the nodes and the records.
+ */
+static int
+empty_some(struct cache *cache)
+{
+	if (cache->io_count > 0) {
+		return -EAGAIN;
+	}
+	int rc = cache->is_emptied ? 0 : bbfs_clear(cache->caches->fs, cache->top->ino);
+
+	cache->is_emptied = rc == 0;
+	rc = rc ?: release_some(cache);
+	return rc ?: cache_erase(cache);
+}
+
 void
 closing_go_on(struct cache *cache)
 {
+	struct caches *caches = cache->caches;
 	uint64_t top = cache->top->ino;
-	int rc = cache->record.closing == CLOSING_RETURNING ? return_some(cache) : 0;
+	int rc = cache->record.closing == CLOSING_RESTORING ? restore_some(cache) : 0;
 
 	if (rc == -EINPROGRESS) {
 		return;
 	}
-	rc = rc
-		     ?: cache->claim_count > 0 ? -EAGAIN
-		: cache->emptied	       ? 0
-					       : bbfs_clear(g_target.store->fs, top);
-	cache->emptied = rc == 0;
-	rc = rc ?: release_some(cache) ?: cache_erase(cache);
+	rc = rc ?: empty_some(cache);
 	if (rc != 0) {
-		caches_await_log();
+		caches_await_log(caches);
 		return;
 	}
-	bbfs_bar(g_target.store->fs, top, false);
-	bbfs_anchor(g_target.store->fs, top, false);
+	bbfs_bar(caches->fs, top, false);
+	bbfs_anchor(caches->fs, top, false);
 	node_release(cache->top);
 	wait_queue_wake_all(&cache->awaiting_rest, 0);
-	TAILQ_REMOVE(&g_caches.all, cache, link);
-	g_caches.count--;
+	TAILQ_REMOVE(&caches->all, cache, link);
+	caches->count--;
 	if (!cache->read_only) {
-		exclusion_announce();
+		exclusion_announce(caches->exclusion);
 	}
 	free(cache);
 }

@@ -1,97 +1,112 @@
-/*
- * Conflicts. One is a failure like any other: nothing is stored of it, and each new try finds it again, until
- * either side has made way.
- *
- * A node that only lacks a free name needs no help, since it goes wherever it is renamed to. One whose home
- * has become another's must give that up. It does so when a user removes or renames it, or orders a refresh.
- */
-#include "cache/model.h"
-#include "legacy.h"
+#include "cache/conflicts.h"
 
-bool
-node_is_whole(const struct node *node)
-{
-	bool is_data = false;
+#include "cache/backing/errors.h"
+#include "cache/state/location.h"
+#include "cache/state/queue.h"
+#include "cache/state/records.h"
+#include "cache/state/slices.h"
+#include "cache/state/task.h"
 
-	return node->fetch_limit == 0 || (bbfs_run_end(g_target.store->fs, node->ino, 0, node->fetch_limit,
-						       &is_data) == node->fetch_limit &&
-					  is_data);
-}
+#define RETRY_NS (5 * BB_NS_PER_SEC)
 
 static bool
-may_disown_home(const struct node *node)
+may_disown(const struct node *node)
 {
-	return node->home != NULL && node->home->twin == NULL && node->spot_count == 0 &&
-	       (node->gone || (!S_ISDIR(node->type) && node_is_whole(node)));
+	return node->location != NULL && node->location->twin == NULL && node->location_count == 0 &&
+	       (node->is_removed || (!S_ISDIR(node->type) && node_is_whole(node)));
 }
 
-bool
-conflict_note(struct node *node, int status)
+void
+node_fail(struct node *node, int status)
 {
-	bool has_own_data = S_ISREG(node->type) && (node->flags & NODE_REWRITTEN);
+	struct cache *cache = node->cache;
+	bool has_own_data = S_ISREG(node->type) && (node->flags & NODE_DATA_DIRTY);
+	char path[BB_PATH_MAX];
+	int before = node->failure;
 
-	/* Nothing is left to destroy, and the cache can make its file again, or has removed it too. */
-	if (status == -BB_STAGE_EMISSING && (node->gone || has_own_data) && may_disown_home(node)) {
-		node->failure = status;
-		node->settling = true;
-		return true;
+	node->failure = status;
+	node->deferred_failure = 0;
+	node->may_move = false;
+
+	/*
+	 * Someone has removed the backing file, so there is nothing of theirs to destroy. It is no conflict
+	 * if the cache has removed the file too, or can make it again from the store.
+	 */
+	if (status == -BB_STAGE_EMISSING && (node->is_removed || has_own_data) && may_disown(node)) {
+		node->is_resolving = true;
+		node_schedule(node);
+		return;
 	}
-	/* What was clean can no longer be fetched again, so it must not be evicted. */
-	if (has_lost_home(status) && !has_lost_home(node->failure) && has_own_data) {
+	/*
+	 * The file's clean data can no longer be fetched again, so it is made dirty, which keeps it from
+	 * eviction.
+	 */
+	if (is_backing_file_lost(status) && !is_backing_file_lost(before) && has_own_data) {
 		slices_note_stored(node, true);
 	}
-	return false;
+	if (status != before) {
+		node_describe(node, path);
+		env_log(node->caches->env, "cannot drain %s: %s; it is kept, and will be tried again", path,
+			cache_strerror(status));
+	}
+	/*
+	 * The cache rests after each round of tries, but a stream of new failures does not put the next round
+	 * off.
+	 */
+	if (TAILQ_EMPTY(&cache->failed) || before != 0) {
+		cache->retry_ns = node->caches->env->now_ns + RETRY_NS;
+	}
+	node_enqueue(node, &cache->failed);
 }
 
 bool
-conflict_may_settle(const struct node *node)
+conflict_may_resolve(const struct node *node)
 {
-	return node->settling && bb_stage_is_conflict(node->failure) && may_disown_home(node);
+	return node->is_resolving && bb_stage_is_conflict(node->failure) && may_disown(node);
 }
 
-/* One that is not gone is from now on a new file, all of which has yet to drain. */
 int
-node_disown_home(struct node *node)
+node_disown_backing_file(struct node *node)
 {
-	int rc = bbfs_begin(g_target.store->fs, NODE_RECORD_BYTES + BBFS_CALL_BYTES, 0);
+	int rc = bbfs_begin(node->caches->fs, NODE_RECORD_BYTES + BBFS_CALL_BYTES, 0);
 
 	if (rc != 0) {
 		return rc;
 	}
-	spot_leave(&node->home);
-	node_clear_grave(node);
-	node_set_intent(node, NULL);
+	location_leave(&node->location);
+	node_clear_tombstone(node);
+	node_set_pending(node, NULL);
 	node->version = (struct version){0};
-	node->failure = node->setback = 0;
-	node->settling = false;
-	if (!node->gone) {
-		node->flags = NODE_DIRTY | NODE_REWRITTEN;
+	node->failure = node->deferred_failure = 0;
+	node->is_resolving = false;
+	if (!node->is_removed) {
+		node->flags = NODE_DIRTY | NODE_DATA_DIRTY;
 		node->fetch_limit = node->backed_bytes = 0;
-		node->changed = true;
+		node->is_changed = true;
 		slices_note_stored(node, true);
 		node_save(node);
 	}
-	bbfs_end(g_target.store->fs);
+	bbfs_end(node->caches->fs);
 	node_schedule(node);
 	return 0;
 }
 
-/* Another's version must not be left under a name that nobody sees. */
+/* Another's version must not be left under a temporary name, where nobody would look for it. */
 int
-conflict_settle(struct node *node)
+conflict_resolve(struct node *node)
 {
-	if (is_aside(node->home)) {
-		duty_add(node, DUTY_RETURN);
+	if (location_is_temporary(node->location)) {
+		cache_task_add(node, TASK_RESTORE_NAME);
 		return 0;
 	}
-	return node_disown_home(node);
+	return node_disown_backing_file(node);
 }
 
 static bool
 lies_below(const struct node *node, const struct node *directory)
 {
-	while (node != directory && node->home != NULL) {
-		node = node->home->directory;
+	while (node != directory && node->location != NULL) {
+		node = node->location->directory;
 	}
 	return node == directory;
 }
@@ -102,12 +117,12 @@ conflict_forgo_removal(struct node *node)
 {
 	int rc = 0;
 
-	while (rc == 0 && node->gone && node->home != NULL && node->home->twin == NULL &&
-	       node->next == NULL && node->duty == NULL && node->spot_count == 0) {
-		struct node *directory = node->home->directory;
+	while (rc == 0 && node->is_removed && node->location != NULL && node->location->twin == NULL &&
+	       node->next_location == NULL && node->task == NULL && node->location_count == 0) {
+		struct node *directory = node->location->directory;
 
-		node->settling = true;
-		rc = conflict_settle(node);
+		node->is_resolving = true;
+		rc = conflict_resolve(node);
 		node = directory;
 	}
 	return rc;
@@ -120,7 +135,7 @@ conflicts_forgo_removals(struct node *directory)
 	struct node *node, *next;
 	int rc = 0;
 
-	cache_requeue(&cache->failed);
+	node_queue_retry(&cache->failed);
 	for (node = TAILQ_FIRST(&cache->work); node != NULL && rc == 0; node = next) {
 		next = TAILQ_NEXT(node, queue_link);
 		if (bb_stage_is_conflict(node->failure) && lies_below(node, directory)) {

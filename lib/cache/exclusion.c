@@ -1,38 +1,31 @@
-/*
- * A backing directory has at most one writable cache, counting those above and below it, in the whole
- * cluster.
- *
- * A request to make one first becomes a candidate, and then asks every other target. So of two that race, at
- * least one finds the other, and the target with the lower shard wins. Each question also lists the asker's
- * caches, which the others store, and answer from while that target is down. A target that is up speaks for
- * itself, so a cache that went with its store is in nobody's way.
- */
+#include "cache/exclusion.h"
+
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cache/model.h"
-#include "cluster/cluster.h"
-#include "legacy.h"
-#include "repair/janitor.h"
-#include "rpc/session.h"
+#include "cache/state/node.h"
+#include "cluster/call.h"
+#include "proto/stage.h"
+#include "rpc/call.h"
 #include "store/private.h"
 
 #define KEEP_ANSWER_NS (30 * BB_NS_PER_SEC)
 #define PEER_TIMEOUT_NS (5 * BB_NS_PER_SEC)
 
 struct candidate {
-	struct backing_job job;
+	struct exclusion *exclusion;
 	TAILQ_ENTRY(candidate) link;
+	/* It is not freed in the first two states, in which a fiber has it. */
 	enum {
 		SURVEYING,
 		ASKING,
 		GRANTED,
 		REFUSED
 	} state;
-	uint64_t answered_ns;
+	struct timer expiry; /* of its answer, in case the client does not come back for that */
 	uint64_t top;
 	uint32_t top_gid;
 	bool read_only;
@@ -42,30 +35,67 @@ struct candidate {
 	struct request_list waiters;
 };
 
-static uint64_t ask_all(struct janitor *janitor);
-
-static struct {
+struct exclusion {
+	struct caches *caches;
 	TAILQ_HEAD(, candidate) candidates;
-	struct janitor janitor;
+	struct worker worker;
+	struct peer_caller *caller; /* NULL unless it has joined a cluster */
 	struct cluster_watcher watcher;
 	bool has_news; /* for the other targets */
 	bool has_told; /* them of any cache, since the start */
-} exclusion = {.candidates = TAILQ_HEAD_INITIALIZER(exclusion.candidates),
-	       .janitor = {.name = "bb-caches", .work = ask_all, .timeout_ns = PEER_TIMEOUT_NS}};
+};
+
+struct exclusion *
+exclusion_create(struct caches *caches)
+{
+	struct exclusion *exclusion = calloc(1, sizeof(*exclusion));
+
+	if (exclusion != NULL) {
+		exclusion->caches = caches;
+		TAILQ_INIT(&exclusion->candidates);
+	}
+	return exclusion;
+}
+
+void
+exclusion_stop(struct exclusion *exclusion)
+{
+	struct candidate *candidate;
+
+	TAILQ_FOREACH(candidate, &exclusion->candidates, link) {
+		timer_cancel(exclusion->caches->env, &candidate->expiry);
+	}
+}
+
+void
+exclusion_destroy(struct exclusion *exclusion)
+{
+	for (struct candidate *candidate = TAILQ_FIRST(&exclusion->candidates), *next; candidate != NULL;
+	     candidate = next) {
+		next = TAILQ_NEXT(candidate, link);
+		free(candidate);
+	}
+	free(exclusion);
+}
+
+void
+exclusion_announce(struct exclusion *exclusion)
+{
+	exclusion->has_news = true;
+	worker_wake(&exclusion->worker);
+}
 
 /* ---- This target's caches ---- */
 
 static void
-describe(uint64_t top, const char *path, char text[BB_CACHE_RIVAL_MAX])
+describe(const struct caches *caches, uint64_t top, const char *path, char text[BB_CACHE_RIVAL_MAX])
 {
+	uint32_t self = cluster_self(caches->cluster);
 	char directory[BBFS_PATH_MAX] = "";
 
-	bbfs_path_of(g_target.store->fs, top, directory);
-	snprintf(text, BB_CACHE_RIVAL_MAX, "%s, of %s%s%s", directory, path,
-		 cluster_self(g_target.cluster) != 0 ? ", on " : "",
-		 cluster_self(g_target.cluster) != 0
-			 ? cluster_find(g_target.cluster, cluster_self(g_target.cluster))->name
-			 : "");
+	bbfs_path_of(caches->fs, top, directory);
+	snprintf(text, BB_CACHE_RIVAL_MAX, "%s, of %s%s%s", directory, path, self != 0 ? ", on " : "",
+		 self != 0 ? cluster_find(caches->cluster, self)->name : "");
 }
 
 static bool
@@ -77,23 +107,23 @@ is_in_race(const struct candidate *candidate)
 
 /* If `winner` is a text, the candidates that are still asking lose to it, and are no rivals. */
 static bool
-find_rival(const char *path, const char *winner, char rival[BB_CACHE_RIVAL_MAX])
+find_rival(struct caches *caches, const char *path, const char *winner, char rival[BB_CACHE_RIVAL_MAX])
 {
 	struct candidate *candidate;
 	const struct cache *cache;
 
-	TAILQ_FOREACH(cache, &g_caches.all, link) {
+	TAILQ_FOREACH(cache, &caches->all, link) {
 		if (!cache->read_only && backing_paths_overlap(path, cache->real_path)) {
-			describe(cache->top->ino, cache->real_path, rival);
+			describe(caches, cache->top->ino, cache->real_path, rival);
 			return true;
 		}
 	}
-	TAILQ_FOREACH(candidate, &exclusion.candidates, link) {
+	TAILQ_FOREACH(candidate, &caches->exclusion->candidates, link) {
 		if (!is_in_race(candidate) || !backing_paths_overlap(path, candidate->survey.path)) {
 			continue;
 		}
 		if (winner == NULL || candidate->state == GRANTED) {
-			describe(candidate->top, candidate->survey.path, rival);
+			describe(caches, candidate->top, candidate->survey.path, rival);
 			return true;
 		}
 		snprintf(candidate->rival, sizeof(candidate->rival), "%s", winner);
@@ -110,13 +140,37 @@ struct list {
 
 /* Those that do not fit are in others' way only while this target is up. */
 static void
-list_add(struct list *list, uint64_t top, const char *path)
+list_add(struct caches *caches, struct list *list, uint64_t top, const char *path)
 {
 	char text[BB_CACHE_RIVAL_MAX];
 
-	describe(top, path, text);
+	describe(caches, top, path, text);
 	if (strlen(path) + strlen(text) + 2 <= sizeof(list->bytes) - list->size) {
 		list->size = stpcpy(stpcpy(list->bytes + list->size, path) + 1, text) + 1 - list->bytes;
+	}
+}
+
+/* This target's writable caches, those that it is about to make, and `asking` unless that is NULL. */
+static void
+list_own(struct caches *caches, const struct candidate *asking, struct list *list)
+{
+	const struct candidate *candidate;
+	const struct cache *cache;
+
+	list->bytes[0] = BB_CACHES_FORMAT;
+	list->size = 1;
+	if (asking != NULL) {
+		list_add(caches, list, asking->top, asking->survey.path);
+	}
+	TAILQ_FOREACH(candidate, &caches->exclusion->candidates, link) {
+		if (candidate->state == GRANTED && is_in_race(candidate)) {
+			list_add(caches, list, candidate->top, candidate->survey.path);
+		}
+	}
+	TAILQ_FOREACH(cache, &caches->all, link) {
+		if (!cache->read_only) {
+			list_add(caches, list, cache->top->ino, cache->real_path);
+		}
 	}
 }
 
@@ -158,13 +212,13 @@ list_name(uint32_t shard)
 }
 
 int
-op_caches(struct caches *context_, struct call *call)
+op_caches(struct caches *caches, struct call *call)
 {
 	const struct bb_payload *payload = &call->request->payload;
 	const char *path = payload->strings[0];
 	uint32_t shard = call->wire->arg.uid;
 
-	if (!call->session->peer || cluster_self(g_target.cluster) == 0) {
+	if (!call->session->peer || cluster_self(caches->cluster) == 0) {
 		return -EPERM;
 	}
 	int rc = bbfs_set_private(call->fs, BBFS_ROOT, list_name(shard).text,
@@ -173,11 +227,11 @@ op_caches(struct caches *context_, struct call *call)
 	if (rc == -EAGAIN || path[0] == '\0') {
 		return rc;
 	}
-	const char *winner = shard < cluster_self(g_target.cluster)
+	const char *winner = shard < cluster_self(caches->cluster)
 				     ? list_find(payload->data, payload->data_bytes, path)
 				     : NULL;
 
-	if (find_rival(path, winner, call->result)) {
+	if (find_rival(caches, path, winner, call->result)) {
 		request_set_result(call->request, strlen(call->result) + 1);
 	}
 	return 0;
@@ -186,11 +240,11 @@ op_caches(struct caches *context_, struct call *call)
 /* ---- A candidate's life ---- */
 
 static struct candidate *
-find_candidate(uint64_t top)
+find_candidate(struct exclusion *exclusion, uint64_t top)
 {
 	struct candidate *candidate;
 
-	TAILQ_FOREACH(candidate, &exclusion.candidates, link) {
+	TAILQ_FOREACH(candidate, &exclusion->candidates, link) {
 		if (candidate->top == top) {
 			break;
 		}
@@ -198,39 +252,54 @@ find_candidate(uint64_t top)
 	return candidate;
 }
 
+/* If it was granted and did not become a cache, the other targets still have it in their lists. */
 static void
 forget(struct candidate *candidate)
 {
-	if (is_in_race(candidate) && node_find(candidate->top) == NULL) {
-		exclusion_announce();
+	struct exclusion *exclusion = candidate->exclusion;
+
+	if (is_in_race(candidate) && node_find(exclusion->caches, candidate->top) == NULL) {
+		exclusion_announce(exclusion);
 	}
-	TAILQ_REMOVE(&exclusion.candidates, candidate, link);
+	timer_cancel(exclusion->caches->env, &candidate->expiry);
+	TAILQ_REMOVE(&exclusion->candidates, candidate, link);
 	free(candidate);
+}
+
+static void
+on_expired(struct timer *timer)
+{
+	forget(BB_CONTAINER_OF(timer, struct candidate, expiry));
 }
 
 static void
 answer(struct candidate *candidate, int status)
 {
-	bool is_awaited = !TAILQ_EMPTY(&candidate->waiters);
+	struct env *env = candidate->exclusion->caches->env;
 
-	status = status ?: candidate->rival[0] != '\0' ? -EADDRINUSE : 0;
+	if (status == 0 && candidate->rival[0] != '\0') {
+		status = -EADDRINUSE;
+	}
 	if (status != 0 && candidate->state == ASKING) {
-		exclusion_announce();
+		exclusion_announce(candidate->exclusion);
 	}
 	candidate->state = status == 0 ? GRANTED : REFUSED;
-	candidate->answered_ns = caches_now_ns();
-	wait_queue_wake_all(&candidate->waiters, status);
-	if (!is_awaited) {
+	if (TAILQ_EMPTY(&candidate->waiters)) {
 		forget(candidate);
+		return;
 	}
+	timer_set(env, &candidate->expiry, env->now_ns + KEEP_ANSWER_NS, on_expired);
+	wait_queue_wake_all(&candidate->waiters, status);
 }
 
+/* On a thread of the pump. */
 static int
-survey(struct backing_job *job)
+survey(void *argument)
 {
-	struct candidate *candidate = BB_CONTAINER_OF(job, struct candidate, job);
-	int fd = backing_open(g_options.backing, backing_below(g_options.backing, candidate->record.path),
-			      O_RDONLY | O_DIRECTORY, 0);
+	struct candidate *candidate = argument;
+	const struct backing *backing = candidate->exclusion->caches->backing;
+	int fd = backing_open(backing, backing_below(backing, candidate->record.path), O_RDONLY | O_DIRECTORY,
+			      0);
 
 	if (fd < 0) {
 		return fd;
@@ -241,69 +310,72 @@ survey(struct backing_job *job)
 	return rc;
 }
 
+/* On a fiber of its own, so that a directory which hangs holds up no other candidate. */
 static void
-on_surveyed(struct backing_job *job, int status)
+check_locally(void *argument)
 {
-	struct candidate *candidate = BB_CONTAINER_OF(job, struct candidate, job);
+	struct candidate *candidate = argument;
+	struct caches *caches = candidate->exclusion->caches;
+	const struct backing_user user = cache_user(&candidate->record);
+	int rc = pump_call(caches->pump, &user, survey, candidate);
 
-	if (status != 0 || candidate->read_only ||
-	    find_rival(candidate->survey.path, NULL, candidate->rival) ||
-	    cluster_self(g_target.cluster) == 0) {
-		answer(candidate, status);
+	if (rc != 0 || candidate->read_only ||
+	    find_rival(caches, candidate->survey.path, NULL, candidate->rival) ||
+	    cluster_self(caches->cluster) == 0) {
+		answer(candidate, rc);
 	} else {
 		candidate->state = ASKING;
-		janitor_wake(&exclusion.janitor);
+		worker_wake(&candidate->exclusion->worker);
 	}
 }
 
+/* NULL if it cannot have a fiber. */
 static struct candidate *
-add_candidate(uint64_t top, const struct cache_record *record, bool read_only)
+add_candidate(struct exclusion *exclusion, uint64_t top, const struct cache_record *record, bool read_only)
 {
-	struct candidate *candidate = cache_must(calloc(1, sizeof(*candidate)));
+	struct candidate *candidate = calloc(1, sizeof(*candidate));
 	struct bbfs_attr attr = {0};
 
-	bbfs_getattr(g_target.store->fs, top, &attr);
+	if (candidate == NULL || pump_start_fiber(exclusion->caches->pump, check_locally, candidate) != 0) {
+		free(candidate);
+		return NULL;
+	}
+	bbfs_getattr(exclusion->caches->fs, top, &attr);
+	candidate->exclusion = exclusion;
 	candidate->top = top;
 	candidate->top_gid = attr.gid;
 	candidate->read_only = read_only;
 	candidate->record = *record;
-	candidate->job = (struct backing_job){
-		.user = cache_user(&candidate->record), .run = survey, .done = on_surveyed};
 	TAILQ_INIT(&candidate->waiters);
-	TAILQ_INSERT_TAIL(&exclusion.candidates, candidate, link);
-	backing_submit(g_caches.port, &candidate->job);
+	TAILQ_INSERT_TAIL(&exclusion->candidates, candidate, link);
 	return candidate;
 }
 
 int
-exclusion_begin(struct call *call, uint64_t top, const struct cache_record *record, bool read_only,
-		const struct backing_survey **found)
+exclusion_begin(struct exclusion *exclusion, struct request *request, uint64_t top,
+		const struct cache_record *record, bool read_only, const struct backing_survey **found)
 {
-	struct candidate *candidate = find_candidate(top);
-	int rc = duties_open_port();
+	struct candidate *candidate = find_candidate(exclusion, top);
 
-	if (rc != 0) {
-		return rc;
-	}
 	if (candidate != NULL && candidate->state == REFUSED) {
 		forget(candidate);
 		candidate = NULL;
 	}
-	if (candidate == NULL) {
-		candidate = add_candidate(top, record, read_only);
+	if (candidate == NULL && (candidate = add_candidate(exclusion, top, record, read_only)) == NULL) {
+		return -ENOMEM;
 	}
 	if (candidate->read_only != read_only || candidate->record.uid != record->uid ||
 	    strcmp(candidate->record.path, record->path) != 0) {
 		return -EEXIST;
 	}
 	*found = &candidate->survey;
-	return candidate->state == GRANTED ? 0 : wait_queue_add(&candidate->waiters, call->request, 0);
+	return candidate->state == GRANTED ? 0 : wait_queue_add(&candidate->waiters, request, 0);
 }
 
 void
-exclusion_end(uint64_t top)
+exclusion_end(struct exclusion *exclusion, uint64_t top)
 {
-	struct candidate *candidate = find_candidate(top);
+	struct candidate *candidate = find_candidate(exclusion, top);
 
 	if (candidate != NULL && candidate->state == GRANTED) {
 		forget(candidate);
@@ -311,186 +383,144 @@ exclusion_end(uint64_t top)
 }
 
 const char *
-exclusion_rival(uint64_t top, uint32_t uid)
+exclusion_rival(struct exclusion *exclusion, uint64_t top, uint32_t uid)
 {
-	const struct candidate *candidate = find_candidate(top);
+	const struct candidate *candidate = find_candidate(exclusion, top);
 
 	return candidate != NULL && candidate->state == REFUSED && candidate->record.uid == uid
 		       ? candidate->rival
 		       : NULL;
 }
 
-bool
-exclusion_poll(uint64_t now_ns)
+/* ---- The worker that asks the other targets ---- */
+
+/* For a target that does not answer: finds its rival cache, if it has one, in the list that it last sent. */
+static void
+find_stored_rival(struct caches *caches, const struct cluster_member *member, const char *path,
+		  char rival[BB_CACHE_RIVAL_MAX])
 {
-	struct candidate *candidate, *next;
-
-	TAILQ_FOREACH_SAFE(candidate, &exclusion.candidates, link, next) {
-		if (candidate->state >= GRANTED && now_ns > candidate->answered_ns + KEEP_ANSWER_NS) {
-			forget(candidate);
-		}
-	}
-	return !TAILQ_EMPTY(&exclusion.candidates);
-}
-
-/* ---- Asking the other targets. The janitor's thread does it, and has the reactor take each step. ---- */
-
-struct round {
-	struct candidate *candidate; /* which stays for as long as it is ASKING; NULL if there is only news */
-	unsigned member_index;
-	uint32_t shard;
-	char path[BB_PATH_MAX];
-	struct list list;
-	bool is_answered;
-	char rival[BB_CACHE_RIVAL_MAX];
-};
-
-static int
-begin_round(void *argument)
-{
-	struct round *round = argument;
-	struct candidate *candidate;
-	const struct cache *cache;
-
-	*round = (struct round){.list = {1, {BB_CACHES_FORMAT}}};
-	TAILQ_FOREACH(candidate, &exclusion.candidates, link) {
-		if (candidate->state == ASKING && round->candidate == NULL) {
-			round->candidate = candidate;
-			stpcpy(round->path, candidate->survey.path);
-			list_add(&round->list, candidate->top, candidate->survey.path);
-		}
-	}
-	TAILQ_FOREACH(candidate, &exclusion.candidates, link) {
-		if (candidate->state == GRANTED && is_in_race(candidate)) {
-			list_add(&round->list, candidate->top, candidate->survey.path);
-		}
-	}
-	TAILQ_FOREACH(cache, &g_caches.all, link) {
-		if (!cache->read_only) {
-			list_add(&round->list, cache->top->ino, cache->real_path);
-		}
-	}
-	bool is_needed = round->candidate != NULL || exclusion.has_news;
-
-	exclusion.has_news = false;
-	exclusion.has_told = exclusion.has_told || round->list.size > 1;
-	return is_needed ? 0 : -ENOENT;
-}
-
-/* For a target that does not answer: its rival cache, by the list that it last sent, or NULL. */
-static const char *
-find_stored_rival(struct round *round)
-{
-	static struct list stored;
-	const struct list_name name = list_name(round->shard);
-	int size = bbfs_get_private(g_target.store->fs, BBFS_ROOT, name.text, stored.bytes,
-				    sizeof(stored.bytes));
+	const struct list_name name = list_name(member->shard);
+	char bytes[BB_CACHES_BYTES_MAX];
+	int size = bbfs_get_private(caches->fs, BBFS_ROOT, name.text, bytes, sizeof(bytes));
 
 	if (size == -ENODATA) {
-		return NULL;
+		rival[0] = '\0';
+	} else if (size > 0 && list_is_understood(bytes, (size_t)size)) {
+		snprintf(rival, BB_CACHE_RIVAL_MAX, "%s", list_find(bytes, (size_t)size, path) ?: "");
+	} else {
+		private_reject(caches->store, BBFS_ROOT, name.text);
+		snprintf(rival, BB_CACHE_RIVAL_MAX,
+			 "/..., perhaps, on %s, which is down and whose list of caches cannot be read",
+			 member->name);
 	}
-	if (size > 0 && list_is_understood(stored.bytes, (size_t)size)) {
-		return list_find(stored.bytes, (size_t)size, round->path);
+}
+
+/* Sends the list. If there is a candidate, it also asks whether the member has a cache in its way. */
+static void
+tell_member(struct exclusion *exclusion, const struct cluster_member *member, struct list *list,
+	    struct candidate *candidate)
+{
+	struct caches *caches = exclusion->caches;
+	char rival[BB_CACHE_RIVAL_MAX] = "";
+	struct peer_call call = {.request = {.op = BB_OP_CACHES, .arg.uid = cluster_self(caches->cluster)},
+				 .strings = {candidate != NULL ? candidate->survey.path : ""},
+				 .data = {list->bytes, list->size},
+				 .result = {rival, sizeof(rival) - 1}};
+	int rc = cluster_call(caches->cluster, exclusion->caller, member->shard, PEER_TIMEOUT_NS, &call);
+
+	/* During the call, a target with a lower shard may have asked for the same directory, and won. */
+	if (candidate == NULL || candidate->rival[0] != '\0') {
+		return;
 	}
-	private_reject(g_target.store, BBFS_ROOT, name.text);
-	snprintf(round->rival, sizeof(round->rival),
-		 "/..., perhaps, on %s, which is down and whose list of caches cannot be read",
-		 cluster_find(g_target.cluster, round->shard)->name);
-	return round->rival;
+	if (rc != 0) {
+		find_stored_rival(caches, member, candidate->survey.path, rival);
+	}
+	memcpy(candidate->rival, rival, sizeof(rival));
 }
 
 static void
-take_answer(struct round *round)
+tell_members(struct exclusion *exclusion, struct candidate *candidate)
 {
-	const char *rival = round->is_answered ? round->rival : find_stored_rival(round);
+	struct cluster *cluster = exclusion->caches->cluster;
+	struct list list;
 
-	if (rival != NULL && round->candidate->rival[0] == '\0') {
-		snprintf(round->candidate->rival, sizeof(round->candidate->rival), "%s", rival);
-	}
-}
+	list_own(exclusion->caches, candidate, &list);
+	exclusion->has_news = false;
+	exclusion->has_told = exclusion->has_told || list.size > 1;
+	for (unsigned i = 0;
+	     i < cluster_member_count(cluster) && (candidate == NULL || candidate->rival[0] == '\0'); i++) {
+		const struct cluster_member *member = cluster_member_at(cluster, i);
 
-/* Takes the last target's answer, and chooses the next. -ENOENT when the round is over. */
-static int
-go_on(void *argument)
-{
-	struct round *round = argument;
-
-	if (round->candidate != NULL && round->shard != 0) {
-		take_answer(round);
-	}
-	while (round->member_index < cluster_member_count(g_target.cluster) &&
-	       (round->candidate == NULL || round->candidate->rival[0] == '\0')) {
-		const struct cluster_member *member =
-			cluster_member_at(g_target.cluster, round->member_index++);
-
-		if (member->shard != cluster_self(g_target.cluster) && member->state != CLUSTER_RETIRED) {
-			round->shard = member->shard;
-			return 0;
+		if (member->shard != cluster_self(cluster) && member->state != CLUSTER_RETIRED) {
+			tell_member(exclusion, member, &list, candidate);
 		}
 	}
-	if (round->candidate != NULL) {
-		answer(round->candidate, 0);
-	}
-	return -ENOENT;
 }
 
+/* One round: for the oldest candidate that is asking, or else only with the news. */
 static uint64_t
-ask_all(struct janitor *janitor)
+run_round(struct worker *worker)
 {
-	static struct round round;
+	struct exclusion *exclusion = BB_CONTAINER_OF(worker, struct exclusion, worker);
+	struct candidate *candidate;
 
-	while (janitor_look(begin_round, &round) == 0) {
-		while (janitor_look(go_on, &round) == 0) {
-			struct bbio_raw raw = {
-				.request = {.op = BB_OP_CACHES, .arg.uid = cluster_self(g_target.cluster)},
-				.strings = {round.path},
-				.data = {round.list.bytes, round.list.size},
-				.result = {round.rival, sizeof(round.rival) - 1}};
-
-			round.rival[0] = '\0';
-			round.is_answered = janitor_call(janitor, round.shard, &raw) == 0;
+	TAILQ_FOREACH(candidate, &exclusion->candidates, link) {
+		if (candidate->state == ASKING) {
+			break;
 		}
 	}
-	return JANITOR_IDLE_NS;
-}
+	if (candidate == NULL && !exclusion->has_news) {
+		return UINT64_MAX;
+	}
+	tell_members(exclusion, candidate);
 
-void
-exclusion_announce(void)
-{
-	exclusion.has_news = true;
-	janitor_wake(&exclusion.janitor);
+	/* A stop cancels the calls, and a target that was not asked must not pass for one that is down. */
+	if (candidate != NULL && !worker->is_stopping) {
+		answer(candidate, 0);
+	}
+	return 0;
 }
 
 /* A target that has been away has missed the news. */
 static void
 on_member_changed(struct cluster_watcher *watcher, const struct cluster_member *member)
 {
-	(void)watcher;
-	if (member->up && (exclusion.has_told || g_caches.count > 0)) {
-		exclusion_announce();
+	struct exclusion *exclusion = BB_CONTAINER_OF(watcher, struct exclusion, watcher);
+
+	if (member->up && (exclusion->has_told || exclusion->caches->count > 0)) {
+		exclusion_announce(exclusion);
 	}
 }
 
-void
-caches_join(step_done_fn done)
+int
+caches_join(struct caches *caches, struct bb_error *error)
 {
-	struct bb_error error;
+	struct exclusion *exclusion = caches->exclusion;
+	const struct peer_identity self = {.job_id = "bb-caches"};
 
-	if (cluster_self(g_target.cluster) == 0) {
-		done(0, NULL);
-		return;
+	if (cluster_self(caches->cluster) == 0 || caches->pump == NULL) {
+		return 0;
 	}
-	exclusion.has_news = g_caches.count > 0;
-	exclusion.watcher.changed = on_member_changed;
-	cluster_watch(g_target.cluster, &exclusion.watcher);
-	done(janitor_start(&exclusion.janitor, &error), &error);
+	exclusion->caller = peer_caller_create(caches->server, &self);
+	if (exclusion->caller == NULL) {
+		return bb_fail(error, -ENOMEM, "no memory for the caches");
+	}
+	exclusion->has_news = caches->count > 0;
+	exclusion->watcher.changed = on_member_changed;
+	cluster_watch(caches->cluster, &exclusion->watcher);
+	return worker_start(&exclusion->worker, caches->env, run_round, error);
 }
 
 void
-caches_leave(step_done_fn done)
+caches_leave(struct caches *caches)
 {
-	if (exclusion.watcher.changed != NULL) {
-		cluster_unwatch(g_target.cluster, &exclusion.watcher);
+	struct exclusion *exclusion = caches->exclusion;
+
+	if (exclusion->caller != NULL) {
+		cluster_unwatch(caches->cluster, &exclusion->watcher);
+		peer_caller_cancel(exclusion->caller);
+		worker_stop(&exclusion->worker);
+		peer_caller_destroy(exclusion->caller);
+		exclusion->caller = NULL;
 	}
-	done(0, NULL);
 }

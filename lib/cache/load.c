@@ -1,41 +1,47 @@
-/* Finding the caches in a store that has just been mounted. */
-#include <stdlib.h>
+#include "cache/load.h"
 
-#include "cache/model.h"
-#include "legacy.h"
+#include "cache/state/location.h"
+#include "cache/state/queue.h"
+#include "cache/state/records.h"
+#include "cache/tasks/pieces.h"
+#include "cache/tasks/refresh.h"
 #include "store/private.h"
 
 struct cache *
-cache_add(uint64_t top, const struct cache_record *record)
+cache_add(struct caches *caches, uint64_t top, const struct cache_record *record)
 {
-	struct cache *cache = cache_must(calloc(1, sizeof(*cache)));
+	struct cache *cache = env_must_alloc(caches->env, sizeof(*cache));
 
+	cache->caches = caches;
 	cache->record = *record;
+	cache->pieces[OUTWARD].pieces_max = cache->pieces[INWARD].pieces_max = PIECES_PER_CACHE;
 	memcpy(cache->real_path, record->path, sizeof(cache->real_path));
 	TAILQ_INIT(&cache->nodes);
 	TAILQ_INIT(&cache->work);
 	TAILQ_INIT(&cache->failed);
 	TAILQ_INIT(&cache->lingering);
-	TAILQ_INIT(&cache->ajar);
-	TAILQ_INIT(&cache->waiting_duties);
+	TAILQ_INIT(&cache->kept_searchable);
+	TAILQ_INIT(&cache->waiting_tasks);
 	TAILQ_INIT(&cache->clean_slices);
 	TAILQ_INIT(&cache->short_of_space);
-	TAILQ_INIT(&cache->short_of_graves);
+	TAILQ_INIT(&cache->short_of_tombstones);
 	TAILQ_INIT(&cache->awaiting_rest);
-	cache->top = node_add(cache, top, S_IFDIR);
-	bbfs_anchor(g_target.store->fs, top, true);
-	TAILQ_INSERT_TAIL(&g_caches.all, cache, link);
-	g_caches.count++;
-	g_caches.stirred = true;
+	cache->top = node_add(caches, cache, top, S_IFDIR);
+	bbfs_anchor(caches->fs, top, true);
+	TAILQ_INSERT_TAIL(&caches->all, cache, link);
+	caches->count++;
+	caches_wake(caches);
 	return cache;
 }
 
 static bool
-add_child(void *cache, const char *name, uint64_t ino, uint32_t mode, uint64_t cookie)
+add_child(void *argument, const char *name, uint64_t ino, uint32_t mode, uint64_t cookie)
 {
+	struct cache *cache = argument;
+
 	(void)name;
 	(void)cookie;
-	node_add(cache, ino, mode);
+	node_add(cache->caches, cache, ino, mode);
 	return true;
 }
 
@@ -47,17 +53,18 @@ find_nodes(struct cache *cache)
 
 	TAILQ_FOREACH(node, &cache->nodes, cache_link) {
 		if (S_ISDIR(node->type)) {
-			bbfs_readdir(g_target.store->fs, node->ino, BBFS_AFTER_DOTS, add_child, cache);
+			bbfs_readdir(cache->caches->fs, node->ino, BBFS_AFTER_DOTS, add_child, cache);
 		}
 	}
-	for (int grave = 0; grave < GRAVES_MAX; grave++) {
-		int rc = node_record_load(cache->top->ino, grave_name(grave).text, &record);
+	for (int tombstone = 0; tombstone < TOMBSTONES_MAX; tombstone++) {
+		int rc = node_record_load(cache->caches, cache->top->ino, tombstone_name(tombstone).text,
+					  &record);
 
 		if (rc == 0) {
-			node = node_add(cache, record.ino, record.type);
-			node->gone = true;
-			node->grave = grave;
-			cache->graves[grave / 64] |= UINT64_C(1) << grave % 64;
+			node = node_add(cache->caches, cache, record.ino, record.type);
+			node->is_removed = true;
+			node->tombstone = tombstone;
+			cache->tombstones[tombstone / 64] |= UINT64_C(1) << tombstone % 64;
 		} else if (rc != -ENODATA) {
 			return rc;
 		}
@@ -66,39 +73,39 @@ find_nodes(struct cache *cache)
 }
 
 /*
- * Release 0.1.0 kept no version. A clean file's home has the size and the time that the store shows. Of a
- * dirty one nothing is known, so whatever its home is at the first look passes for the cache's own work.
+ * Release 0.1.0 kept no version. A clean file's backing file has the size and the time that the store shows.
+ * Of a dirty one nothing is known, so whatever is there at the first look passes for the cache's own work.
  */
 static void
 infer_version(struct node *node)
 {
 	struct bbfs_attr attr;
 
-	node->flags |= node->flags & NODE_DIRTY ? NODE_REMODED : 0;
-	if (node->home == NULL || S_ISDIR(node->type)) {
+	node->flags |= node->flags & NODE_DIRTY ? NODE_MODE_SET : 0;
+	if (node->location == NULL || S_ISDIR(node->type)) {
 		return;
 	}
-	if (S_ISREG(node->type) && !node->gone && !(node->flags & NODE_DIRTY) &&
-	    bbfs_getattr(g_target.store->fs, node->ino, &attr) == 0) {
+	if (S_ISREG(node->type) && !node->is_removed && !(node->flags & NODE_DIRTY) &&
+	    bbfs_getattr(node->caches->fs, node->ino, &attr) == 0) {
 		node->version = (struct version){.is_known = true, .size = attr.size, .mtime = attr.mtime};
-	} else if (node->next == NULL) {
-		node_set_intent(node, &(struct intent){.append_bytes = INTENT_ANYTHING});
+	} else if (node->next_location == NULL) {
+		node_set_pending(node, &(struct pending_write){.append_bytes = PENDING_ANYTHING});
 	}
 }
 
 static int
 restore(struct node *node)
 {
-	struct spot **spots[2] = {&node->home, &node->next};
-	const struct grave_name grave = grave_name(node->grave);
-	const char *attribute = node->gone ? grave.text : NODE_ATTRIBUTE;
-	uint64_t ino = node->gone ? node->cache->top->ino : node->ino;
+	struct location **locations[2] = {&node->location, &node->next_location};
+	const struct tombstone_name tombstone = tombstone_name(node->tombstone);
+	const char *attribute = node->is_removed ? tombstone.text : NODE_ATTRIBUTE;
+	uint64_t ino = node->is_removed ? node->cache->top->ino : node->ino;
 	struct node_record record;
-	int rc = node_record_load(ino, attribute, &record);
+	int rc = node_record_load(node->caches, ino, attribute, &record);
 
-	/* It was made in the cache, and no drain has begun. */
+	/* It was made in the cache, and no write-back has begun. */
 	if (rc == -ENODATA) {
-		node->flags = NODE_DIRTY | NODE_REWRITTEN;
+		node->flags = NODE_DIRTY | NODE_DATA_DIRTY;
 		return 0;
 	}
 	if (rc != 0) {
@@ -108,20 +115,21 @@ restore(struct node *node)
 	node->fetch_limit = record.fetch_limit;
 	node->backed_bytes = record.backed_bytes;
 	node->version = record.version;
-	node_set_intent(node, record.has_intent ? &record.intent : NULL);
-	for (size_t i = 0; i < BB_COUNT_OF(spots) && node->cache->record.closing != CLOSING_EMPTYING; i++) {
-		struct node *directory = node_find(record.directories[i]);
+	node_set_pending(node, record.has_pending ? &record.pending : NULL);
+	for (size_t i = 0; i < BB_COUNT_OF(locations) && node->cache->record.closing != CLOSING_EMPTYING;
+	     i++) {
+		struct node *directory = node_find(node->caches, record.directories[i]);
 
 		if (directory == NULL && record.directories[i] != 0) {
-			return private_reject(g_target.store, ino, attribute);
+			return private_reject(node->caches->store, ino, attribute);
 		}
-		*spots[i] = directory != NULL ? spot_take(node, directory, record.names[i]) : NULL;
+		*locations[i] = directory != NULL ? location_take(node, directory, record.names[i]) : NULL;
 	}
-	node->in_doubt = node->next != NULL;
+	node->is_in_doubt = node->next_location != NULL;
 	if (!record.has_version) {
 		infer_version(node);
 	}
-	bbfs_bar(g_target.store->fs, node->ino, node->flags & NODE_UNLISTED);
+	bbfs_bar(node->caches->fs, node->ino, node->flags & NODE_UNLISTED);
 	return 0;
 }
 
@@ -131,19 +139,19 @@ restore_data(struct node *node)
 {
 	struct bbfs_attr attr;
 
-	if (!S_ISREG(node->type) || bbfs_getattr(g_target.store->fs, node->ino, &attr) != 0) {
+	if (!S_ISREG(node->type) || bbfs_getattr(node->caches->fs, node->ino, &attr) != 0) {
 		return;
 	}
-	node->unsaved = attr.size < node->backed_bytes;
+	node->is_unsaved = attr.size < node->backed_bytes;
 	node->fetch_limit = bb_min(node->fetch_limit, attr.size);
 	node->backed_bytes = bb_min(node->backed_bytes, attr.size);
-	slices_note_stored(node, node->flags & NODE_REWRITTEN);
+	slices_note_stored(node, node->flags & NODE_DATA_DIRTY);
 }
 
 static int
-load_cache(uint64_t top, const struct cache_record *record)
+load_cache(struct caches *caches, uint64_t top, const struct cache_record *record)
 {
-	struct cache *cache = cache_add(top, record);
+	struct cache *cache = cache_add(caches, top, record);
 	struct node *node;
 	int rc = cache_load_options(cache) ?: find_nodes(cache);
 
@@ -155,17 +163,17 @@ load_cache(uint64_t top, const struct cache_record *record)
 	}
 	/* Until a directory's move has been made again, no path through it is known. */
 	TAILQ_FOREACH(node, &cache->nodes, cache_link) {
-		if (node->next != NULL && node->home != NULL && S_ISDIR(node->type)) {
-			duty_add(node, DUTY_PLACE);
+		if (node->next_location != NULL && node->location != NULL && S_ISDIR(node->type)) {
+			cache_task_add(node, TASK_PLACE);
 		}
 	}
 	TAILQ_FOREACH(node, &cache->nodes, cache_link) {
 		restore_data(node);
-		node->changed = node->flags & NODE_DIRTY;
-		/* The mode that a dirty directory, or one that is gone, had last is not known. */
-		node->is_shut = S_ISDIR(node->type) && node->home != NULL &&
-				(node->gone || node->changed || node_denies_search(node));
-		cache->has_shut = cache->has_shut || node->is_shut;
+		node->is_changed = node->flags & NODE_DIRTY;
+		/* The mode that a dirty directory, or one that is removed, had last is not known. */
+		node->is_unsearchable = S_ISDIR(node->type) && node->location != NULL &&
+					(node->is_removed || node->is_changed || node_denies_search(node));
+		cache->has_unsearchable = cache->has_unsearchable || node->is_unsearchable;
 		node_schedule(node);
 	}
 	/* Release 0.1.0 took no account of ACLs, nor of the directories above the backing one. */
@@ -176,28 +184,28 @@ load_cache(uint64_t top, const struct cache_record *record)
 }
 
 int
-caches_load(void)
+caches_load(struct caches *caches)
 {
-	static struct cache_record record;
+	struct cache_record record;
 	struct node_record own;
 	struct bbfs_attr attr;
 	struct bbfs_info info;
 
-	bbfs_get_info(g_target.store->fs, &info);
-	memcpy(&g_caches.store_tag, info.uuid, sizeof(g_caches.store_tag));
-	for (uint64_t ino = 0; (ino = bbfs_next_inode(g_target.store->fs, ino)) != 0;) {
-		int rc = cache_record_load(ino, &record) ?: load_cache(ino, &record);
+	bbfs_get_info(caches->fs, &info);
+	memcpy(&caches->store_tag, info.uuid, sizeof(caches->store_tag));
+	for (uint64_t ino = 0; (ino = bbfs_next_inode(caches->fs, ino)) != 0;) {
+		int rc = cache_record_load(caches, ino, &record) ?: load_cache(caches, ino, &record);
 
 		if (rc != 0 && rc != -ENODATA) {
 			return rc;
 		}
 	}
 	/* These were open when their cache let go of them. They would read zeros, and write to nowhere. */
-	for (uint64_t ino = 0; (ino = bbfs_next_inode(g_target.store->fs, ino)) != 0;) {
-		if (bbfs_getattr(g_target.store->fs, ino, &attr) == 0 && attr.nlink == 0 &&
-		    node_find(ino) == NULL && S_ISREG(attr.mode) &&
-		    node_record_load(ino, NODE_ATTRIBUTE, &own) != -ENODATA) {
-			node_add(NULL, ino, attr.mode);
+	for (uint64_t ino = 0; (ino = bbfs_next_inode(caches->fs, ino)) != 0;) {
+		if (bbfs_getattr(caches->fs, ino, &attr) == 0 && attr.nlink == 0 &&
+		    node_find(caches, ino) == NULL && S_ISREG(attr.mode) &&
+		    node_record_load(caches, ino, NODE_ATTRIBUTE, &own) != -ENODATA) {
+			node_add(caches, NULL, ino, attr.mode);
 		}
 	}
 	return 0;

@@ -1,105 +1,62 @@
-/*
- * The planner. It looks at each node that may need something, and gives it a duty, or has it wait for the
- * node that is in its way. Such waits lead up the tree, or to a duty, or to a failure, so they never circle.
- */
-#include "cache/model.h"
-#include "legacy.h"
-#include "store/private.h"
+#include "cache/plan.h"
 
-#define LOOKS_PER_POLL 256
+#include "cache/conflicts.h"
+#include "cache/state/location.h"
+#include "cache/state/queue.h"
+#include "cache/state/records.h"
+#include "cache/state/task.h"
+#include "cache/tasks/write_back.h"
 
-#define TICK_NS (10 * BB_NS_PER_MS)
-#define LINGER_NS (500 * BB_NS_PER_MS)
+#define LOOKS_AT_ONCE 256
 
-struct cache_state g_caches = {.all = TAILQ_HEAD_INITIALIZER(g_caches.all),
-			       .stale_nodes = TAILQ_HEAD_INITIALIZER(g_caches.stale_nodes),
-			       .deferred = TAILQ_HEAD_INITIALIZER(g_caches.deferred)};
+/* ---- Names ---- */
 
-static struct {
-	struct bbfs_waiter log_waiter;
-	uint64_t next_tick_ns;
-	uint64_t next_linger_ns;
-	step_done_fn stopped;
-} planner;
-
-unsigned
-cache_count(struct caches *context_)
-{
-	return g_caches.count;
-}
-
-bool
-cache_is_busy(const struct cache *cache)
-{
-	return cache->outward_count > 0 || !TAILQ_EMPTY(&cache->work);
-}
-
-/* ---- What a node needs ---- */
-
-static void
-on_log_free(struct bbfs_waiter *waiter, int status)
-{
-	(void)waiter;
-	(void)status;
-	g_caches.store_calls--;
-	g_caches.log_busy = false;
-	g_caches.stirred = true;
-}
-
-void
-caches_await_log(void)
-{
-	if (!g_caches.log_busy) {
-		g_caches.log_busy = true;
-		g_caches.store_calls++;
-		planner.log_waiter.done = on_log_free;
-		bbfs_sync(g_target.store->fs, &planner.log_waiter);
-	}
-}
-
-/* Where the store has it. */
-struct wish {
+/* Where the store has a node, and so where its backing file belongs. */
+struct wanted_location {
 	struct node *directory;
 	char name[BBFS_NAME_MAX + 1];
 };
 
 static bool
-find_wish(const struct node *node, struct wish *wish)
+find_wanted(const struct node *node, struct wanted_location *wanted)
 {
-	wish->directory = node_find(bbfs_name_of(g_target.store->fs, node->ino, wish->name));
-	return wish->directory != NULL;
+	wanted->directory = node_find(node->caches, bbfs_name_of(node->caches->fs, node->ino, wanted->name));
+	return wanted->directory != NULL;
 }
 
 static bool
 is_misplaced(const struct node *node)
 {
-	struct wish wish;
+	struct wanted_location wanted;
 
-	return node->home != NULL && find_wish(node, &wish) &&
-	       (node->home->directory != wish.directory || strcmp(node->home->name, wish.name) != 0);
+	return node->location != NULL && find_wanted(node, &wanted) &&
+	       (node->location->directory != wanted.directory ||
+		strcmp(node->location->name, wanted.name) != 0);
 }
 
-/* A file that is gone needs its home for as long as someone has it open and may read what is only there. */
+/*
+ * A removed file needs its backing file for as long as someone has it open, and may read what is only there.
+ */
 static bool
-needs_home(const struct node *node)
+needs_backing_file(const struct node *node)
 {
 	struct bbfs_attr attr;
 
-	return node->fetch_limit > 0 && !node->abandoned &&
-	       bbfs_getattr(g_target.store->fs, node->ino, &attr) == 0;
+	return node->fetch_limit > 0 && !node->is_abandoned &&
+	       bbfs_getattr(node->caches->fs, node->ino, &attr) == 0;
 }
 
 static bool
 is_in_use(const struct node *node)
 {
-	return !LIST_EMPTY(&node->claims) || !TAILQ_EMPTY(&node->fetches);
+	return !LIST_EMPTY(&node->ios) || !TAILQ_EMPTY(&node->fetches);
 }
 
 static bool
 can_go(const struct node *node)
 {
-	return node->gone && node->intent == NULL && !node->settling && node->spot_count == 0 &&
-	       !needs_home(node) && !is_in_use(node);
+	return node->is_removed && node->pending == NULL && !node->is_resolving &&
+	       node->location_count == 0 && !needs_backing_file(node) && !is_in_use(node);
 }
 
 static int
@@ -110,58 +67,63 @@ wait_for(struct node *node, struct node *other)
 }
 
 /*
- * If the spot is the home of a node that is gone, that one keeps it, and its grave, until the move is made.
+ * If a removed node has its backing file there, that one keeps its location and its tombstone until the move
+ * is made.
  */
 static int
 place(struct node *node, struct node *directory, const char *name)
 {
-	int rc = bbfs_begin(g_target.store->fs, NODE_RECORD_BYTES + BBFS_CALL_BYTES,
-			    node->gone ? 0 : NODE_RECORD_BYTES);
+	int rc = bbfs_begin(node->caches->fs, NODE_RECORD_BYTES + BBFS_CALL_BYTES,
+			    node->is_removed ? 0 : NODE_RECORD_BYTES);
 
 	if (rc != 0) {
 		return rc;
 	}
-	node->next = spot_take(node, directory, name);
+	node->next_location = location_take(node, directory, name);
 	node_save(node);
-	bbfs_end(g_target.store->fs);
-	duty_add(node, DUTY_PLACE);
+	bbfs_end(node->caches->fs);
+	cache_task_add(node, TASK_PLACE);
 	return 0;
 }
 
 static int
-place_aside(struct node *node, struct node *directory, const char *name)
+place_temporarily(struct node *node, struct node *directory, const char *name)
 {
-	bool is_hidden = node->gone || node->home == NULL || (node->flags & NODE_DRAFT);
+	bool is_hidden = node->is_removed || node->location == NULL || (node->flags & NODE_DRAFT);
 
-	return place(node, directory, name_aside(node->ino, name, is_hidden).text);
+	return place(node, directory, temporary_name(node_name_owner(node), name, is_hidden).text);
 }
 
-/* The spot that the node wants is another's. That one goes, or steps aside, which also undoes any cycle. */
+/*
+ * The location that the node wants is another's. That one is removed, or takes a temporary name. The latter
+ * also undoes a cycle, as when a user has swapped the names of two files.
+ */
 static int
 make_way(struct node *node, struct node *other)
 {
 	int rc = 0;
 
-	if (other->duty == NULL && other->next == NULL && other->intent == NULL && !other->settling &&
-	    other->queue != &node->cache->failed) {
+	if (other->task == NULL && other->next_location == NULL && other->pending == NULL &&
+	    !other->is_resolving && other->queue != &node->cache->failed) {
 		if (can_go(other)) {
-			duty_add(other, DUTY_REMOVE);
+			cache_task_add(other, TASK_REMOVE);
 		} else {
-			rc = place_aside(other, other->home->directory, other->home->name);
+			rc = place_temporarily(other, other->location->directory, other->location->name);
 		}
 	}
 	return rc ?: wait_for(node, other);
 }
 
 /*
- * If the directory lies under the node on the backing file system, the one on the way that must move first.
+ * The node is to move into a directory that, on the backing file system, may still lie under the node itself.
+ * If so, this is the directory between the two that must move out first.
  */
 static struct node *
 find_obstacle(const struct node *node, struct node *directory)
 {
 	struct node *first = NULL;
 
-	for (struct node *at = directory; at->home != NULL; at = at->home->directory) {
+	for (struct node *at = directory; at->location != NULL; at = at->location->directory) {
 		if (at == node) {
 			return first;
 		}
@@ -172,80 +134,85 @@ find_obstacle(const struct node *node, struct node *directory)
 	return NULL;
 }
 
-/* A new file whose name is taken is written aside, so that the old one is replaced only by a whole one. */
+/*
+ * A new file whose name is taken is written under a temporary one, so that only a whole file replaces the old
+ * one.
+ */
 static int
-go_to_wish(struct node *node)
+place_as_wanted(struct node *node)
 {
-	struct wish wish;
+	struct wanted_location wanted;
 
-	if (!find_wish(node, &wish)) {
+	if (!find_wanted(node, &wanted)) {
 		return -ESTALE;
 	}
-	if (wish.directory->home == NULL && wish.directory != node->cache->top) {
-		return wait_for(node, wish.directory);
+	if (wanted.directory->location == NULL && wanted.directory != node->cache->top) {
+		return wait_for(node, wanted.directory);
 	}
-	struct node *obstacle = S_ISDIR(node->type) ? find_obstacle(node, wish.directory) : NULL;
-	const struct spot *taken = spot_find(wish.directory, wish.name);
+	struct node *obstacle = S_ISDIR(node->type) ? find_obstacle(node, wanted.directory) : NULL;
+	const struct location *taken = location_find(wanted.directory, wanted.name);
 
 	if (obstacle != NULL) {
 		return wait_for(node, obstacle);
 	}
 	if (taken == NULL) {
-		return place(node, wish.directory, wish.name);
+		return place(node, wanted.directory, wanted.name);
 	}
 	if (taken->twin != NULL) {
-		return wait_for(node, taken == taken->owner->next ? taken->owner : taken->twin->owner);
+		return wait_for(node,
+				taken == taken->owner->next_location ? taken->owner : taken->twin->owner);
 	}
 	struct node *other = taken->owner;
 
-	if (node->home == NULL && S_ISREG(node->type)) {
-		return place_aside(node, wish.directory, wish.name);
+	if (node->location == NULL && S_ISREG(node->type)) {
+		return place_temporarily(node, wanted.directory, wanted.name);
 	}
-	if (node->home != NULL && !S_ISDIR(node->type) && !S_ISDIR(other->type) && other->duty == NULL &&
-	    other->next == NULL && can_go(other)) {
-		return place(node, wish.directory, wish.name);
+	if (node->location != NULL && !S_ISDIR(node->type) && !S_ISDIR(other->type) && other->task == NULL &&
+	    other->next_location == NULL && can_go(other)) {
+		return place(node, wanted.directory, wanted.name);
 	}
 	return make_way(node, other);
 }
 
 /* The file that has taken this one's name in the store, and is to replace it in one step. */
 static struct node *
-find_successor(const struct node *node)
+find_replacement(const struct node *node)
 {
 	struct bbfs_place place;
-	struct node *other = node_find(
-		bbfs_look_up(g_target.store->fs, node->home->directory_ino, node->home->name, &place));
+	struct node *other =
+		node_find(node->caches, bbfs_look_up(node->caches->fs, node->location->directory_ino,
+						     node->location->name, &place));
 
 	return other != NULL && S_ISREG(other->type) && !S_ISDIR(node->type) ? other : NULL;
 }
 
 static int
-look_at_gone(struct node *node)
+look_at_removed(struct node *node)
 {
 	struct node *other;
 
-	if (node->spot_count > 0) {
+	if (node->location_count > 0) {
 		return 0; /* it is looked at again when the last has left */
 	}
-	if (node->home != NULL && node->home->twin != NULL) {
-		return wait_for(node, node->home->twin->owner);
+	if (node->location != NULL && node->location->twin != NULL) {
+		return wait_for(node, node->location->twin->owner);
 	}
-	if (node->home != NULL && (other = find_successor(node)) != NULL) {
+	if (node->location != NULL && (other = find_replacement(node)) != NULL) {
 		return wait_for(node, other);
 	}
-	if (node->home != NULL && needs_home(node) &&
-	    (!is_aside(node->home) || node->home->directory != node->cache->top)) {
-		return place_aside(node, node->cache->top, node->home->name);
+	if (node->location != NULL && needs_backing_file(node) &&
+	    (!location_is_temporary(node->location) || node->location->directory != node->cache->top)) {
+		return place_temporarily(node, node->cache->top, node->location->name);
 	}
-	if (is_in_use(node) || (node->home != NULL && needs_home(node))) {
+	if (is_in_use(node) || (node->location != NULL && needs_backing_file(node))) {
 		node_enqueue(node, &node->cache->lingering);
 		return 0;
 	}
-	if (node->home != NULL) {
-		duty_add(node, DUTY_REMOVE);
+	if (node->location != NULL) {
+		cache_task_add(node, TASK_REMOVE);
 		return 0;
 	}
-	int rc = node_clear_grave(node);
+	int rc = node_clear_tombstone(node);
 
 	if (rc == 0) {
 		node_release(node);
@@ -253,187 +220,206 @@ look_at_gone(struct node *node)
 	return rc;
 }
 
-/* Of this directory and those above it on the backing file system, the highest that is shut. */
-static struct node *
-find_shut(struct node *directory)
-{
-	struct node *shut = NULL;
+/* ---- Directories that their owner may not search ---- */
 
-	for (struct node *at = directory; at != NULL && at->home != NULL; at = at->home->directory) {
-		shut = at->is_shut ? at : shut;
+/*
+ * Nothing below such a directory could be written back. So on the backing file system it is kept searchable,
+ * and gets its true mode only when the cache has nothing else to do. For any later change below it, it is
+ * made searchable again.
+ */
+
+/* Of this directory and those above it on the backing file system, the highest that is unsearchable. */
+static struct node *
+find_unsearchable(struct node *directory)
+{
+	struct node *highest = NULL;
+
+	for (struct node *at = directory; at != NULL && at->location != NULL; at = at->location->directory) {
+		highest = at->is_unsearchable ? at : highest;
 	}
-	return shut;
+	return highest;
 }
 
 /*
- * The directory that must be reopened before the node's next duty, if it is to have one. It may be itself.
+ * The directory that must be made searchable before the node's next task, if it is to have one. It may be
+ * itself.
  */
 static struct node *
 find_barrier(struct node *node, bool is_dirty)
 {
-	struct wish wish;
+	struct wanted_location wanted;
 
-	if (node->is_shut && !TAILQ_EMPTY(&node->dependents)) {
-		return find_shut(node);
+	if (node->is_unsearchable && !TAILQ_EMPTY(&node->dependents)) {
+		return find_unsearchable(node);
 	}
-	bool moves = !node->gone && (node->home == NULL || is_misplaced(node));
-	struct node *shut = node->home != NULL && (is_dirty || moves || node->gone)
-				    ? find_shut(node->home->directory)
-				    : NULL;
+	bool moves = !node->is_removed && (node->location == NULL || is_misplaced(node));
+	struct node *barrier = node->location != NULL && (is_dirty || moves || node->is_removed)
+				       ? find_unsearchable(node->location->directory)
+				       : NULL;
 
-	return shut == NULL && moves && find_wish(node, &wish) ? find_shut(wish.directory) : shut;
+	return barrier == NULL && moves && find_wanted(node, &wanted) ? find_unsearchable(wanted.directory)
+								      : barrier;
 }
 
 static int
-await_reopening(struct node *node, struct node *shut)
+await_search(struct node *node, struct node *barrier)
 {
-	if (shut->duty == NULL && shut->queue != &shut->cache->failed) {
-		node_enqueue(shut, &shut->cache->work);
-		g_caches.stirred = true;
+	if (barrier->task == NULL && barrier->queue != &barrier->cache->failed) {
+		node_enqueue(barrier, &barrier->cache->work);
+		caches_wake(node->caches);
 	}
-	return wait_for(node, shut);
+	return wait_for(node, barrier);
 }
 
 static int
-reopen(struct node *node)
+grant_search(struct node *node)
 {
-	int rc = node_soil(node, NODE_DIRTY);
+	int rc = node_mark_dirty(node, NODE_DIRTY);
 
 	if (rc == 0) {
-		duty_add(node, DUTY_REOPEN);
+		cache_task_add(node, TASK_GRANT_SEARCH);
 	}
 	return rc;
 }
 
+/* The directories above it move behind it in the queue, so that they lose the permission after it. */
 static int
-leave_ajar(struct node *node)
+keep_searchable(struct node *node)
 {
-	struct node_list *ajar = &node->cache->ajar;
+	struct node_list *queue = &node->cache->kept_searchable;
 
-	node_enqueue(node, ajar);
-	for (struct node *at = node->home->directory; at->home != NULL; at = at->home->directory) {
-		if (at->queue == ajar) {
-			node_enqueue(at, ajar);
+	node_enqueue(node, queue);
+	for (struct node *at = node->location->directory; at->location != NULL;
+	     at = at->location->directory) {
+		if (at->queue == queue) {
+			node_enqueue(at, queue);
 		}
 	}
 	return 0;
 }
 
 static void
-shut_next(struct cache *cache)
+revoke_next_search(struct cache *cache)
 {
-	struct node *node = TAILQ_FIRST(&cache->ajar);
+	struct node *node = TAILQ_FIRST(&cache->kept_searchable);
 
 	if (node == NULL || cache_is_busy(cache) || cache->queued_count > 0) {
 		return;
 	}
-	struct node *above = find_shut(node->home->directory);
+	struct node *above = find_unsearchable(node->location->directory);
 
 	if (above != NULL) {
-		await_reopening(node, above);
+		await_search(node, above);
 	} else {
-		node->is_shut = cache->has_shut = true;
-		duty_add(node, DUTY_DRAIN)->shuts = true;
+		node->is_unsearchable = cache->has_unsearchable = true;
+		cache_task_add(node, TASK_WRITE_BACK)->revokes_search = true;
 	}
 }
 
-/*
- * Where its home cannot have a longer name, or its directory cannot be changed, it is written where it is.
- */
+/* ---- Data and attributes ---- */
+
+/* A file whose path has no room for a longer name is written under its own. */
 static int
-drain(struct node *node)
+write_back(struct node *node)
 {
 	char path[BB_PATH_MAX];
 
-	if (drain_needs_aside(node)) {
-		node->stays_put = spot_path(node->home, node->cache->real_path, path) != 0 ||
-				  strlen(path) + BBFS_NAME_MAX >= sizeof(path);
+	if (write_back_needs_temporary_name(node)) {
+		node->writes_in_place = location_path(node->location, node->cache->real_path, path) != 0 ||
+					strlen(path) + BBFS_NAME_MAX >= sizeof(path);
 	}
-	if (!drain_needs_aside(node)) {
-		duty_add(node, DUTY_DRAIN);
+	if (!write_back_needs_temporary_name(node)) {
+		cache_task_add(node, TASK_WRITE_BACK);
 		return 0;
 	}
-	int rc = place_aside(node, node->home->directory, node->home->name);
+	int rc = place_temporarily(node, node->location->directory, node->location->name);
 
 	if (rc == 0) {
 		node->may_move = false;
-		node->duty->precedes_drain = true;
+		node->task->precedes_write_back = true;
 	}
 	return rc;
 }
 
-/* Its drain has failed. It gets the name back that it had, if any, and only then is the failure told. */
+/*
+ * The node's write-back has failed. Its backing file gets the name back that it had, if it had one, and only
+ * then is the failure told.
+ */
 static int
-retreat(struct node *node)
+undo_temporary_name(struct node *node)
 {
-	if (!is_aside(node->home) || (node->flags & NODE_DRAFT) || node->intent != NULL) {
-		return node->setback;
+	if (!location_is_temporary(node->location) || (node->flags & NODE_DRAFT) || node->pending != NULL) {
+		return node->deferred_failure;
 	}
-	const struct private_name name = name_to_return_to(node->home);
+	const struct private_name name = location_former_name(node->location);
 
-	return spot_find(node->home->directory, name.text) == NULL
-		       ? place(node, node->home->directory, name.text)
-		       : node->setback;
+	return location_find(node->location->directory, name.text) == NULL
+		       ? place(node, node->location->directory, name.text)
+		       : node->deferred_failure;
 }
+
+/* ---- One node ---- */
 
 static int
 look_at(struct node *node)
 {
-	bool is_dirty = node->changed || !TAILQ_EMPTY(&node->dirty_slices);
+	bool is_dirty = node->is_changed || !TAILQ_EMPTY(&node->dirty_slices);
 
 	if (node == node->cache->top) {
 		return 0;
 	}
-	if (node->next != NULL) {
-		duty_add(node, DUTY_PLACE);
+	if (node->next_location != NULL) {
+		cache_task_add(node, TASK_PLACE);
 		return 0;
 	}
-	struct node *shut = node->cache->has_shut ? find_barrier(node, is_dirty) : NULL;
+	struct node *barrier = node->cache->has_unsearchable ? find_barrier(node, is_dirty) : NULL;
 
-	if (shut != NULL) {
-		return shut == node ? reopen(node) : await_reopening(node, shut);
+	if (barrier != NULL) {
+		return barrier == node ? grant_search(node) : await_search(node, barrier);
 	}
-	if (node->setback != 0 && !node->gone) {
-		return retreat(node);
+	if (node->deferred_failure != 0 && !node->is_removed) {
+		return undo_temporary_name(node);
 	}
-	if (node->intent != NULL && node->home != NULL) {
-		duty_add(node, DUTY_CHECK);
+	if (node->pending != NULL && node->location != NULL) {
+		cache_task_add(node, TASK_CHECK);
 		return 0;
 	}
-	if (conflict_may_settle(node)) {
-		return conflict_settle(node);
+	if (conflict_may_resolve(node)) {
+		return conflict_resolve(node);
 	}
-	node->settling = false;
-	if (node->gone) {
-		return look_at_gone(node);
+	node->is_resolving = false;
+	if (node->is_removed) {
+		return look_at_removed(node);
 	}
-	if (node->home == NULL ||
+	if (node->location == NULL ||
 	    ((!is_dirty || node->may_move || !S_ISREG(node->type)) && is_misplaced(node))) {
-		return go_to_wish(node);
+		return place_as_wanted(node);
 	}
 	if (is_dirty) {
-		return drain(node);
+		return write_back(node);
 	}
-	if ((node->flags & NODE_DIRTY) && !node->is_shut && node_denies_search(node)) {
-		return leave_ajar(node);
+	if ((node->flags & NODE_DIRTY) && !node->is_unsearchable && node_denies_search(node)) {
+		return keep_searchable(node);
 	}
 	if ((node->flags & NODE_DIRTY) && !node_is_being_changed(node)) {
-		node->flags &= ~(NODE_DIRTY | NODE_REWRITTEN | NODE_REGROUPED | NODE_REMODED);
-		node->unsaved = true;
+		node->flags &= ~(NODE_DIRTY | NODE_DATA_DIRTY | NODE_GROUP_SET | NODE_MODE_SET);
+		node->is_unsaved = true;
 	}
-	return node->unsaved ? node_save(node) : 0;
+	return node->is_unsaved ? node_save(node) : 0;
 }
 
-static int
-plan(struct cache *cache)
+void
+cache_plan(struct cache *cache)
 {
-	int count = 0;
+	struct caches *caches = cache->caches;
+	struct node *node;
 
-	for (struct node *node; !g_caches.log_busy && cache->refresh_duty == NULL &&
-				cache->outward_count < DUTIES_PER_CACHE &&
-				(node = TAILQ_FIRST(&cache->work)) != NULL;) {
-		if (++count > LOOKS_PER_POLL) {
-			g_caches.stirred = true;
+	for (int count = 0;
+	     !caches->is_log_busy && cache->refresh_task == NULL && cache->outward_count < TASKS_PER_CACHE &&
+	     (node = TAILQ_FIRST(&cache->work)) != NULL;
+	     count++) {
+		if (count == LOOKS_AT_ONCE) {
+			caches_wake(caches);
 			break;
 		}
 		node_enqueue(node, NULL);
@@ -442,152 +428,10 @@ plan(struct cache *cache)
 
 		if (rc == -EAGAIN) {
 			node_enqueue(node, &cache->work);
-			caches_await_log();
+			caches_await_log(caches);
 		} else if (rc != 0) {
 			node_fail(node, rc);
 		}
 	}
-	return count;
-}
-
-/* ---- The poller ---- */
-
-static int
-attend_closing(struct cache *cache)
-{
-	struct duty *duty, *next;
-
-	TAILQ_FOREACH_SAFE(duty, &cache->waiting_duties, link, next) {
-		if (duty->kind != DUTY_RETURN) {
-			duty_end(duty, -ESTALE);
-		}
-	}
-	refresh_go_on(cache);
-	duties_start(cache);
-	wait_queue_wake_all(&cache->short_of_space, 0);
-	wait_queue_wake_all(&cache->short_of_graves, 0);
-	if (cache->outward_count + cache->running[INWARD] > 0) {
-		return 0;
-	}
-	if (!g_caches.log_busy) {
-		cache_leave_job(cache);
-		closing_go_on(cache);
-	}
-	return 1;
-}
-
-static int
-attend(struct cache *cache)
-{
-	if (cache->record.closing) {
-		return attend_closing(cache);
-	}
-	int work = plan(cache);
-
-	shut_next(cache);
-	refresh_go_on(cache);
-	work += duties_start(cache);
-	space_wake(cache);
-	if (!cache_is_busy(cache)) {
-		if (!cache_is_refreshing(cache)) {
-			wait_queue_wake_all(&cache->awaiting_rest, 0);
-		}
-		wait_queue_wake_all(&cache->short_of_graves, 0);
-	}
-	return work;
-}
-
-static void
-tick(uint64_t now_ns)
-{
-	bool lingers = now_ns >= planner.next_linger_ns;
-	struct node *node, *next;
-	struct cache *cache;
-	struct bbfs_attr attr;
-
-	planner.next_tick_ns = now_ns + TICK_NS;
-	planner.next_linger_ns = lingers ? now_ns + LINGER_NS : planner.next_linger_ns;
-	TAILQ_FOREACH(cache, &g_caches.all, link) {
-		if (lingers) {
-			cache_requeue(&cache->lingering);
-		}
-		if (lingers && cache->running[OUTWARD] + cache->running[INWARD] == 0) {
-			cache_leave_job(cache);
-		}
-		if (now_ns >= cache->retry_ns && cache->retry_count == 0) {
-			cache_requeue(&cache->failed);
-		}
-	}
-	for (node = lingers ? TAILQ_FIRST(&g_caches.stale_nodes) : NULL; node != NULL; node = next) {
-		next = TAILQ_NEXT(node, cache_link);
-		if (bbfs_getattr(g_target.store->fs, node->ino, &attr) != 0) {
-			node_release(node);
-		}
-	}
-	space_keep_margin();
-	g_caches.stirred = true;
-}
-
-static void
-finish_stopping(void)
-{
-	step_done_fn stopped = planner.stopped;
-	struct cache *cache;
-
-	if (stopped != NULL && g_caches.store_calls == 0) {
-		TAILQ_FOREACH(cache, &g_caches.all, link) {
-			cache_leave_job(cache);
-		}
-		planner.stopped = NULL;
-		stopped(0, NULL);
-	}
-}
-
-int
-caches_poll(uint64_t now_ns)
-{
-	struct cache *cache, *next;
-
-	if (g_caches.stopping) {
-		finish_stopping();
-	}
-	if (g_caches.stopping || (!exclusion_poll(now_ns) && g_caches.nodes == NULL)) {
-		return 0;
-	}
-	int work = g_caches.port != NULL ? backing_poll(g_caches.port) : 0;
-
-	if (now_ns >= planner.next_tick_ns) {
-		tick(now_ns);
-	}
-	if (!g_caches.stirred) {
-		return work;
-	}
-	g_caches.stirred = false;
-	TAILQ_FOREACH_SAFE(cache, &g_caches.all, link, next) {
-		work += attend(cache);
-	}
-	/* They take turns at being first, for when duties are short. */
-	if ((cache = TAILQ_FIRST(&g_caches.all)) != NULL) {
-		TAILQ_REMOVE(&g_caches.all, cache, link);
-		TAILQ_INSERT_TAIL(&g_caches.all, cache, link);
-	}
-	return work;
-}
-
-void
-caches_start(step_done_fn done)
-{
-	struct bb_error error;
-
-	g_caches.stopping = caches_load() != 0;
-	done(g_caches.stopping ? private_refuse_store(g_target.store, &error) : 0, &error);
-}
-
-void
-caches_stop(step_done_fn done)
-{
-	g_caches.stopping = true;
-	planner.stopped = done;
-	duties_stop();
-	finish_stopping();
+	revoke_next_search(cache);
 }

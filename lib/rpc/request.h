@@ -74,7 +74,7 @@ struct request {
 	uint32_t moved_bytes; /* of file data */
 
 	struct request_wait wait;
-	struct claim *cache_claim;
+	struct cache_io *cache_io;
 };
 
 static inline struct server *

@@ -102,7 +102,7 @@ tend(struct backend *backend, uint64_t now_ns)
 
 	work += staging_poll(now_ns);
 
-	return work + caches_poll(now_ns);
+	return work;
 }
 
 /* These belong to transfers that have waited their turn, or will, on other targets. */

@@ -45,7 +45,10 @@ target_create(struct target *target, struct env *env, const struct target_config
 	target->meta = MAKE(struct meta, target->cluster, target->clients);
 	target->repair = MAKE(struct repair, target->cluster, target->data, target->clients, target->meta);
 
-	target->caches = MAKE(struct caches, target->cluster, target->meta, config->backing);
+	target->caches = caches_create(target->server, target->cluster, target->meta, config->backing);
+	if (target->caches == NULL) {
+		return bb_fail(error, -ENOMEM, "out of memory");
+	}
 
 	target->staging = MAKE(struct staging, target->cluster, config->backing);
 
@@ -63,7 +66,7 @@ target_destroy(struct target *target)
 
 	free(target->staging);
 
-	free(target->caches);
+	caches_destroy(target->caches);
 
 	free(target->repair);
 	free(target->meta);
@@ -93,7 +96,7 @@ target_load(struct target *target, struct bb_error *error)
 
 	rc = rc ?: await_step(spread_load, error);
 
-	return rc ?: await_step(caches_start, error);
+	return rc ?: caches_start(target->caches, error);
 }
 
 int
@@ -103,9 +106,7 @@ target_unload(struct target *target, struct bb_error *error)
 		return await_step(forward_stop, error);
 	}
 
-	if (target->store->fs != NULL) {
-		await_step(caches_stop, NULL);
-	}
+	caches_stop(target->caches);
 
 	await_step(cluster_stop, NULL);
 
@@ -155,7 +156,7 @@ target_join(struct target *target, struct bb_error *error)
 
 	rc = rc ?: await_step(spread_start, error);
 
-	return rc ?: await_step(caches_join, error);
+	return rc ?: caches_join(target->caches, error);
 }
 
 void
@@ -167,7 +168,7 @@ target_leave(struct target *target)
 	await_step(chores_stop, NULL);
 	await_step(staging_stop, NULL);
 
-	await_step(caches_leave, NULL);
+	caches_leave(target->caches);
 
 	await_step(spread_stop, NULL);
 }

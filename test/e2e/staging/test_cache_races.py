@@ -1,6 +1,7 @@
 """A drain is held up at each of its calls in turn, for a crash or for a change from outside."""
 
 import re
+import threading
 import time
 
 import pytest
@@ -73,6 +74,23 @@ def test_a_drain_that_is_killed_at_any_call_is_no_conflict(rig, change):
         rig.target.kill()
         rig.sprung.unlink()
         rig.target.restart()
+        rig.target.bbstage("drain", "/bb/c")
+        assert contents(directory) == expected
+
+
+@pytest.mark.parametrize("change", ["append", "overwrite", "rename over"])
+def test_a_drain_whose_call_ends_while_the_target_stops_goes_on_after_the_start(
+    on_file, pfs, scratch, change
+):
+    rig = Rig(on_file("--backing", pfs, start=False), pfs, scratch, "ext4")
+    script, expected = CHANGES[change]
+    for directory in rig.each_call(script):
+        release = threading.Timer(0.15, rig.sprung.unlink)  # while the stop still waits for the call
+        release.start()
+        rig.target.stop()
+        release.join()
+        assert "cannot drain" not in rig.target.process.stderr
+        rig.target.start()
         rig.target.bbstage("drain", "/bb/c")
         assert contents(directory) == expected
 
