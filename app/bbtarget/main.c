@@ -148,6 +148,7 @@ create_target(struct bb_error *error)
 			   .look_up_names = auth_look_up_names},
 		.backing = g_options.backing,
 		.stager_uid = g_options.stager_uid,
+		.believes_clients = g_options.auth == AUTH_NONE,
 		.scrub_interval_ns = g_options.scrub_interval_ns,
 	};
 	struct env *env;

@@ -1,1 +1,1 @@
-$(call library,admin,*.c */*.c */*/*.c)
+$(call library,admin,*.c)

@@ -1,8 +1,11 @@
 #include "admin/walk.h"
 
-#include "bdev/fairshare/rpc_params.h"
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
 #include "proto/stage.h"
-#include "util/util.h"
 
 #define NOTES_MAX 1000
 #define DEPTH_MAX 2048
@@ -17,7 +20,7 @@ notes_add(struct notes *notes, const char *line)
 	}
 	if (notes->lines != NULL && notes->kept < NOTES_MAX &&
 	    (notes->lines[notes->kept] = strdup(line)) != NULL) {
-		rpc_mend_utf8(notes->lines[notes->kept++]);
+		notes->kept++;
 	}
 }
 
@@ -28,20 +31,6 @@ notes_free(struct notes *notes)
 		free(notes->lines[i]);
 	}
 	free((void *)notes->lines);
-}
-
-void
-notes_write(const struct notes *notes, const char *name, struct spdk_json_write_ctx *json)
-{
-	char key[64];
-
-	spdk_json_write_named_array_begin(json, name);
-	for (unsigned i = 0; i < notes->kept; i++) {
-		spdk_json_write_string(json, notes->lines[i]);
-	}
-	spdk_json_write_array_end(json);
-	snprintf(key, sizeof(key), "%s_count", name);
-	spdk_json_write_named_uint64(json, key, notes->count);
 }
 
 void
@@ -56,56 +45,54 @@ walk_note_failure(struct walk *walk, int status)
 }
 
 void
-walk_write_notes(const struct walk *walk, struct spdk_json_write_ctx *json)
-{
-	notes_write(&walk->failures, "failures", json);
-	notes_write(&walk->caches, "caches", json);
-}
-
-void
 walk_free_notes(struct walk *walk)
 {
 	notes_free(&walk->failures);
 	notes_free(&walk->caches);
 }
 
+/* ---- The top ---- */
+
 /* Returns 0 if the directory is certainly not the top of a cache, and 1 if it is. */
 static int
-check_cache(struct bbio *client, const struct bbio_at *directory)
+check_cache(struct ns *ns, const struct ns_at *directory)
 {
-	ssize_t size = bbio_getxattr(client, directory, BB_CACHE_XATTR, NULL, 0);
+	ssize_t size = ns_getxattr(ns, directory, BB_CACHE_XATTR, NULL, 0);
 
-	return size >= 0 ? 1 : size == -ENODATA || size == -EOPNOTSUPP ? 0 : (int)size;
+	if (size == -ENODATA || size == -EOPNOTSUPP) {
+		return 0;
+	}
+	return size >= 0 ? 1 : (int)size;
 }
 
 /* By way of its directory, since a file may have other names. */
 static int
-spell_file(const struct walk *walk, char path[BBIO_PATH_MAX])
+spell_file(const struct walk *walk, char path[BB_PATH_MAX])
 {
 	const char *slash = strrchr(walk->path, '/');
 	const char *name = slash != NULL ? slash + 1 : walk->path;
-	char directory[BBIO_PATH_MAX];
+	char directory[BB_PATH_MAX];
 
 	snprintf(directory, sizeof(directory), "%.*s.", (int)(name - walk->path), walk->path);
 
-	int rc = bbio_path_of(walk->client, BBIO_PATH(directory), path);
+	int rc = ns_path_of(walk->task->ns, NS_PATH(directory), path);
 	size_t length = rc >= 0 && path[1] != '\0' ? strlen(path) : 0;
 
 	if (rc >= 0 &&
-	    (size_t)snprintf(path + length, BBIO_PATH_MAX - length, "/%s", name) >= BBIO_PATH_MAX - length) {
+	    (size_t)snprintf(path + length, BB_PATH_MAX - length, "/%s", name) >= BB_PATH_MAX - length) {
 		return -ENAMETOOLONG;
 	}
 	return rc;
 }
 
 /*
- * The same for the directories above the top. It respells the walk's path with no link, . or .. on the way.
+ * Respells the walk's path with no link, . or .. on the way. Returns 1 if a directory above it is a cache.
  */
 static int
 resolve_top(struct walk *walk, const struct walk_entry *top)
 {
-	char path[BBIO_PATH_MAX];
-	int rc = S_ISDIR(top->st.st_mode) ? bbio_path_of(walk->client, &top->at, path)
+	char path[BB_PATH_MAX];
+	int rc = S_ISDIR(top->st.st_mode) ? ns_path_of(walk->task->ns, &top->at, path)
 					  : spell_file(walk, path);
 
 	if (rc < 0) {
@@ -115,102 +102,157 @@ resolve_top(struct walk *walk, const struct walk_entry *top)
 	rc = 0;
 	for (char *slash; rc == 0 && (slash = strrchr(path, '/')) != NULL && slash != path;) {
 		*slash = '\0';
-		rc = check_cache(walk->client, BBIO_PATH(path));
+		rc = check_cache(walk->task->ns, NS_PATH(path));
 	}
 	return rc;
 }
 
-static bool walk_entry(struct walk *walk, struct walk_entry *entry);
+/* ---- The tree ---- */
 
-/* NOLINTBEGIN(misc-no-recursion): DEPTH_MAX bounds it */
-static bool
-walk_child(struct walk *walk, const struct bbio_file *directory, const char *name, unsigned depth)
+/*
+ * A directory that is being listed. These are on the heap, since a fiber's stack has no room for the deepest
+ * tree.
+ */
+struct level {
+	struct level *parent;
+	struct walk_entry entry; /* its name points into the parent's listing */
+	struct ns_file file;
+	size_t path_length;
+
+	uint64_t cookie;
+	size_t listed_bytes, taken_bytes;
+	_Alignas(struct bb_entry) char listing[LISTING_BYTES];
+};
+
+/* Returns NULL if the directory cannot or must not be listed. */
+static struct level *
+open_level(struct walk *walk, struct level *parent, const struct walk_entry *entry)
 {
-	struct walk_entry child = {.at = {.base = directory, .path = name, .nofollow = true}, .depth = depth};
-	size_t length = strlen(walk->path);
+	struct level *level = entry->depth < DEPTH_MAX ? calloc(1, sizeof(*level)) : NULL;
+	struct ns *ns = walk->task->ns;
+	struct stat st;
+
+	if (level == NULL) {
+		walk_note_failure(walk, entry->depth < DEPTH_MAX ? -ENOMEM : -ENAMETOOLONG);
+		return NULL;
+	}
+	int rc = ns_open(ns, &entry->at, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, 0, &level->file, &st);
+
+	if (rc == 0 && (rc = check_cache(ns, NS_FILE(&level->file))) != 0) {
+		ns_close(ns, &level->file);
+	}
+	if (rc != 0) {
+		if (rc > 0) {
+			notes_add(&walk->caches, walk->path);
+		} else {
+			walk_note_failure(walk, rc);
+		}
+		free(level);
+		return NULL;
+	}
+	level->parent = parent;
+	level->entry = *entry;
+	level->entry.emptied = true;
+	level->path_length = strlen(walk->path);
+	return level;
+}
+
+/* Returns NULL at the end of the directory, or if the rest of it must be left. */
+static const char *
+next_name(struct walk *walk, struct level *level)
+{
+	if (admin_check(walk->task) != 0) {
+		level->entry.emptied = false;
+		return NULL;
+	}
+	if (level->taken_bytes == level->listed_bytes) {
+		ssize_t size = ns_readdir(walk->task->ns, &level->file, &level->cookie, level->listing,
+					  sizeof(level->listing));
+
+		if (size < 0) {
+			walk_note_failure(walk, (int)size);
+			level->entry.emptied = false;
+		}
+		if (size <= 0) {
+			return NULL;
+		}
+		level->listed_bytes = (size_t)size;
+		level->taken_bytes = 0;
+	}
+	const struct bb_entry *found = (const void *)(level->listing + level->taken_bytes);
+
+	level->taken_bytes += found->length;
+	return found->name;
+}
+
+/* The walk is done with an entry of `level`, which is NULL for the top. Returns `level`. */
+static struct level *
+return_to(struct walk *walk, struct level *level, bool is_gone)
+{
+	if (level != NULL) {
+		level->entry.emptied &= is_gone;
+		walk->path[level->path_length] = '\0';
+	}
+	return level;
+}
+
+static bool
+visit(struct walk *walk, const struct walk_entry *entry)
+{
+	return walk->visit != NULL && walk->visit(walk, entry);
+}
+
+/* These three return the level to go on in. */
+static struct level *
+arrive(struct walk *walk, struct level *parent, struct walk_entry *entry)
+{
+	if (walk->enter != NULL && !walk->enter(walk, entry)) {
+		return return_to(walk, parent, false);
+	}
+	entry->emptied = !S_ISDIR(entry->st.st_mode);
+
+	struct level *level = entry->emptied ? NULL : open_level(walk, parent, entry);
+
+	return level ?: return_to(walk, parent, visit(walk, entry));
+}
+
+static struct level *
+go_down(struct walk *walk, struct level *level, const char *name)
+{
+	struct walk_entry child = {.at = {.base = &level->file, .path = name, .nofollow = true},
+				   .depth = level->entry.depth + 1};
+	size_t length = level->path_length;
 
 	if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0) {
-		return true;
+		return level;
 	}
 	snprintf(walk->path + length, sizeof(walk->path) - length, "%s%s",
 		 walk->path[length - 1] == '/' ? "" : "/", name);
 
-	int rc = bbio_stat(walk->client, &child.at, &child.st);
-	bool taken = rc == 0 ? walk_entry(walk, &child) : rc == -ENOENT;
+	int rc = ns_stat(walk->task->ns, &child.at, &child.st);
 
 	if (rc != 0) {
 		walk_note_failure(walk, rc);
+		return return_to(walk, level, rc == -ENOENT);
 	}
-	walk->path[length] = '\0';
-	return taken;
+	return arrive(walk, level, &child);
 }
 
-static bool
-walk_children(struct walk *walk, const struct bbio_file *directory, unsigned depth)
+static struct level *
+go_up(struct walk *walk, struct level *level)
 {
-	_Alignas(struct dirent64) char listing[LISTING_BYTES];
-	uint64_t cookie = 0;
-	bool emptied = true;
-	ssize_t size;
+	ns_close(walk->task->ns, &level->file);
 
-	while ((size = bbio_readdir(walk->client, directory, &cookie, listing, sizeof(listing))) > 0) {
-		for (ssize_t at = 0; at < size;) {
-			const struct dirent64 *found = (const void *)(listing + at);
+	struct level *parent = return_to(walk, level->parent, visit(walk, &level->entry));
 
-			if (chore_check(&walk->chore) != 0) {
-				return false;
-			}
-			emptied &= walk_child(walk, directory, found->d_name, depth);
-			at += found->d_reclen;
-		}
-	}
-	if (size < 0) {
-		walk_note_failure(walk, (int)size);
-	}
-	return emptied && size == 0;
+	free(level);
+	return parent;
 }
-
-static bool
-walk_directory(struct walk *walk, const struct walk_entry *entry)
-{
-	struct bbio_file directory;
-	bool emptied = false;
-	int rc = entry->depth < DEPTH_MAX
-			 ? bbio_open(walk->client, &entry->at, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, 0,
-				     &directory, NULL)
-			 : -ENAMETOOLONG;
-
-	if (rc != 0) {
-		walk_note_failure(walk, rc);
-		return false;
-	}
-	rc = check_cache(walk->client, BBIO_FILE(&directory));
-	if (rc < 0) {
-		walk_note_failure(walk, rc);
-	} else if (rc > 0) {
-		notes_add(&walk->caches, walk->path);
-	} else {
-		emptied = walk_children(walk, &directory, entry->depth + 1);
-	}
-	bbio_close(walk->client, &directory);
-	return emptied;
-}
-
-static bool
-walk_entry(struct walk *walk, struct walk_entry *entry)
-{
-	if (walk->enter != NULL && !walk->enter(walk, entry)) {
-		return false;
-	}
-	entry->emptied = !S_ISDIR(entry->st.st_mode) || walk_directory(walk, entry);
-	return walk->visit(walk, entry);
-}
-/* NOLINTEND(misc-no-recursion) */
 
 int
-walk_run(struct walk *walk, struct bbio *client)
+walk_run(struct walk *walk, struct admin_task *task)
 {
-	char path[BBIO_PATH_MAX];
+	char path[BB_PATH_MAX];
 	struct walk_entry top = {.at = {.path = path, .nofollow = true}};
 
 	/* A slash at the end would follow a link. */
@@ -218,20 +260,23 @@ walk_run(struct walk *walk, struct bbio *client)
 		walk->path[--length] = '\0';
 	}
 	memcpy(path, walk->path, sizeof(path));
-	walk->client = client;
+	walk->task = task;
 
-	int rc = path[0] == '/' ? bbio_stat(client, &top.at, &top.st) : -EINVAL;
+	int rc = path[0] == '/' ? ns_stat(task->ns, &top.at, &top.st) : -EINVAL;
 
 	rc = rc ?: resolve_top(walk, &top);
 	if (rc > 0) {
-		return bb_fail(&walk->chore.error, -EINVAL, "%.300s lies in a cache; see bbstage status",
-			       path);
+		return bb_fail(&task->error, -EINVAL, "%.300s lies in a cache; see bbstage status", path);
 	}
 	if (rc != 0) {
-		return bb_fail(&walk->chore.error, rc,
+		return bb_fail(&task->error, rc,
 			       "%.300s: %s; give a path from the store's root, as /project for /bb/project",
-			       path, rc == -BBIO_EESCAPED ? "It leads out of the store" : strerror(-rc));
+			       path, rc == -BB_EESCAPED ? "It leads out of the store" : strerror(-rc));
 	}
-	walk_entry(walk, &top);
-	return chore_check(&walk->chore);
+	for (struct level *level = arrive(walk, NULL, &top); level != NULL;) {
+		const char *name = next_name(walk, level);
+
+		level = name != NULL ? go_down(walk, level, name) : go_up(walk, level);
+	}
+	return admin_check(task);
 }

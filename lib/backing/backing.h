@@ -89,7 +89,9 @@ struct backing_survey {
 	mode_t allowed;	     /* the part of BACKING_OTHERS that it, and every directory above it, grants */
 };
 
-/* Finds out where an open directory is, and how open a directory of group `gid` may be that stands for it. */
+/*
+ * Finds out where an open directory is, and how open a directory of group `gid` may be that stands for it.
+ */
 int backing_survey(int directory, uint32_t gid, struct backing_survey *survey);
 
 /* ---- The pool ---- */
@@ -100,7 +102,9 @@ struct backing_port;
 /* The port owns it, and what it points to, from backing_submit() until `done`. */
 struct backing_job {
 	struct backing_user user;
-	/* On a thread of the pool, as the user and with a umask of 0, if the target may act for that user. */
+	/*
+	 * On a thread of the pool, as the user and with a umask of 0, if the target may act for that user.
+	 */
 	int (*run)(struct backing_job *job);
 	/* In backing_poll(), with what `run` returned, or -EPERM. */
 	void (*done)(struct backing_job *job, int result);
@@ -110,8 +114,9 @@ struct backing_job {
 	int result;
 };
 
-/* Threads start as they are needed. Jobs beyond `threads_max` wait their turn, in order. Without a `backing`
- * they may run on any core. NULL without memory.
+/*
+ * Threads start as they are needed. Jobs beyond `threads_max` wait their turn, in order. Without a `backing`
+ * * they may run on any core. NULL without memory.
  */
 struct backing_pool *backing_pool_create(const struct backing *backing, const char *name,
 					 unsigned threads_max);
@@ -166,16 +171,15 @@ unsigned backing_port_load(const struct backing_port *port);
 /* On a thread that may block: carries out what is left of it by plain calls, and returns the result. */
 ssize_t backing_io_run(struct backing_io *io);
 
-/* ---- A ring: several transfers at once for a thread that may block, with that thread's rights ---- */
+/* ---- Several syncs at once, on a thread that may block and with that thread's rights ---- */
 
 struct backing_ring;
 
-/* NULL without memory. */
-struct backing_ring *backing_ring_create(void);
+/*
+ * Makes the files durable, and gives a status for each. `*ring` starts as NULL, and keeps what can be used
+ * again. Where the kernel refuses io_uring, the files are synced one after another.
+ */
+void backing_sync_files(struct backing_ring **ring, const int *fds, int *statuses, unsigned count);
+
+/* It never blocks. Harmless for NULL. */
 void backing_ring_destroy(struct backing_ring *ring);
-
-/* Starts it now. `user` is not read. Its `done` is called in a later backing_ring_wait(). */
-void backing_ring_start(struct backing_ring *ring, struct backing_io *io);
-
-/* Waits for one transfer to end. False if none is under way. */
-bool backing_ring_wait(struct backing_ring *ring);

@@ -1,4 +1,4 @@
-/* One transfer, which may take several system calls, and the ring of a thread that may block. */
+/* One transfer, which may take several system calls, and the syncs of several files. */
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -79,20 +79,7 @@ backing_io_run(struct backing_io *io)
 struct backing_ring {
 	struct io_uring uring;
 	bool has_uring;
-	unsigned in_kernel;
-	struct backing_job *left_over; /* those that the kernel did not take, to be run by plain calls */
 };
-
-struct backing_ring *
-backing_ring_create(void)
-{
-	struct backing_ring *ring = calloc(1, sizeof(*ring));
-
-	if (ring != NULL) {
-		ring->has_uring = io_uring_queue_init(RING_DEPTH, &ring->uring, 0) == 0;
-	}
-	return ring;
-}
 
 void
 backing_ring_destroy(struct backing_ring *ring)
@@ -103,60 +90,46 @@ backing_ring_destroy(struct backing_ring *ring)
 	free(ring);
 }
 
-static void
-go_on(struct backing_ring *ring, struct backing_io *io)
+/* Returns how many of the first files it has synced. */
+static unsigned
+sync_in_ring(struct io_uring *uring, const int *fds, int *statuses, unsigned count)
 {
-	struct io_uring_sqe *sqe =
-		ring->has_uring && ring->in_kernel < RING_DEPTH ? io_uring_get_sqe(&ring->uring) : NULL;
+	unsigned started = 0;
 
-	if (sqe == NULL) {
-		io->job.next = ring->left_over;
-		ring->left_over = &io->job;
-		return;
+	for (struct io_uring_sqe *sqe; started < count && (sqe = io_uring_get_sqe(uring)) != NULL;
+	     started++) {
+		io_uring_prep_fsync(sqe, fds[started], 0);
+		io_uring_sqe_set_data64(sqe, started);
 	}
-	backing_io_prepare(io, sqe);
-	ring->in_kernel++;
-	io_uring_submit(&ring->uring);
+	for (unsigned left = started; left > 0;) {
+		struct io_uring_cqe *cqe;
+
+		if (io_uring_peek_cqe(uring, &cqe) != 0) {
+			io_uring_submit_and_wait(uring, left);
+			continue;
+		}
+		statuses[io_uring_cqe_get_data64(cqe)] = cqe->res;
+		io_uring_cqe_seen(uring, cqe);
+		left--;
+	}
+	return started;
 }
 
 void
-backing_ring_start(struct backing_ring *ring, struct backing_io *io)
+backing_sync_files(struct backing_ring **ring, const int *fds, int *statuses, unsigned count)
 {
-	io->moved_bytes = 0;
-	go_on(ring, io);
-}
+	unsigned synced = 0;
 
-bool
-backing_ring_wait(struct backing_ring *ring)
-{
-	while (ring->left_over == NULL && ring->in_kernel > 0) {
-		struct io_uring_cqe *cqe;
-
-		if (io_uring_peek_cqe(&ring->uring, &cqe) != 0) {
-			io_uring_submit_and_wait(&ring->uring, 1);
-			continue;
-		}
-		struct backing_io *io = io_uring_cqe_get_data(cqe);
-		ssize_t result = cqe->res;
-
-		io_uring_cqe_seen(&ring->uring, cqe);
-		ring->in_kernel--;
-		if (backing_io_needs_plain_call(io, result)) {
-			io->done(io, backing_io_run(io));
-			return true;
-		}
-		if (backing_io_advance(io, &result)) {
-			io->done(io, result);
-			return true;
-		}
-		go_on(ring, io);
+	if (count > 1 && *ring == NULL && (*ring = malloc(sizeof(**ring))) != NULL) {
+		(*ring)->has_uring = io_uring_queue_init(RING_DEPTH, &(*ring)->uring, 0) == 0;
 	}
-	if (ring->left_over == NULL) {
-		return false;
+	while (count - synced > 1 && *ring != NULL && (*ring)->has_uring) {
+		synced += sync_in_ring(&(*ring)->uring, fds + synced, statuses + synced, count - synced);
 	}
-	struct backing_io *io = BB_CONTAINER_OF(ring->left_over, struct backing_io, job);
-
-	ring->left_over = io->job.next;
-	io->done(io, backing_io_run(io));
-	return true;
+	for (unsigned i = 0; i < count; i++) {
+		if (i >= synced || statuses[i] == -EINTR) {
+			statuses[i] =
+				(int)backing_io_run(&(struct backing_io){.op = BACKING_FSYNC, .fd = fds[i]});
+		}
+	}
 }

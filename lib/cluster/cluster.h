@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "spdk/queue.h"
+#include <sys/queue.h>
 
 #include "cluster/file.h"
 #include "store/health.h"

@@ -51,8 +51,10 @@ or_hole(int64_t found, uint64_t offset, int whence)
 	return whence == SEEK_HOLE ? (int64_t)offset : NOWHERE;
 }
 
-/* Each object is asked once, in the order of the stripes: data in one of them comes before all that follow
- * it. */
+/*
+ * Each object is asked once, in the order of the stripes: data in one of them comes before all that follow *
+ * it.
+ */
 static int64_t
 find_data(const struct bb_zone *segment, uint64_t offset, bb_seek_fn *seek, void *context)
 {

@@ -31,6 +31,7 @@ struct pump_buffers {
 	struct pump *pump;
 	SLIST_ENTRY(pump_buffers) link;
 	size_t buffer_bytes;
+	bool is_on_heap;
 	unsigned count, count_max;
 	SLIST_HEAD(, buffer) idle;
 	TAILQ_HEAD(, run) runs; /* oldest first */
@@ -50,15 +51,39 @@ pump_add_buffers(struct pump *pump, size_t buffer_bytes, unsigned count_max)
 	return set;
 }
 
+struct pump_buffers *
+pump_add_heap_buffers(struct pump *pump, size_t buffer_bytes, unsigned count_max)
+{
+	struct pump_buffers *set = pump_add_buffers(pump, buffer_bytes, count_max);
+
+	if (set != NULL) {
+		set->is_on_heap = true;
+	}
+	return set;
+}
+
+void
+pump_trim_buffers(struct pump_buffers *set)
+{
+	struct env *env = set->pump->env;
+
+	for (struct buffer *buffer; (buffer = SLIST_FIRST(&set->idle)) != NULL; free(buffer)) {
+		SLIST_REMOVE_HEAD(&set->idle, link);
+		set->count--;
+		if (set->is_on_heap) {
+			free(buffer->piece.buffer);
+		} else {
+			env->ops->free_buffer(env, buffer->piece.buffer);
+		}
+	}
+}
+
 void
 pump_free_buffers(struct pump *pump)
 {
 	for (struct pump_buffers *set; (set = SLIST_FIRST(&pump->buffer_sets)) != NULL; free(set)) {
 		SLIST_REMOVE_HEAD(&pump->buffer_sets, link);
-		for (struct buffer *buffer; (buffer = SLIST_FIRST(&set->idle)) != NULL; free(buffer)) {
-			SLIST_REMOVE_HEAD(&set->idle, link);
-			pump->env->ops->free_buffer(pump->env, buffer->piece.buffer);
-		}
+		pump_trim_buffers(set);
 	}
 }
 
@@ -161,7 +186,8 @@ take_buffer(struct pump_buffers *set)
 		return NULL;
 	}
 	buffer->set = set;
-	buffer->piece.buffer = env->ops->alloc_buffer(env, set->buffer_bytes);
+	buffer->piece.buffer =
+		set->is_on_heap ? malloc(set->buffer_bytes) : env->ops->alloc_buffer(env, set->buffer_bytes);
 	if (buffer->piece.buffer == NULL) {
 		free(buffer);
 		return NULL;

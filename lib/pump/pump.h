@@ -83,6 +83,12 @@ struct pump_buffers;
 /* NULL if memory is short. */
 struct pump_buffers *pump_add_buffers(struct pump *pump, size_t buffer_bytes, unsigned count_max);
 
+/* The same from the heap, for copies that give their buffers to no device. The devices' memory is scarce. */
+struct pump_buffers *pump_add_heap_buffers(struct pump *pump, size_t buffer_bytes, unsigned count_max);
+
+/* Frees those that are idle. */
+void pump_trim_buffers(struct pump_buffers *buffers);
+
 /*
  * A bound on the buffers that some copies hold together, so that a file system which hangs for them leaves
  * the rest to the others. All those copies use the same `struct pump_buffers`.

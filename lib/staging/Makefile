@@ -1,1 +1,1 @@
-$(call library,staging,*.c */*.c */*/*.c)
+$(call library,staging,*.c)

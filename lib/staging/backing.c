@@ -1,22 +1,16 @@
 /* The backing directory as a side. Paths are absolute, and no call follows a link out of it. */
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "options.h"
 #include "staging/mover.h"
-
-/* The ring hands a transfer to another thread, which costs more than one of this size could overlap. */
-#define SMALL_BYTES (64 * BB_KIB)
 
 static int
 find(const struct mover *mover, const char **path)
 {
-	if (mover->backing_refusal != 0) {
-		return mover->backing_refusal;
-	}
-	*path = backing_below(g_options.backing, *path);
+	*path = backing_below(mover->shared->backing, *path);
 	return *path != NULL ? 0 : -BB_STAGE_EOUTSIDE;
 }
 
@@ -24,7 +18,7 @@ static int
 open_parent(const struct mover *mover, const char *path, const char **name)
 {
 	*name = "";
-	return find(mover, &path) ?: backing_open_parent(g_options.backing, path, name);
+	return find(mover, &path) ?: backing_open_parent(mover->shared->backing, path, name);
 }
 
 /* Closes a directory from open_parent(), if it is one, and returns `status`. */
@@ -70,7 +64,7 @@ static int
 side_open(struct mover *mover, const char *path, int flags, mode_t mode, struct handle *handle,
 	  struct stat *st)
 {
-	handle->fd = find(mover, &path) ?: backing_open(g_options.backing, path, flags, mode);
+	handle->fd = find(mover, &path) ?: backing_open(mover->shared->backing, path, flags, mode);
 	handle->is_open = handle->fd >= 0;
 
 	int rc = handle->is_open ? side_fstat(mover, handle, st) : handle->fd;
@@ -93,7 +87,7 @@ side_stat(struct mover *mover, const char *path, bool follow, struct stat *st)
 mode_t
 backing_side_withholds(const struct mover *mover, const char *path)
 {
-	int fd = find(mover, &path) ?: backing_open(g_options.backing, path, O_PATH | O_NOFOLLOW, 0);
+	int fd = find(mover, &path) ?: backing_open(mover->shared->backing, path, O_PATH | O_NOFOLLOW, 0);
 	struct stat st;
 	mode_t withheld = 0;
 
@@ -144,10 +138,12 @@ join(struct mover *mover, const char *from, const char *to, bool moves)
 	const char *old_name, *new_name = "";
 	int old_parent = open_parent(mover, from, &old_name);
 	int new_parent = old_parent < 0 ? old_parent : open_parent(mover, to, &new_name);
-	int rc = new_parent < 0 ? new_parent
-		 : moves	? bb_status(renameat(old_parent, old_name, new_parent, new_name))
-				: bb_status(linkat(old_parent, old_name, new_parent, new_name, 0));
+	int rc = new_parent;
 
+	if (new_parent >= 0) {
+		rc = bb_status(moves ? renameat(old_parent, old_name, new_parent, new_name)
+				     : linkat(old_parent, old_name, new_parent, new_name, 0));
+	}
 	return done_with(old_parent, done_with(new_parent, rc));
 }
 
@@ -214,32 +210,38 @@ side_list(struct mover *mover, const struct handle *directory, uint64_t cookie, 
 	return bytes < 0 ? -errno : bytes;
 }
 
-static void
-on_transferred(struct backing_io *io, ssize_t result)
+static ssize_t
+transfer(enum backing_op op, const struct handle *handle, struct iovec bytes, uint64_t offset)
 {
-	struct transfer *transfer = BB_CONTAINER_OF(io, struct transfer, io);
-
-	transfer->result = result;
-	transfer->under_way = false;
+	return backing_io_run(&(struct backing_io){
+		.op = op, .fd = handle->fd, .parts = &bytes, .part_count = 1, .offset = offset});
 }
 
-static void
-side_start(struct mover *mover, const struct handle *handle, struct transfer *transfer)
+static ssize_t
+side_read(struct mover *mover, const struct handle *handle, void *bytes, size_t size, uint64_t offset)
 {
-	transfer->io.fd = handle->fd;
-	transfer->io.parts = &transfer->part;
-	transfer->io.part_count = 1;
-	if (transfer->io.op != BACKING_FSYNC && transfer->part.iov_len <= SMALL_BYTES) {
-		transfer->result = backing_io_run(&transfer->io);
-		return;
-	}
-	transfer->io.done = on_transferred;
-	transfer->under_way = true;
-	backing_ring_start(mover->ring, &transfer->io);
+	(void)mover;
+	return transfer(BACKING_READ, handle, (struct iovec){bytes, size}, offset);
+}
+
+static int
+side_write(struct mover *mover, const struct handle *handle, const void *bytes, size_t size, uint64_t offset)
+{
+	ssize_t written = transfer(BACKING_WRITE, handle, (struct iovec){(void *)bytes, size}, offset);
+
+	(void)mover;
+	return written < 0 ? (int)written : 0;
+}
+
+static int
+side_sync(struct mover *mover, const struct handle *handle)
+{
+	(void)mover;
+	return (int)transfer(BACKING_FSYNC, handle, (struct iovec){0}, 0);
 }
 
 const struct side backing_side = {
-	.is_remote = true,
+	.is_backing = true,
 	.stat = side_stat,
 	.mkdir = side_mkdir,
 	.readlink = side_readlink,
@@ -254,7 +256,9 @@ const struct side backing_side = {
 	.utimens = side_utimens,
 	.truncate = side_truncate,
 	.seek = side_seek,
+	.read = side_read,
+	.write = side_write,
+	.sync = side_sync,
 	.list = side_list,
 	.stat_in = side_stat_in,
-	.start = side_start,
 };

@@ -1,76 +1,83 @@
 /*
- * A mover: one user's and one job's client, with what it needs to copy. It carries out one errand at a time,
- * on whichever thread of the pool has been given that.
+ * A mover carries out errands, one at a time, for one user and one job. It runs on one of the pump's fibers,
+ * and hands what it has to do on the backing file system to one of the pump's threads. It waits meanwhile, so
+ * the two never use it at once, but for the atomic fields.
  */
 #pragma once
 
 #include <stdatomic.h>
 
 #include "proto/stage.h"
+#include "pump/pump.h"
 #include "staging/side.h"
 #include "util/util.h"
 
-#define MOVER_BUFFER_BYTES BB_MIB
+/* A large file goes in pieces of this size. One is read while another is written. */
+#define MOVER_PIECE_BYTES BB_MIB
+#define MOVER_PIECES_MAX 2
 
-/* What an errand shares with the thread that runs it. */
-struct errand_work {
-	struct bb_errand errand;
-	struct backing_user user; /* with BB_ERRAND_AS_OTHER, only its uid */
-	const struct bb_step *steps[BB_STEPS_MAX];
-	unsigned step_count;
-
-	_Atomic bool cancelled;
-	_Atomic uint64_t moved_bytes;
-
-	size_t result_bytes;
-	_Alignas(BB_RECORD_ALIGN) char result[BB_INLINE_READ_MAX];
+/* What all of a target's movers share. */
+struct mover_shared {
+	struct server *server;
+	struct cluster *cluster;
+	const struct backing *backing; /* NULL if the target has none */
+	struct pump *pump;
+	struct pump_buffers *buffers;
 };
 
 struct mover {
-	struct backing_user user;
-	struct bbio *client;
+	const struct mover_shared *shared;
+	struct backing_user user; /* with BB_ERRAND_AS_OTHER, only the uid counts until it is equipped */
+	struct ns *ns;		  /* NULL until it is equipped */
 	struct backing_ring *ring;
-	char *buffers[2];
+	struct pump_limit limit;
 
-	struct errand_work *work;
-	int backing_refusal; /* why this user cannot use the backing directory, or 0 */
+	/* The present errand. */
+	struct bb_errand errand;
+	const struct bb_step *steps[BB_STEPS_MAX];
+	unsigned step_count;
+	_Atomic bool is_cancelled;
+	_Atomic uint64_t moved_bytes;
+	size_t result_bytes;
+
+	uint32_t groups[BB_GROUPS_MAX];
+	_Alignas(BB_RECORD_ALIGN) char step_bytes[BB_STEPS_BYTES_MAX];
+	_Alignas(BB_RECORD_ALIGN) char result[BB_INLINE_READ_MAX];
 };
+
+/* `user` is copied. */
+void mover_init(struct mover *mover, const struct mover_shared *shared, const struct backing_user *user);
+void mover_fini(struct mover *mover);
+
+/*
+ * Copies an errand and its steps, which have been checked. All of one mover's errands have the same settings.
+ */
+void mover_give(struct mover *mover, const struct bb_errand *errand, const void *steps, size_t size);
+
+/* On its fiber, before each errand. A failure is that of the whole errand. */
+int mover_equip(struct mover *mover);
+
+/*
+ * On its fiber: calls `run`, which may use that side's functions and no other's. For the backing side this
+ * costs a thread's wake-up and then the reactor's, so `run` should do all that can be done in one go. Returns
+ * what `run` did, or else why this user cannot use the backing directory.
+ */
+int mover_on(struct mover *mover, const struct side *side, int (*run)(void *argument), void *argument);
 
 /* One step, as it is carried out. */
 struct step {
+	struct mover *mover;
 	const struct bb_step *wire;
 	const struct side *sides[2]; /* of its first and second path */
 	const char *paths[2];
 	struct bb_outcome outcome;
 	char *payload; /* for a step that gives one; it adds its size to `outcome.length` */
 	size_t payload_room;
+	char *link_target; /* of a BB_STEP_SYMLINK, on its way from one side to the other */
 };
-
-/* On a thread of the pool. `*mover` is made if it is NULL. A failure is that of the whole errand. */
-int mover_run(struct mover **mover, struct errand_work *work);
-void mover_destroy(struct mover *mover);
 
 /* Returns `status`. If it is the step's first failure, it becomes the outcome, as one of that path. */
 int step_note(struct step *step, unsigned which, int status);
 
-void mover_start(struct mover *mover, const struct side *side, const struct handle *handle,
-		 struct transfer *transfer, enum backing_op op, struct iovec part, uint64_t offset);
-
-/* Returns its result; that of the last, or 0, if none is under way. */
-ssize_t mover_wait(struct mover *mover, struct transfer *transfer);
-
-/* Makes what was written to a file or a directory durable. */
-int mover_sync(struct mover *mover, const struct side *side, const struct handle *handle);
-
 /* The name, beside `path`, under which it is made. It is the same for the same `version`. */
 int draft_path(const char *path, uint64_t version, const char *suffix, char draft[BB_PATH_MAX]);
-
-/* ---- copy.c ---- */
-
-/* A run of BB_STEP_COPY, which share their wait for the storage. */
-void copy_files(struct mover *mover, struct step *steps, unsigned count);
-
-void copy_begin(struct mover *mover, struct step *step);
-void copy_part(struct mover *mover, struct step *step);
-void copy_publish(struct mover *mover, struct step *step);
-void copy_discard(struct mover *mover, struct step *step);

@@ -1,29 +1,29 @@
-/* The two file systems that a mover copies between, behind one table. They return 0 or a negative errno. */
+/*
+ * The two file systems that a mover copies between, behind one table. Failures are negative errno values.
+ *
+ * The buffer's functions wait, and run on a fiber. The backing file system's block, and run on a thread that
+ * has the user's ids. So each is called only from inside mover_on() for its side.
+ */
 #pragma once
 
 #include <sys/stat.h>
 
-#include "backing/backing.h"
-#include "bbio.h"
+#include "namespace/namespace.h"
 
 struct mover;
 
 struct handle {
 	bool is_open;
 	int fd;
-	struct bbio_file file;
-};
-
-/* A read, a write or a sync that may go on while the mover does something else. */
-struct transfer {
-	struct backing_io io;
-	struct iovec part;
-	bool under_way;
-	ssize_t result;
+	struct ns_file file;
 };
 
 struct side {
-	bool is_remote; /* its transfers overlap with others, and must be synced and verified */
+	/*
+	 * What is written to the buffer is checked and durable. What is written here must be synced and read
+	 * back.
+	 */
+	bool is_backing;
 
 	int (*stat)(struct mover *mover, const char *path, bool follow, struct stat *st);
 	int (*mkdir)(struct mover *mover, const char *path, mode_t mode);
@@ -43,14 +43,18 @@ struct side {
 	int (*truncate)(struct mover *mover, const struct handle *handle, uint64_t size);
 	off_t (*seek)(struct mover *mover, const struct handle *handle, uint64_t offset, int whence);
 
+	/* A read is short only at the end of the file, and a write is whole or fails. */
+	ssize_t (*read)(struct mover *mover, const struct handle *handle, void *bytes, size_t size,
+			uint64_t offset);
+	int (*write)(struct mover *mover, const struct handle *handle, const void *bytes, size_t size,
+		     uint64_t offset);
+	int (*sync)(struct mover *mover, const struct handle *handle);
+
 	/* Fills `buffer` with dirent64 records, whose d_off resumes after them. Returns their bytes. */
 	ssize_t (*list)(struct mover *mover, const struct handle *directory, uint64_t cookie, void *buffer,
 			size_t size);
 	int (*stat_in)(struct mover *mover, const struct handle *directory, const char *name,
 		       struct stat *st);
-
-	/* `io.op`, `io.offset` and `part` say what. */
-	void (*start)(struct mover *mover, const struct handle *handle, struct transfer *transfer);
 };
 
 /* The bits of a backing file's mode that its ACL does not grant in full; none if there is no such file. */

@@ -1,30 +1,35 @@
 /*
- * Staging: errands that bbstage sends, carried out by threads that are ordinary clients of the namespace and
- * ordinary users of the backing directory. On the store's reactor, which never waits for them.
- *
- *     errands.c   takes errands, gives them to movers, and answers
- *     mover.c     a mover's identity and client, and the steps that move no data
- *     copy.c      files: drafts, parts, checksums
- *     backing.c, buffer.c   the two sides, behind side.h
+ * Staging: carrying out the errands that bbstage sends, as the user who asks. On the store's reactor, which
+ * never waits for the backing file system. README.md has the way of an errand.
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
-#include "lifecycle.h"
-
+struct backing;
 struct call;
+struct cluster;
+struct server;
+struct staging;
 
-struct staging {
-	struct env *env;
-	struct store *store;
-	struct server *server;
-	struct cluster *cluster;
-	struct backing *backing;
+struct staging_config {
+	const struct backing *backing; /* NULL if the target has none */
+	uint32_t stager_uid;	       /* a user besides root who may stage for others, or 0 */
+	bool believes_clients;	       /* any client could claim to be anyone, so all may stage for others */
 };
 
-int op_stage(struct staging *staging, struct call *call);
-int staging_poll(uint64_t now_ns);
+/* NULL if memory is short. */
+struct staging *staging_create(struct server *server, struct cluster *cluster,
+			       const struct staging_config *config);
 
-/* Cancels the errands, and waits a little for them. A mover that hangs is left behind. */
-void staging_stop(step_done_fn done);
+/*
+ * On a fiber. Cancels the errands and waits for them, but leaves behind any that hang on the backing file
+ * system.
+ */
+void staging_stop(struct staging *staging);
+
+/* After the stop, or if it has had no errand. Harmless for NULL. */
+void staging_destroy(struct staging *staging);
+
+int op_stage(struct staging *staging, struct call *call);

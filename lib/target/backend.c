@@ -8,7 +8,6 @@
 #include "meta/meta.h"
 #include "methods/evict.h"
 #include "repair/scrub.h"
-#include "staging/staging.h"
 #include "target/operations.h"
 
 /* ---- Sessions ---- */
@@ -98,11 +97,7 @@ tend(struct backend *backend, uint64_t now_ns)
 	if (target_of(backend)->store->fs == NULL) {
 		return 0;
 	}
-	int work = scrub_poll(now_ns);
-
-	work += staging_poll(now_ns);
-
-	return work;
+	return scrub_poll(now_ns);
 }
 
 /* These belong to transfers that have waited their turn, or will, on other targets. */

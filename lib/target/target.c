@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "admin/chore.h"
+#include "admin/task.h"
 #include "cache/cache.h"
 #include "cluster/cluster.h"
 #include "cluster/join.h"
@@ -50,7 +50,13 @@ target_create(struct target *target, struct env *env, const struct target_config
 		return bb_fail(error, -ENOMEM, "out of memory");
 	}
 
-	target->staging = MAKE(struct staging, target->cluster, config->backing);
+	const struct staging_config staging = {config->backing, config->stager_uid, config->believes_clients};
+
+	target->staging = staging_create(target->server, target->cluster, &staging);
+	target->admin = admin_create(target->server, target->cluster);
+	if (target->staging == NULL || target->admin == NULL) {
+		return bb_fail(error, -ENOMEM, "out of memory");
+	}
 
 	if (config->store.drive_count == 0) {
 		target->forward = MAKE(struct forward, target->cluster, target->clients, config->backing);
@@ -64,7 +70,8 @@ target_destroy(struct target *target)
 {
 	free(target->forward);
 
-	free(target->staging);
+	admin_destroy(target->admin);
+	staging_destroy(target->staging);
 
 	caches_destroy(target->caches);
 
@@ -165,8 +172,8 @@ target_leave(struct target *target)
 	if (target->forward != NULL) {
 		return;
 	}
-	await_step(chores_stop, NULL);
-	await_step(staging_stop, NULL);
+	admin_stop(target->admin);
+	staging_stop(target->staging);
 
 	caches_leave(target->caches);
 

@@ -25,6 +25,7 @@ struct target_config {
 	struct server_config server;
 	struct backing *backing;    /* the parallel file system, or NULL */
 	uint32_t stager_uid;	    /* 0 for none */
+	bool believes_clients;	    /* about who they are, with no proof */
 	uint64_t scrub_interval_ns; /* 0 for never */
 };
 
@@ -42,6 +43,7 @@ struct target {
 	struct repair *repair;
 	struct caches *caches;
 	struct staging *staging;
+	struct admin *admin;
 	struct forward *forward; /* NULL unless it is an I/O node, which has no drives */
 };
 

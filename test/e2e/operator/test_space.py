@@ -177,6 +177,14 @@ def test_a_directory_is_made_for_its_owner_and_removed_whole(target, ordinary_us
     assert "denied" in target.run("mkdir /bb/mine", user=ordinary_user, check=False).stderr
 
 
+def test_a_walk_goes_2048_directories_deep_and_names_what_it_leaves(target):
+    deep = "import os\nos.chdir('/bb')\nfor _ in range(2050):\n os.mkdir('d')\n os.chdir('d')\n open('f', 'w')"
+    target.run(["/usr/bin/python3", "-c", deep])
+    usage = target.rpc("bbtarget_get_usage")
+    assert (usage["files"], usage["failures_count"]) == (2047, 1)
+    assert usage["failures"][0].endswith("File name too long")
+
+
 def test_a_target_stops_cleanly_in_the_middle_of_a_walk(target):
     target.run("mkdir /bb/d; touch /bb/d/{1..300}")
     target.rpc("fairshare_set_job", id="bbtarget-operator", cap_ios_per_sec=5)

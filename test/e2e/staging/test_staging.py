@@ -1,5 +1,6 @@
 """bbstage in and out."""
 
+import contextlib
 import os
 import pwd
 import re
@@ -264,4 +265,21 @@ def test_a_hung_backing_store_holds_up_only_its_own_copies(make_store, make_targ
         assert staging.returncode is None
         staging.signal(signal.SIGINT)
         assert staging.wait(check=False).returncode == -signal.SIGINT
+        target.stop()
+
+
+@needs_root
+def test_all_that_one_user_may_have_hanging_leaves_another_users_copies_alone(make_store, make_target, pfs):
+    store = make_store()
+    target = make_target("--backing", os.path.commonpath([store.path, pfs]))
+    (pfs / "file").write_bytes(noise(3 * MIB))
+    put(target, "/bb/file", noise(MIB))
+
+    with store.hung(), contextlib.ExitStack() as hung:
+        for index in range(20):
+            hung.enter_context(start(target, "--job-id", "j", "out", "/bb/file", store.path / str(index)))
+        wait_until(lambda: target.jobs().get("j", {}).get("ops", 0) > 200, "the errands to be asked about")
+        target.bbstage("in", pfs / "file", "/bb/other", user="nobody")
+        target.bbstage("out", "/bb/other", pfs / "back", user="nobody")
+        assert (pfs / "back").read_bytes() == noise(3 * MIB)
         target.stop()

@@ -253,7 +253,6 @@ TEST(more_transfers_than_a_ring_holds_all_end_and_only_the_last_read_is_short)
 {
 	static struct block blocks[1000];
 	const size_t size = sizeof(blocks->words);
-	struct backing_ring *ring = backing_ring_create();
 
 	set_up();
 
@@ -271,10 +270,9 @@ TEST(more_transfers_than_a_ring_holds_all_end_and_only_the_last_read_is_short)
 	for (uint32_t i = 0; i < BB_COUNT_OF(blocks); i++) {
 		ASSERT_EQ(blocks[i].result, size);
 		memset(blocks[i].words, 0xff, size);
-		backing_ring_start(ring, describe(&blocks[i], BACKING_READ, fd, i * size));
+		backing_transfer(rig.port, describe(&blocks[i], BACKING_READ, fd, i * size));
 	}
-	while (backing_ring_wait(ring)) {
-	}
+	finish_all();
 	for (uint32_t i = 0; i < BB_COUNT_OF(blocks); i++) {
 		bool last = i + 1 == BB_COUNT_OF(blocks);
 
@@ -285,6 +283,27 @@ TEST(more_transfers_than_a_ring_holds_all_end_and_only_the_last_read_is_short)
 	backing_transfer(rig.port, describe(blocks, BACKING_FSYNC, -1, 0));
 	finish_all();
 	ASSERT_EQ(blocks->result, -EBADF);
+	tear_down();
+}
+
+TEST(each_of_more_syncs_than_a_ring_holds_gets_its_own_status)
+{
+	struct backing_ring *ring = NULL;
+	int fds[129], statuses[129];
+
+	set_up();
+
+	int fd = backing_open(rig.backing, "data", O_CREAT | O_RDWR, 0600);
+
+	for (unsigned i = 0; i < BB_COUNT_OF(fds); i++) {
+		fds[i] = i % 3 == 2 ? -1 : fd;
+		statuses[i] = 1;
+	}
+	backing_sync_files(&ring, fds, statuses, BB_COUNT_OF(fds));
+	for (unsigned i = 0; i < BB_COUNT_OF(fds); i++) {
+		ASSERT_EQ(statuses[i], fds[i] < 0 ? -EBADF : 0);
+	}
 	backing_ring_destroy(ring);
+	close(fd);
 	tear_down();
 }

@@ -1,0 +1,1 @@
+$(call library,namespace,*.c)
