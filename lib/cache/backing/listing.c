@@ -93,11 +93,12 @@ find_rights(struct listing *listing, int fd)
 {
 	uint32_t gid = listing->file->attr.gid;
 	struct stat st;
-	int rc = listing->is_top ? backing_survey(fd, gid, &listing->survey) : backing_stat(fd, "", &st);
+	int rc;
 
-	if (rc == 0 && listing->is_top) {
-		listing->rights = (struct backing_rights){true, listing->survey.allowed, gid};
-	} else if (rc == 0) {
+	if (listing->is_top) {
+		rc = backing_survey(fd, gid, &listing->survey);
+		listing->rights = (struct backing_rights){rc == 0, listing->survey.allowed, gid};
+	} else if ((rc = backing_stat(fd, "", &st)) == 0) {
 		listing->rights =
 			(struct backing_rights){true, backing_plain_mode(fd, "", st.st_mode), st.st_gid};
 	}

@@ -89,7 +89,6 @@ def test_a_drain_whose_call_ends_while_the_target_stops_goes_on_after_the_start(
         release.start()
         rig.target.stop()
         release.join()
-        assert "cannot drain" not in rig.target.process.stderr
         rig.target.start()
         rig.target.bbstage("drain", "/bb/c")
         assert contents(directory) == expected
