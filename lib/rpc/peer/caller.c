@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "rpc/call.h"
 #include "rpc/peer/exchange.h"
 
 /* ---- The peer thread ---- */
@@ -205,18 +206,14 @@ send_from_thread(struct task *task)
 	remote_send(BB_CONTAINER_OF(task, struct exchange, task));
 }
 
-int
-peer_call(struct peer_caller *caller, uint32_t shard, const union bb_address *address, uint64_t patience_ns,
-	  struct peer_call *call)
+static int
+exchange_once(struct peer_caller *caller, uint32_t shard, const union bb_address *address,
+	      uint64_t patience_ns, struct peer_call *call)
 {
 	struct server *server = caller->server;
 	struct exchange exchange = {caller, call, 0, shard, *address, patience_ns, .done.env = server->env};
 	size_t payload_bytes = peer_call_payload_bytes(call);
 
-	ASSERT_ON(server->env);
-	assert(peer_call_rma(call).iov_len <= PEER_TRANSFER_MAX);
-	call->request.flags |= call->request.token != 0 ? BB_FLAG_RESENT : 0;
-	call->request.token = call->request.token ?: caller->next_id++;
 	call->reply = (struct bb_reply){0};
 	call->cause = 0;
 	if (payload_bytes > BB_REQUEST_MAX - sizeof(call->request)) {
@@ -241,5 +238,54 @@ peer_call(struct peer_caller *caller, uint32_t shard, const union bb_address *ad
 	int rc = completion_wait(&exchange.done);
 
 	return_credit(caller, exchange.tag, payload_bytes);
+	return rc;
+}
+/*
+ * A large read or write as several that each fit in a message, one after another. They share its id, as the
+ * pieces of a client's write do.
+ */
+static int
+transfer_inline(struct peer_caller *caller, uint32_t shard, const union bb_address *address,
+		uint64_t patience_ns, struct peer_call *call)
+{
+	const struct iovec whole = peer_call_rma(call);
+	const struct peer_call asked = *call;
+	bool reads = asked.request.op == BB_OP_READ;
+	uint64_t value = 0;
+	int rc = 0;
+
+	for (size_t at = 0, size; at < whole.iov_len && rc == 0 && (!reads || value == at); at += size) {
+		size = bb_min(whole.iov_len - at, reads ? BB_INLINE_READ_MAX : BB_INLINE_WRITE_MAX);
+		call->request.offset = asked.request.offset + at;
+		*(reads ? &call->result : &call->data) = (struct iovec){(char *)whole.iov_base + at, size};
+		rc = exchange_once(caller, shard, address, patience_ns, call);
+
+		/*
+		 * The bytes read and the blocks that a stripe has gained add up. A file's size before does
+		 * not.
+		 */
+		value += reads || is_for_stripe(&asked.request) || at == 0 ? call->reply.value : 0;
+	}
+	call->reply.value = rc == 0 ? value : call->reply.value;
+	call->request = asked.request;
+	call->data = asked.data;
+	call->result = asked.result;
+	return rc;
+}
+
+int
+peer_call(struct peer_caller *caller, uint32_t shard, const union bb_address *address, uint64_t patience_ns,
+	  struct peer_call *call)
+{
+	ASSERT_ON(caller->server->env);
+	assert(peer_call_rma(call).iov_len <= PEER_TRANSFER_MAX);
+	call->request.flags |= call->request.token != 0 ? BB_FLAG_RESENT : 0;
+	call->request.token = call->request.token ?: caller->next_id++;
+	if (caller->lacks_fabric && shard != caller->server->shard && peer_call_rma(call).iov_len > 0) {
+		return transfer_inline(caller, shard, address, patience_ns, call);
+	}
+	int rc = exchange_once(caller, shard, address, patience_ns, call);
+
+	caller->lacks_fabric |= rc == -ENOTCONN && call->cause == EPROTONOSUPPORT;
 	return rc;
 }

@@ -30,6 +30,8 @@ struct peer_caller {
 	size_t payload_bytes;	  /* in flight */
 	struct condition changed; /* credit has come back, or it has been cancelled */
 	struct local *local;	  /* its session with this target, or NULL */
+	bool lacks_fabric; /* this node does not have a callee's provider, or cannot register memory with it
+			    */
 	bool has_names;
 	char user[FAIRSHARE_NAME_MAX + 1];
 	char group[FAIRSHARE_NAME_MAX + 1];
