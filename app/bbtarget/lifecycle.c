@@ -11,6 +11,7 @@
 #include "gate/gate.h"
 #include "legacy.h"
 #include "memory.h"
+#include "methods/method.h"
 #include "reactors/reactors.h"
 #include "spdk/bdev_module.h"
 #include "spdk/event.h"
@@ -149,6 +150,7 @@ static const struct step {
 	{NULL, abort_if_hung},
 	{load, unload},
 	{NULL, bdev_bbfs_stop},
+	{NULL, methods_wait},
 	{prepare, dismiss},
 	{gate_open, gate_close},
 	{join, leave},
@@ -227,8 +229,8 @@ run_steps(void *unused)
 	spdk_thread_send_msg(spdk_thread_get_app_thread(), let_spdk_stop, unused);
 }
 
-static void
-wake_steps(void)
+void
+lifecycle_begin(void)
 {
 	if (!state.has_fiber) {
 		state.has_fiber = true;
@@ -247,7 +249,7 @@ lifecycle_start(void *unused)
 	(void)unused;
 	if (state.phase == CONFIGURING) {
 		state.phase = STARTING;
-		wake_steps();
+		lifecycle_begin();
 		settings_end_config();
 	} else {
 		spdk_app_stop(0);
@@ -265,6 +267,29 @@ lifecycle_check_store(struct bb_error *error)
 					   "the store is not mounted; try again when the target is ready");
 }
 
+struct store_wait {
+	struct store_waiter waiter;
+	struct completion done;
+};
+
+static void
+end_store_wait(struct store_waiter *waiter, bool mounted)
+{
+	completion_finish(&BB_CONTAINER_OF(waiter, struct store_wait, waiter)->done, mounted);
+}
+
+int
+lifecycle_need_store(struct bb_error *error)
+{
+	struct store_wait wait = {.waiter.done = end_store_wait, .done.env = g_target.env};
+
+	if (g_target.forward != NULL) {
+		return lifecycle_check_store(error);
+	}
+	lifecycle_await_store(&wait.waiter);
+	return completion_wait(&wait.done) ? 0 : bb_fail(error, -ESHUTDOWN, "the target is stopping");
+}
+
 void
 lifecycle_await_store(struct store_waiter *waiter)
 {
@@ -272,7 +297,7 @@ lifecycle_await_store(struct store_waiter *waiter)
 		waiter->done(waiter, state.phase < STOPPING && state.store_offered);
 	} else {
 		STAILQ_INSERT_TAIL(&state.waiters, waiter, link);
-		wake_steps();
+		lifecycle_begin();
 	}
 }
 
@@ -287,7 +312,7 @@ undo_steps(void)
 	state.phase = UNDOING;
 	g_lifecycle.ready = false;
 	answer_waiters();
-	wake_steps();
+	lifecycle_begin();
 }
 
 static int

@@ -21,6 +21,9 @@ typedef void (*step_done_fn)(int status, const struct bb_error *error);
 /* On the steps' fiber. */
 int await_step(void (*step)(step_done_fn done), struct bb_error *error);
 
+/* From now on the application thread runs fibers. SPDK loads its configuration before lifecycle_start(). */
+void lifecycle_begin(void);
+
 void lifecycle_start(void *unused);
 void lifecycle_stop(void);
 
@@ -38,6 +41,12 @@ struct store_waiter {
  * far.
  */
 void lifecycle_await_store(struct store_waiter *waiter);
+
+/*
+ * On a fiber: returns 0 once the store is mounted, or why it will never be. For a configuration that needs
+ * the store, this runs the steps that far.
+ */
+int lifecycle_need_store(struct bb_error *error);
 
 /* Logs why the target cannot go on, and stops it with a failure. */
 void lifecycle_fail(int status, const struct bb_error *error);

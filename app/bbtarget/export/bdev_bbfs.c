@@ -5,20 +5,12 @@
 #include "bdev/fairshare/rpc_params.h"
 #include "cache/cache.h"
 #include "export/transfer.h"
-#include "legacy.h"
 #include "meta/meta.h"
-#include "store/store.h"
+#include "store/commit.h"
 #include "util/units.h"
 #include "util/util.h"
 
-struct creation {
-	const struct bdev_bbfs_options *options;
-	bdev_bbfs_created_fn done;
-	void *context;
-	struct bbfs_waiter waiter;
-	struct bbfs_io growth;
-	struct bb_error error;
-};
+#define START_OVER 1
 
 static unsigned file_count;
 static struct condition one_gone;
@@ -185,180 +177,165 @@ export_file(const struct bdev_bbfs_options *options, uint64_t ino, uint64_t size
 }
 
 static int
-explain(struct creation *creation, int status)
+explain(const struct bdev_bbfs_options *options, int status, struct bb_error *error)
 {
 	if (status == -EREMOTE) {
-		return bb_fail(&creation->error, status,
+		return bb_fail(error, status,
 			       "%s is striped, and a bdev must be on one target; name a new file",
-			       creation->options->path);
+			       options->path);
 	}
 	if (status == -EBUSY) {
-		return refuse_pinned(creation->options, &creation->error);
+		return refuse_pinned(options, error);
 	}
-	return bb_fail(&creation->error, status, "cannot use %s: %s", creation->options->path,
-		       spdk_strerror(-status));
+	return bb_fail(error, status, "cannot use %s: %s", options->path, spdk_strerror(-status));
 }
 
-static void advance(struct creation *creation, int status);
-
-static void
-on_synced(struct bbfs_waiter *waiter, int status)
-{
-	advance(BB_CONTAINER_OF(waiter, struct creation, waiter), status);
-}
-
+/* Waits for a change to the file, or for room in the log. */
 static int
-advance_when_synced(struct creation *creation)
+sync_and_start_over(const struct bdev_bbfs_options *options, struct bb_error *error)
 {
-	creation->waiter.done = on_synced;
-	bbfs_sync(g_target.store->fs, &creation->waiter);
-	return 1;
+	int rc = store_sync(g_target.store);
+
+	return rc != 0 ? explain(options, rc, error) : START_OVER;
 }
+
+struct growth {
+	struct bbfs_io io;
+	struct completion done;
+};
 
 static void
 on_grown(struct bbfs_io *io, int status)
 {
-	advance(BB_CONTAINER_OF(io, struct creation, growth), status);
+	completion_finish(&BB_CONTAINER_OF(io, struct growth, io)->done, status);
+}
+
+static int
+grow(const struct bdev_bbfs_options *options, uint64_t ino, struct bb_error *error)
+{
+	struct growth growth = {{.ino = ino, .offset = options->size_bytes, .done = on_grown},
+				{.env = g_target.env}};
+
+	bbfs_extend(g_target.store->fs, &growth.io);
+
+	int rc = completion_wait(&growth.done);
+
+	return rc != 0 ? explain(options, rc, error) : START_OVER;
 }
 
 /* Nothing is reserved, so this only catches a size that could never be filled. */
 static int
-check_room(struct creation *creation, uint64_t allocated_bytes)
+check_room(const struct bdev_bbfs_options *options, uint64_t allocated_bytes, struct bb_error *error)
 {
-	const struct bdev_bbfs_options *options = creation->options;
 	struct bbfs_info info;
 
 	bbfs_get_info(g_target.store->fs, &info);
 	if (options->size_bytes > allocated_bytes + info.free_bytes) {
-		return bb_fail(&creation->error, -ENOSPC, "%s cannot grow to %s with %s free; ask for less",
+		return bb_fail(error, -ENOSPC, "%s cannot grow to %s with %s free; ask for less",
 			       options->path, bb_format_size(options->size_bytes).text,
 			       bb_format_size(info.free_bytes).text);
 	}
 	return 0;
 }
 
-/* These three return 0, a negative errno, or 1 if advance() will be called again. */
+/* These three return 0, a negative errno, or START_OVER. */
 static int
-make_file(struct creation *creation, const struct bbfs_place *place)
+make_file(const struct bdev_bbfs_options *options, const struct bbfs_place *place, struct bb_error *error)
 {
 	const struct bbfs_caller root = {0};
 	uint64_t ino;
 
-	if (creation->options->size_bytes == 0) {
-		return bb_fail(&creation->error, -ENOENT, "there is no %s; give a size to have it made",
-			       creation->options->path);
+	if (options->size_bytes == 0) {
+		return bb_fail(error, -ENOENT, "there is no %s; give a size to have it made", options->path);
 	}
-	int rc = check_room(creation, 0);
+	int rc = check_room(options, 0, error);
 
 	if (rc != 0) {
 		return rc;
 	}
 	rc = bbfs_create(g_target.store->fs, &root, place, S_IFREG | 0600, NULL, &ino);
 	if (rc != 0 && rc != -EAGAIN) {
-		return explain(creation, rc);
+		return explain(options, rc, error);
 	}
-	return advance_when_synced(creation);
+	return sync_and_start_over(options, error);
 }
 
 static int
-use_file(struct creation *creation, uint64_t ino)
+use_file(const struct bdev_bbfs_options *options, uint64_t ino, struct bb_error *error)
 {
-	const struct bdev_bbfs_options *options = creation->options;
 	struct bbfs_attr attr;
 
 	if (bbfs_getattr(g_target.store->fs, ino, &attr) != 0 || !S_ISREG(attr.mode)) {
-		return bb_fail(&creation->error, -EINVAL, "%s is not a regular file; name one, or a new path",
+		return bb_fail(error, -EINVAL, "%s is not a regular file; name one, or a new path",
 			       options->path);
 	}
 	if (options->must_be_own && attr.uid != 0 && attr.uid != geteuid()) {
-		return bb_fail(&creation->error, -EPERM,
+		return bb_fail(error, -EPERM,
 			       "%s belongs to uid %" PRIu32
 			       ", who could read and write the bdev; remove it, or name it with --path",
 			       options->path, attr.uid);
 	}
 	if (options->size_bytes == 0 && attr.size < BBFS_BLOCK_SIZE) {
-		return bb_fail(&creation->error, -EINVAL, "%s is smaller than a block; give a size",
-			       options->path);
+		return bb_fail(error, -EINVAL, "%s is smaller than a block; give a size", options->path);
 	}
 	uint64_t changes = bbfs_change_count(g_target.store->fs);
 	int rc = layout_keep_whole(g_target.meta, ino);
 
 	if (rc == -EAGAIN || bbfs_change_count(g_target.store->fs) != changes) {
-		return advance_when_synced(creation);
+		return sync_and_start_over(options, error);
 	}
 	if (rc != 0) {
-		return explain(creation, rc);
+		return explain(options, rc, error);
 	}
 	if (options->size_bytes <= attr.size) {
-		return export_file(options, ino, options->size_bytes ?: attr.size, &creation->error);
+		return export_file(options, ino, options->size_bytes ?: attr.size, error);
 	}
-	rc = check_room(creation, attr.allocated_bytes);
-	if (rc == 0) {
-		creation->growth =
-			(struct bbfs_io){.ino = ino, .offset = options->size_bytes, .done = on_grown};
-		bbfs_extend(g_target.store->fs, &creation->growth);
-	}
-	return rc ?: 1;
+	return check_room(options, attr.allocated_bytes, error) ?: grow(options, ino, error);
 }
 
 static int
-look(struct creation *creation)
+look(const struct bdev_bbfs_options *options, struct bb_error *error)
 {
-	const struct bdev_bbfs_options *options = creation->options;
 	struct bbfs_place place;
 
 	if (is_stopping) {
-		return bb_fail(&creation->error, -ESHUTDOWN, "the target is stopping");
+		return bb_fail(error, -ESHUTDOWN, "the target is stopping");
 	}
 	if (options->size_bytes % BBFS_BLOCK_SIZE != 0) {
-		return bb_fail(&creation->error, -EINVAL, "the size %" PRIu64 " is not a multiple of %d",
+		return bb_fail(error, -EINVAL, "the size %" PRIu64 " is not a multiple of %d",
 			       options->size_bytes, BBFS_BLOCK_SIZE);
 	}
-	int rc = tenant_check_name(options->name, &creation->error);
+	int rc = tenant_check_name(options->name, error);
 
 	if (rc != 0) {
 		return rc;
 	}
-	rc = trees_resolve_here(g_target.meta, options->path, &place, &creation->error);
+	rc = trees_resolve_here(g_target.meta, options->path, &place, error);
 	if (rc == -EREMOTE) {
 		return rc;
 	}
 	if (rc == BBFS_ESCAPED || rc == -ENOENT) {
-		return bb_fail(&creation->error, -ENOENT,
+		return bb_fail(error, -ENOENT,
 			       "the directory of %s is not in the store; paths start at its root, without "
 			       "the mount",
 			       options->path);
 	}
 	if (rc == 0 && cache_holds(g_target.caches, place.parent)) {
-		return bb_fail(&creation->error, -EINVAL, "%s is in a cache, whose files cannot be bdevs",
+		return bb_fail(error, -EINVAL, "%s is in a cache, whose files cannot be bdevs",
 			       options->path);
 	}
 	if (rc != 0) {
-		return explain(creation, rc);
+		return explain(options, rc, error);
 	}
-	return place.ino == 0 ? make_file(creation, &place) : use_file(creation, place.ino);
+	return place.ino == 0 ? make_file(options, &place, error) : use_file(options, place.ino, error);
 }
 
-static void
-advance(struct creation *creation, int status)
+int
+bdev_bbfs_create(const struct bdev_bbfs_options *options, struct bb_error *error)
 {
-	status = status != 0 ? explain(creation, status) : look(creation);
-	if (status != 1) {
-		creation->done(creation->context, status, &creation->error);
-		free(creation);
-	}
-}
+	int rc;
 
-void
-bdev_bbfs_create(const struct bdev_bbfs_options *options, bdev_bbfs_created_fn done, void *context)
-{
-	struct creation *creation = malloc(sizeof(*creation));
-	struct bb_error error;
-
-	if (creation == NULL) {
-		done(context, bb_fail(&error, -ENOMEM, "the target is short of memory"), &error);
-		return;
+	while ((rc = look(options, error)) == START_OVER) {
 	}
-	*creation = (struct creation){.options = options, .done = done, .context = context};
-	advance(creation, 0);
+	return rc;
 }

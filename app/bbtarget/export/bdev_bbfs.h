@@ -20,12 +20,10 @@ struct bdev_bbfs_options {
 
 extern const struct tenant_backend bdev_bbfs_backend;
 
-typedef void (*bdev_bbfs_created_fn)(void *context, int status, const struct bb_error *error);
+/* On a fiber. Makes the file, or extends it, as needed. */
+int bdev_bbfs_create(const struct bdev_bbfs_options *options, struct bb_error *error);
 
-/* Makes the file, or extends it, as needed. `options` lasts until `done`, which may run inside this call. */
-void bdev_bbfs_create(const struct bdev_bbfs_options *options, bdev_bbfs_created_fn done, void *context);
-
-/* Removes them all. */
+/* On a fiber. Removes them all. */
 void bdev_bbfs_stop(void);
 
 unsigned bdev_bbfs_count(void);

@@ -87,7 +87,8 @@ add_core(struct core *core, uint32_t number)
 	core->idle = g_options.idle;
 	cores.count++;
 	if (server_add_reactor(g_target.server, &core->reactor, &core->posix.env) != 0) {
-		env_must_alloc(g_target.env, SIZE_MAX);
+		env_log(g_target.env, "out of memory");
+		lifecycle_abort();
 	}
 }
 
