@@ -150,6 +150,7 @@ create_target(struct bb_error *error)
 		.stager_uid = g_options.stager_uid,
 		.believes_clients = g_options.auth == AUTH_NONE,
 		.scrub_interval_ns = g_options.scrub_interval_ns,
+		.forward = g_options.forward,
 	};
 	struct env *env;
 

@@ -4,7 +4,6 @@
 
 #include "cluster/file.h"
 #include "fairshare/fairshare.h"
-#include "forward/transfers.h"
 #include "legacy.h"
 #include "util/units.h"
 #include "util/util.h"
@@ -12,7 +11,7 @@
 #define FIRST_OPTION 0x1000 /* above the codes of SPDK's own */
 #define EXIT_USAGE 2
 
-struct options g_options;
+struct options g_options = {.forward = FORWARD_DEFAULT_SETTINGS};
 const char *const idle_mode_names[] = {"spin", "sleep", NULL};
 
 static int
@@ -203,6 +202,35 @@ set_backing(const char *value, struct bb_error *error)
 }
 
 static int
+set_forward_order(const char *value, struct bb_error *error)
+{
+	g_options.forward_given = true;
+	for (int kind = 0; order_names[kind] != NULL; kind++) {
+		if (strcmp(value, order_names[kind]) == 0) {
+			g_options.forward.order = kind;
+			return 0;
+		}
+	}
+	return bb_fail(error, -EINVAL, "\"%s\" is not arrival, aggregate or shortest", value);
+}
+
+static int
+set_forward_dispatchers(const char *value, struct bb_error *error)
+{
+	g_options.forward_given = true;
+	return bb_parse_count(value, 1, FORWARD_DISPATCHERS_MAX, &g_options.forward.dispatchers, error);
+}
+
+static int
+set_forward_direct(const char *value, struct bb_error *error)
+{
+	(void)value;
+	(void)error;
+	g_options.forward_given = g_options.forward.direct = true;
+	return 0;
+}
+
+static int
 set_stager(const char *value, struct bb_error *error)
 {
 	const struct passwd *user = getpwnam(value);
@@ -257,10 +285,10 @@ static const struct {
 	 set_scrub_interval},
 	{"backing", "DIR", "the parallel file system that staging and forwarding may touch", set_backing},
 	{"forward-order", "ORDER", "with no device: arrival, aggregate or shortest (default: aggregate)",
-	 forward_set_order},
+	 set_forward_order},
 	{"forward-dispatchers", "N", "with no device: reads and writes under way at once (default: 16)",
-	 forward_set_dispatchers},
-	{"forward-direct", NULL, "with no device: move whole blocks with O_DIRECT", forward_set_direct},
+	 set_forward_dispatchers},
+	{"forward-direct", NULL, "with no device: move whole blocks with O_DIRECT", set_forward_direct},
 	{"stager", "USER", "a user besides root who may stage for others, such as SlurmUser", set_stager},
 	{"accounting", "FILE", "append a line of JSON for each job that ends (default: a line in the log)",
 	 set_accounting},
@@ -290,7 +318,7 @@ take_option(int code, char *value)
 	struct bb_error error;
 
 	if (table[code - FIRST_OPTION].set(value, &error) != 0) {
-		log_line("--%s: %s", table[code - FIRST_OPTION].name, error.text);
+		fprintf(stderr, "bbtarget: --%s: %s\n", table[code - FIRST_OPTION].name, error.text);
 		exit(EXIT_USAGE);
 	}
 	return 0;
@@ -326,6 +354,28 @@ parse_quietly(int argc, char **argv, struct spdk_app_opts *spdk)
 }
 
 static int
+check_forwarding(struct bb_error *error)
+{
+	if (g_options.device_count > 0) {
+		return g_options.forward_given
+			       ? bb_fail(error, -EINVAL, "the --forward options need --backing and no device")
+			       : 0;
+	}
+	if (g_options.backing == NULL) {
+		return bb_fail(
+			error, -EINVAL,
+			"no device; pass --device, as in --device ram:4G, or only --backing to forward");
+	}
+	if (g_options.size_bytes != 0 || g_options.format || g_options.slowed || g_options.cluster != NULL) {
+		return bb_fail(
+			error, -EINVAL,
+			"--size, --format, --device-speed and --cluster need --device; without one this is "
+			"an I/O node, which stands alone");
+	}
+	return 0;
+}
+
+static int
 check_cluster(struct bb_error *error)
 {
 	static char host[256];
@@ -352,7 +402,7 @@ check_whole(int argc, char **argv, struct bb_error *error)
 		return bb_fail(error, -EINVAL, "unexpected argument \"%s\"; a device is given with --device",
 			       argv[optind]);
 	}
-	if (forward_check_options(error) != 0) {
+	if (check_forwarding(error) != 0) {
 		return -EINVAL;
 	}
 	if (g_options.auth != AUTH_MUNGE && (g_options.munge_socket != NULL || g_options.trust_root)) {

@@ -7,6 +7,7 @@
 #include "bdev/slow/bdev_slow.h"
 #include "cluster/etcd.h"
 #include "fabric/fabric.h"
+#include "forward/forward.h"
 #include "util/address.h"
 
 #define DEVICES_MAX 64
@@ -50,6 +51,8 @@ struct options {
 	uint64_t scrub_interval_ns;
 	struct backing *backing; /* NULL without --backing */
 	uint32_t stager_uid;	 /* 0 for none */
+	struct forward_settings forward;
+	bool forward_given;
 	const char *accounting;
 };
 

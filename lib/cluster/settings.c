@@ -12,7 +12,6 @@
 #include "devices/devices.h"
 #include "fairshare/cluster.h"
 #include "fairshare/control.h"
-#include "forward/forward.h"
 #include "legacy.h"
 #include "methods/cluster.h"
 #include "store/store.h"
@@ -419,7 +418,7 @@ void
 settings_prepare(bool has_config_file)
 {
 	settings.has_config_file = has_config_file;
-	if (!forwarding()) {
+	if (g_options.device_count > 0) {
 		fairshare_rpc_observe(take_setting);
 	}
 }
@@ -440,7 +439,7 @@ settings_end_config(void)
 		free(policy.bytes);
 	}
 	settings.configured = true;
-	fairshare_rpc_hold(!forwarding());
+	fairshare_rpc_hold(g_options.device_count > 0);
 }
 
 /* Behind all the errands that the step has made. */

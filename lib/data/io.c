@@ -1,11 +1,11 @@
 /*
  * The operations on a file's data. A write's is in the request's buffer already, and a read's is left there.
  */
+#include <errno.h>
+#include <unistd.h>
+
 #include "bbfs/shard.h"
 #include "data/data.h"
-#include "legacy.h"
-#include "meta/meta.h"
-#include "meta/ops/ops.h"
 #include "rpc/conn.h"
 #include "rpc/zero_copy.h"
 #include "util/crc32c.h"
@@ -26,7 +26,7 @@ on_written(struct bbfs_io *io, int status)
 }
 
 int
-op_read(struct data *context_, struct call *call)
+op_read(struct data *data, struct call *call)
 {
 	int rc = is_in_range(call->wire) ? 0 : -EINVAL;
 	struct bbfs_io *io = call_prepare_io(call, call_end_io);
@@ -40,16 +40,17 @@ op_read(struct data *context_, struct call *call)
 	if (call->request->buffer->zero_copy != NULL) {
 		return 0;
 	}
-	bbfs_read(call->fs, io);
+	bbfs_read(data->store->fs, io);
 	return OP_PENDING;
 }
 
 /*
- * A client uses a tag again only when it has the answer, so the last write under this one will not be resent.
- * A control socket carries one request at a time. A resent write is kept, since its original may yet arrive.
+ * The request id of an earlier write, which the store may now forget, or 0. A client uses a tag again only
+ * when it has the answer, so the last write under this tag will not be resent. A control socket carries one
+ * request at a time. The id of a resent write is never given up, since its original may yet arrive.
  */
 static uint64_t
-take_spent_token(const struct call *call)
+take_spent_id(const struct call *call)
 {
 	struct conn *conn = call->request->conn;
 	uint64_t *latest = &conn->write_tokens[conn->is_control ? 0 : call->wire->tag % BB_CREDIT_REQUESTS];
@@ -68,38 +69,36 @@ write_fingerprint(const struct bb_request *wire)
 }
 
 int
-op_write(struct data *context_, struct call *call)
+op_write(struct data *data, struct call *call)
 {
 	struct bbfs_attr before;
-	uint64_t size = bbfs_getattr(call->fs, call->ino, &before) == 0 ? before.size : UINT64_MAX;
+	uint64_t size = bbfs_getattr(data->store->fs, call->ino, &before) == 0 ? before.size : UINT64_MAX;
 
 	if (call->repeated) {
 		call->request->reply.value = is_for_stripe(call->wire) ? call->earlier_result : size;
 		return 0;
 	}
-	int rc = is_in_range(call->wire) ? 0 : -EINVAL;
-
-	if (rc != 0) {
-		return rc;
+	if (!is_in_range(call->wire)) {
+		return -EINVAL;
 	}
 	struct bbfs_io *io = call_prepare_io(call, on_written);
 
 	call->request->reply.value = size;
 	io->witness = write_fingerprint(call->wire);
-	io->spent_token = take_spent_token(call);
-	bbfs_write(call->fs, io);
+	io->spent_token = take_spent_id(call);
+	bbfs_write(data->store->fs, io);
 	return OP_PENDING;
 }
 
 int
-op_append(struct data *context_, struct call *call)
+op_append(struct data *data, struct call *call)
 {
-	bbfs_append(call->fs, call_prepare_io(call, on_written));
+	bbfs_append(data->store->fs, call_prepare_io(call, on_written));
 	return OP_PENDING;
 }
 
 int
-op_seek(struct data *context_, struct call *call)
+op_seek(struct data *data, struct call *call)
 {
 	int whence = (int)call->wire->arg.flags;
 
@@ -109,5 +108,5 @@ op_seek(struct data *context_, struct call *call)
 	if (call->ino == 0 && is_for_stripe(call->wire)) {
 		return -ENXIO;
 	}
-	return bbfs_seek(call->fs, call->ino, call->wire->offset, whence, &call->request->reply.value);
+	return bbfs_seek(data->store->fs, call->ino, call->wire->offset, whence, &call->request->reply.value);
 }

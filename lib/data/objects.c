@@ -1,22 +1,16 @@
 #include "data/objects.h"
 
-#include <sodium.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "bbfs/shard.h"
+#include "cluster/capability.h"
 #include "cluster/cluster.h"
-#include "legacy.h"
-#include "repair/gc/tidy.h"
 #include "store/private.h"
-#include "store/store.h"
 
-/*
- * A stripe's `ino` is its file's, and its `handle` is an epoch above its enum bb_handle_bit. The top 16 bits
- * of each are half of the origin.
- */
-#define LOW_BITS ((UINT64_C(1) << 48) - 1)
-
-#define FENCE_ATTRIBUTE \
-	"object.cut" /* the generation of the latest cut, so that a late copy of it is ignored */
+/* The generation of the object's latest truncation, so that a late copy of that request is ignored. */
+#define FENCE_ATTRIBUTE "object.cut"
 
 struct object_name {
 	char text[48];
@@ -41,122 +35,94 @@ name_of(const struct bb_object *object)
 	return name;
 }
 
-/* ---- Tickets ---- */
-
-static uint64_t
-ticket_for(const struct bb_file *file, uint32_t shard, uint32_t incarnation, uint32_t uid)
-{
-	const uint64_t words[] = {file->ino, file->handle, g_options.auth == AUTH_MUNGE ? uid : UINT64_MAX,
-				  (uint64_t)shard << 32 | incarnation};
-	uint64_t ticket;
-
-	crypto_shorthash((unsigned char *)&ticket, (const unsigned char *)words, sizeof(words),
-			 cluster_secret(g_target.cluster));
-	return ticket;
-}
-
-/* A holder that has been retired with its data is named by its heir, whose answer to this ticket is EIO. */
-struct bb_stripe
-objects_grant(struct cluster *context_, struct bb_object object, const struct holder *holder, uint32_t uid,
-	      uint64_t handle)
-{
-	struct bb_stripe stripe = {
-		.file.ino = (uint64_t)(object.origin >> 16) << 48 | object.ino,
-		.file.handle = (uint64_t)object.origin << 48 | (object.epoch << 8 & LOW_BITS) |
-			       BB_HANDLE_STRIPE | BB_HANDLE_OPEN |
-			       (handle & (BB_HANDLE_READ | BB_HANDLE_WRITE)),
-		.shard = cluster_current(g_target.cluster, holder->shard),
-	};
-
-	stripe.file.ticket = ticket_for(&stripe.file, holder->shard, holder->incarnation, uid);
-	return stripe;
-}
-
 static int
-find_or_make(const struct bb_object *object, bool makes, uint64_t *ino)
+find_or_make(struct data *data, const struct bb_object *object, bool makes, uint64_t *ino)
 {
 	struct object_name name = name_of(object);
 
-	*ino = bbfs_find_object(g_target.store->fs, name.text);
+	*ino = bbfs_find_object(data->store->fs, name.text);
 	if (*ino != 0 || !makes) {
 		return 0;
 	}
-	gc_note_new_object();
-	return bbfs_make_object(g_target.store->fs, name.text, ino);
+	data->has_new_objects = true;
+	return bbfs_make_object(data->store->fs, name.text, ino);
 }
 
 int
-objects_admit(struct data *context_, struct call *call, uint32_t needed_bits)
+objects_admit(struct data *data, struct call *call, uint32_t needed_bits)
 {
 	const struct bb_file *file = &call->wire->file;
-	const struct bb_object object = {
-		.ino = file->ino & LOW_BITS,
-		.epoch = (file->handle & LOW_BITS) >> 8,
-		.origin = (uint32_t)(file->ino >> 48 << 16 | file->handle >> 48),
-	};
 	uint16_t op = call->wire->op;
+	struct bb_object object;
 
-	if (cluster_self(g_target.cluster) == 0 ||
+	if (cluster_self(data->cluster) == 0 ||
 	    (op != BB_OP_READ && op != BB_OP_WRITE && op != BB_OP_SEEK && op != BB_OP_PLACE)) {
 		return -EINVAL;
 	}
-	/* Most likely it is for a store that was here before this one, and whose data is lost. */
-	if (file->ticket != ticket_for(file, cluster_self(g_target.cluster),
-				       cluster_incarnation(g_target.cluster), call->caller.uid)) {
-		return -EIO;
+	int rc = capability_check(data->cluster, file, call->caller.uid, &object);
+
+	if (rc != 0) {
+		return rc;
 	}
 	if ((file->handle & needed_bits) != needed_bits) {
 		return -EBADF;
 	}
 	call->ino = object.ino;
-	return object.epoch == OWN_INODE ? 0 : find_or_make(&object, op == BB_OP_WRITE, &call->ino);
+	return object.epoch == OWN_INODE ? 0 : find_or_make(data, &object, op == BB_OP_WRITE, &call->ino);
 }
 
-/* ---- Their homes' orders ---- */
+/* ---- Requests from their files' homes ---- */
 
 int
-objects_trim(struct data *context_, const struct bb_object *object)
+objects_trim(struct data *data, const struct bb_object *object)
 {
 	struct object_name name = name_of(object);
-	uint64_t ino = bbfs_find_object(g_target.store->fs, name.text);
+	uint64_t ino = bbfs_find_object(data->store->fs, name.text);
 
 	if (ino == 0 || object->keep_bytes == BB_KEEP_ALL) {
 		return 0;
 	}
-	int rc = object->keep_bytes == 0 ? bbfs_remove_object(g_target.store->fs, name.text)
-					 : bbfs_shed(g_target.store->fs, ino, object->keep_bytes);
+	int rc = object->keep_bytes == 0 ? bbfs_remove_object(data->store->fs, name.text)
+					 : bbfs_shed(data->store->fs, ino, object->keep_bytes);
 
 	return rc == -EBUSY ? 0 : rc;
 }
 
 int
-op_drop(struct data *context_, struct call *call)
+op_drop(struct data *data, struct call *call)
 {
 	const struct bb_object *objects = call->request->payload.data;
 	int rc = 0;
 
 	/*
-	 * What is meant for a target that has retired comes to its heir, whose objects have the same names.
+	 * A request for a target that has been retired is sent to its successor. That one's objects of the
+	 * same file have the same names, and are still wanted.
 	 */
-	if (call->wire->arg.uid != cluster_self(g_target.cluster)) {
+	if (call->wire->arg.uid != cluster_self(data->cluster)) {
 		return 0;
 	}
 	for (size_t i = 0; i < call->request->payload.data_bytes / sizeof(*objects) && rc == 0; i++) {
 		if (objects[i].ino == BB_ANY_OBJECT) {
-			sweep_again();
+			data->wants_sweep = true;
 		} else {
-			rc = objects_trim(g_target.data, &objects[i]);
+			rc = objects_trim(data, &objects[i]);
 		}
 	}
 	return rc;
 }
 
 static uint64_t
-blocks_of(uint64_t ino)
+blocks_of(struct bbfs *fs, uint64_t ino)
 {
 	struct bbfs_attr attr;
 
-	return bbfs_getattr(g_target.store->fs, ino, &attr) == 0 ? attr.allocated_bytes / BBFS_BLOCK_SIZE : 0;
+	return bbfs_getattr(fs, ino, &attr) == 0 ? attr.allocated_bytes / BBFS_BLOCK_SIZE : 0;
+}
+
+static struct bbfs *
+fs_of(struct bbfs_io *io)
+{
+	return request_server(request_of_io(io))->store->fs;
 }
 
 static int
@@ -164,35 +130,36 @@ raise_fence(struct bbfs_io *io)
 {
 	const uint64_t generation = request_of_io(io)->wire.size;
 
-	return bbfs_set_private(g_target.store->fs, io->ino, FENCE_ATTRIBUTE, &generation,
-				sizeof(generation));
+	return bbfs_set_private(fs_of(io), io->ino, FENCE_ATTRIBUTE, &generation, sizeof(generation));
 }
 
 static void
-on_cut(struct bbfs_io *io, int status)
+on_truncated(struct bbfs_io *io, int status)
 {
-	request_of_io(io)->reply.value = blocks_of(io->ino);
+	request_of_io(io)->reply.value = blocks_of(fs_of(io), io->ino);
 	request_return(request_of_io(io), status != 0 ? -EBADMSG : 0);
 }
 
+/* Answers with the object's blocks. With BB_KEEP_ALL that is all it does. */
 int
-op_truncate_object(struct data *context_, struct call *call)
+op_truncate_object(struct data *data, struct call *call)
 {
 	const struct bb_object *object = call->request->payload.arguments;
-	bool cuts = object->keep_bytes != BB_KEEP_ALL;
+	bool truncates = object->keep_bytes != BB_KEEP_ALL;
 	uint64_t ino, fence = 0;
-	int rc = find_or_make(object, cuts, &ino);
+	int rc = find_or_make(data, object, truncates, &ino);
 
 	/* A store that is too full to make the object cannot be written to either. */
 	if (rc != 0) {
 		return rc == -ENOSPC ? 0 : rc;
 	}
-	/* With no way to tell a late copy of a cut, this one might remove what has been written since. */
-	if (cuts && private_load(g_target.store, ino, FENCE_ATTRIBUTE, &fence, sizeof(fence)) == -EIO) {
+	/* Without the fence this might be a late copy, and remove what has been written since the original.
+	 */
+	if (truncates && private_load(data->store, ino, FENCE_ATTRIBUTE, &fence, sizeof(fence)) == -EIO) {
 		return -EBADMSG;
 	}
-	if (!cuts || call->wire->size <= fence) {
-		call->request->reply.value = blocks_of(ino);
+	if (!truncates || call->wire->size <= fence) {
+		call->request->reply.value = blocks_of(call->fs, ino);
 		return call_sync(call);
 	}
 	/* The whole blocks go first, so that they are freed even if the last cannot be rewritten. */
@@ -202,7 +169,7 @@ op_truncate_object(struct data *context_, struct call *call)
 	struct bbfs_io *io = &call->request->buffer->io;
 
 	*io = (struct bbfs_io){
-		.ino = ino, .offset = object->keep_bytes, .buffer = call->result, .done = on_cut};
+		.ino = ino, .offset = object->keep_bytes, .buffer = call->result, .done = on_truncated};
 	if (call->wire->arg.flags & BB_CUT_FORCE) {
 		bbfs_truncate_by_force(call->fs, io, raise_fence);
 	} else {
@@ -214,6 +181,7 @@ op_truncate_object(struct data *context_, struct call *call)
 /* ---- Listing ---- */
 
 struct listing {
+	struct store *store;
 	struct bb_object *objects;
 	unsigned count;
 	uint64_t cookie;
@@ -235,18 +203,18 @@ list_one(void *argument, const char *name, uint64_t ino, uint32_t mode, uint64_t
 		listing->count++;
 	} else {
 		private_complain(
-			g_target.store, ino,
+			listing->store, ino,
 			"it holds stripes under a name that this version cannot read; they are kept");
 	}
 	return listing->count < BB_OBJECTS_MAX;
 }
 
 unsigned
-objects_list(struct data *context_, uint64_t *cookie, struct bb_object *objects)
+objects_list(struct data *data, uint64_t *cookie, struct bb_object *objects)
 {
-	struct listing listing = {objects, 0, *cookie};
+	struct listing listing = {data->store, objects, 0, *cookie};
 
-	bbfs_readdir(g_target.store->fs, BBFS_OBJECTS, bb_max(*cookie, BBFS_AFTER_DOTS), list_one, &listing);
+	bbfs_readdir(data->store->fs, BBFS_OBJECTS, bb_max(*cookie, BBFS_AFTER_DOTS), list_one, &listing);
 	*cookie = listing.cookie;
 	return listing.count;
 }

@@ -4,16 +4,8 @@
  */
 #pragma once
 
-#include "meta/layout/zone.h"
-#include "meta/meta.h"
+#include "data/data.h"
 #include "proto/spread.h"
-
-/* In place of an epoch: the file's own inode at its home, whatever its layout says. */
-#define OWN_INODE 0
-
-/* What lets `uid` read or write the object at its holder, as far as `handle` allows that of the file. */
-struct bb_stripe objects_grant(struct cluster *cluster, struct bb_object object, const struct holder *holder,
-			       uint32_t uid, uint64_t handle);
 
 /* Frees what lies from keep_bytes on. It passes over an object that is being written. */
 int objects_trim(struct data *data, const struct bb_object *object);

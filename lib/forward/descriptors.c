@@ -1,60 +1,62 @@
 #include "forward/descriptors.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <sodium.h>
+#include <unistd.h>
 
-#include "cluster/cluster.h"
-#include "forward/visit.h"
-#include "legacy.h"
-#include "meta/meta.h"
 #include "util/util.h"
 
-/* With the ticket, which tells users apart: an inode number may come to stand for another's file. */
+/* With the signature, which tells users apart: an inode number may come to stand for another's file. */
 #define KEY_BYTES sizeof(struct bb_file)
 
 #define NAMED_WITH_FD_MAX 512
 #define NAMED_BY_PATH_MAX 262144
 
-/* Handles that are never closed, least lately used first. */
-struct ages {
-	TAILQ_HEAD(, descriptor) list;
-	unsigned count;
-};
-
-static struct {
-	struct descriptor root;
-	dev_t root_device;
-	struct descriptor *listed;
-	struct ages with_fd;
-	struct ages by_path;
-} all = {.with_fd.list = TAILQ_HEAD_INITIALIZER(all.with_fd.list),
-	 .by_path.list = TAILQ_HEAD_INITIALIZER(all.by_path.list)};
-
 int
-descriptors_open_root(struct bb_error *error)
+descriptors_init(struct descriptors *descriptors, const struct backing *backing, bool binds_to_user,
+		 struct bb_error *error)
 {
-	int fd = backing_open(g_options.backing, "", O_PATH | O_DIRECTORY, 0);
+	int fd = backing_open(backing, "", O_PATH | O_DIRECTORY, 0);
 	struct stat st;
 
+	*descriptors = (struct descriptors){.root = {.fd = fd, .direct_fd = -1, .holds = 1},
+					    .binds_to_user = binds_to_user};
+	TAILQ_INIT(&descriptors->with_fd.list);
+	TAILQ_INIT(&descriptors->by_path.list);
 	if (fd < 0 || fstat(fd, &st) != 0 || access("/proc/self/fd", X_OK) != 0) {
 		return bb_fail(error, -EINVAL,
 			       "cannot forward to %s, for which /proc must be mounted too: %s",
-			       backing_path(g_options.backing), strerror(fd < 0 ? -fd : errno));
+			       backing_path(backing), strerror(fd < 0 ? -fd : errno));
 	}
-	all.root = (struct descriptor){.fd = fd, .direct_fd = -1, .name.ino = st.st_ino, .holds = 1};
-	all.root_device = st.st_dev;
+	descriptors->root.name.ino = st.st_ino;
+	descriptors->root_device = st.st_dev;
 	return 0;
 }
 
-const struct descriptor *
-descriptors_root(void)
+/* What is left has been opened with O_PATH, so closing it does not wait for the file system. */
+void
+descriptors_fini(struct descriptors *descriptors)
 {
-	return &all.root;
+	struct descriptor *descriptor, *next;
+
+	HASH_ITER(hh, descriptors->listed, descriptor, next) {
+		HASH_DEL(descriptors->listed, descriptor);
+		if (descriptor->fd >= 0) {
+			descriptor_close(descriptor);
+		}
+		free(descriptor->path);
+		free(descriptor);
+	}
+	if (descriptors->root.fd >= 0) {
+		descriptor_close(&descriptors->root);
+	}
 }
 
 uint64_t
-descriptors_ino(const struct stat *st)
+descriptors_ino(const struct descriptors *descriptors, const struct stat *st)
 {
-	return st->st_ino ^ (st->st_dev ^ all.root_device) * UINT64_C(0x9e3779b97f4a7c15);
+	return st->st_ino ^ (st->st_dev ^ descriptors->root_device) * UINT64_C(0x9e3779b97f4a7c15);
 }
 
 struct descriptor *
@@ -96,7 +98,7 @@ free_closed(struct backing_job *job, int status)
 }
 
 void
-descriptor_put(struct descriptor *descriptor)
+descriptor_put(struct descriptors *descriptors, struct descriptor *descriptor)
 {
 	if (descriptor == NULL || --descriptor->holds > 0) {
 		return;
@@ -104,55 +106,55 @@ descriptor_put(struct descriptor *descriptor)
 	descriptor->closing = (struct backing_job){
 		.user = {geteuid(), getegid(), 0, NULL}, .run = close_fds, .done = free_closed};
 	if (descriptor->fd >= 0) {
-		backing_submit(forward_port(), &descriptor->closing);
+		backing_submit(descriptors->port, &descriptor->closing);
 	} else {
 		free_closed(&descriptor->closing, 0);
 	}
 }
 
 static struct descriptor *
-find(const struct bb_file *name)
+find(struct descriptors *descriptors, const struct bb_file *name)
 {
 	struct descriptor *descriptor;
 
-	HASH_FIND(hh, all.listed, name, KEY_BYTES, descriptor);
+	HASH_FIND(hh, descriptors->listed, name, KEY_BYTES, descriptor);
 	return descriptor;
 }
 
-static struct ages *
-ages_of(const struct descriptor *descriptor)
+static struct descriptor_ages *
+ages_of(struct descriptors *descriptors, const struct descriptor *descriptor)
 {
-	return descriptor->fd >= 0 ? &all.with_fd : &all.by_path;
+	return descriptor->fd >= 0 ? &descriptors->with_fd : &descriptors->by_path;
 }
 
 static void
-add(struct descriptor *descriptor, const struct bb_file *name)
+add(struct descriptors *descriptors, struct descriptor *descriptor, const struct bb_file *name)
 {
 	descriptor->name = *name;
-	HASH_ADD(hh, all.listed, name, KEY_BYTES, descriptor);
+	HASH_ADD(hh, descriptors->listed, name, KEY_BYTES, descriptor);
 	if (name->handle == 0) {
-		TAILQ_INSERT_TAIL(&ages_of(descriptor)->list, descriptor, age_link);
-		ages_of(descriptor)->count++;
+		TAILQ_INSERT_TAIL(&ages_of(descriptors, descriptor)->list, descriptor, age_link);
+		ages_of(descriptors, descriptor)->count++;
 	}
 }
 
 static void
-unlist(struct descriptor *descriptor)
+unlist(struct descriptors *descriptors, struct descriptor *descriptor)
 {
 	if (descriptor == NULL) {
 		return;
 	}
-	HASH_DEL(all.listed, descriptor);
+	HASH_DEL(descriptors->listed, descriptor);
 	if (descriptor->name.handle == 0) {
-		TAILQ_REMOVE(&ages_of(descriptor)->list, descriptor, age_link);
-		ages_of(descriptor)->count--;
+		TAILQ_REMOVE(&ages_of(descriptors, descriptor)->list, descriptor, age_link);
+		ages_of(descriptors, descriptor)->count--;
 	}
-	descriptor_put(descriptor);
+	descriptor_put(descriptors, descriptor);
 }
 
-/* A visit may be using the descriptor, so another takes its place. */
+/* A call may be using the descriptor, so another takes its place. */
 static void
-keep_only_path(struct descriptor *old)
+keep_only_path(struct descriptors *descriptors, struct descriptor *old)
 {
 	struct descriptor *descriptor = old->path != NULL ? descriptor_create(-1) : NULL;
 	const struct bb_file name = old->name;
@@ -161,60 +163,62 @@ keep_only_path(struct descriptor *old)
 		descriptor->path = old->path;
 		old->path = NULL;
 	}
-	unlist(old);
+	unlist(descriptors, old);
 	if (descriptor != NULL) {
-		add(descriptor, &name);
+		add(descriptors, descriptor, &name);
 	}
 }
 
 bool
-descriptors_vouch_for(const struct bb_file *name)
+descriptors_vouch_for(const struct descriptors *descriptors, const struct bb_file *name)
 {
-	return name->handle == 0 && g_options.auth != AUTH_MUNGE;
+	return name->handle == 0 && !descriptors->binds_to_user;
 }
 
 void
-descriptors_personalise(struct bb_file *name, uint32_t uid)
+descriptors_personalise(const struct descriptors *descriptors, struct bb_file *name, uint32_t uid,
+			const uint8_t *secret)
 {
 	const uint64_t words[] = {name->ticket, uid};
 
-	if (descriptors_vouch_for(name)) {
+	if (descriptors_vouch_for(descriptors, name)) {
 		crypto_shorthash((unsigned char *)&name->ticket, (const unsigned char *)words, sizeof(words),
-				 cluster_secret(g_target.cluster));
+				 secret);
 	}
 }
 
 void
-descriptor_list(struct descriptor *descriptor, const struct bb_file *name)
+descriptor_list(struct descriptors *descriptors, struct descriptor *descriptor, const struct bb_file *name)
 {
-	unlist(find(name));
-	add(descriptor, name);
-	if (all.with_fd.count > NAMED_WITH_FD_MAX) {
-		keep_only_path(TAILQ_FIRST(&all.with_fd.list));
+	unlist(descriptors, find(descriptors, name));
+	add(descriptors, descriptor, name);
+	if (descriptors->with_fd.count > NAMED_WITH_FD_MAX) {
+		keep_only_path(descriptors, TAILQ_FIRST(&descriptors->with_fd.list));
 	}
-	if (all.by_path.count > NAMED_BY_PATH_MAX) {
-		unlist(TAILQ_FIRST(&all.by_path.list));
+	if (descriptors->by_path.count > NAMED_BY_PATH_MAX) {
+		unlist(descriptors, TAILQ_FIRST(&descriptors->by_path.list));
 	}
 }
 
 struct descriptor *
-descriptor_get(const struct bb_file *name)
+descriptor_get(struct descriptors *descriptors, const struct bb_file *name)
 {
-	struct descriptor *descriptor = name->ino == 0 && name->handle == 0 ? &all.root : find(name);
+	struct descriptor *descriptor =
+		name->ino == 0 && name->handle == 0 ? &descriptors->root : find(descriptors, name);
 
 	if (descriptor == NULL) {
 		return NULL;
 	}
 	if (name->ino != 0 && name->handle == 0) {
-		TAILQ_REMOVE(&ages_of(descriptor)->list, descriptor, age_link);
-		TAILQ_INSERT_TAIL(&ages_of(descriptor)->list, descriptor, age_link);
+		TAILQ_REMOVE(&ages_of(descriptors, descriptor)->list, descriptor, age_link);
+		TAILQ_INSERT_TAIL(&ages_of(descriptors, descriptor)->list, descriptor, age_link);
 	}
 	descriptor->holds++;
 	return descriptor;
 }
 
 void
-forward_release(struct forward *context_, const struct bb_file *file)
+descriptors_unlist(struct descriptors *descriptors, const struct bb_file *name)
 {
-	unlist(find(file));
+	unlist(descriptors, find(descriptors, name));
 }

@@ -1,46 +1,37 @@
 #include "forward/forward.h"
 
+#include <unistd.h>
+
 #include "cluster/cluster.h"
-#include "forward/transfers.h"
-#include "forward/visit.h"
-#include "legacy.h"
-#include "meta/clients/files.h"
-#include "meta/ops/ops.h"
-#include "rpc/backend.h"
-#include "rpc/conn.h"
-#include "rpc/session.h"
+#include "env/fiber.h"
+#include "forward/call.h"
 #include "rpc/totals.h"
-#include "store/store.h"
-#include "util/util.h"
 
 #define THREADS_MAX 128
 #define DATA_THREADS_MAX 64
 #define STOP_PATIENCE_SEC 10
-#define ANSWERS_KEPT 65536
+#define STOP_POLL_NS BB_NS_PER_MS
 
 #define ANY_HANDLE UINT32_MAX /* not even checked */
 #define ONCE true
 
 static int
-borrow_map(struct meta *meta, struct call *call)
+tell_map(struct forward_call *call)
 {
-	return op_map(g_target.cluster, call);
+	struct call local = call_of(call->request);
+
+	return op_map(call->forward->cluster, &local);
 }
 
 static int
-tell_map(struct visit *visit)
+tell_totals(struct forward_call *call)
 {
-	return visit_borrow(visit, borrow_map);
+	struct call local = call_of(call->request);
+
+	return op_totals(&local);
 }
 
-static int
-tell_totals(struct visit *visit)
-{
-	return op_totals(&(struct call){
-		.request = visit->request, .session = visit->session, .result = visit->result});
-}
-
-static const struct visit_steps operations[BB_OP_END] = {
+static const struct forward_steps operations[BB_OP_END] = {
 	[BB_OP_OPEN] = {.begin = forward_begin_open, .run = forward_open, .finish = forward_finish_open},
 	[BB_OP_CLOSE] = {ANY_HANDLE, .begin = forward_begin_close, .run = forward_close},
 	[BB_OP_STAT] = {.run = forward_stat},
@@ -75,204 +66,88 @@ static const struct visit_steps operations[BB_OP_END] = {
 	[BB_OP_TOTALS] = {ANY_HANDLE, .begin = tell_totals},
 };
 
-/* What a change gave, for when it is resent. The backing file system keeps no such record. */
-struct answer {
-	struct answer_key {
-		uint64_t token;
-		uint32_t uid;
-		uint32_t op;
-	} key;
-	uint64_t value;
-	UT_hash_handle hh;
-};
+/* ---- The beginning of a call ---- */
 
-struct crew {
-	struct backing_pool *pool;
-	struct backing_port *port;
-};
-
-static struct {
-	struct crew main;
-	struct crew data; /* for appends and syncs, so that metadata never waits for a thread behind them */
-	struct spdk_poller *poller;
-	struct bb_pool visits;
-	struct answer *answers;
-	struct answer answer_ring[ANSWERS_KEPT];
-	uint64_t answer_count;
-	uint64_t stop_by_ns;
-	step_done_fn on_stopped;
-} node;
-
-struct backing_port *
-forward_port(void)
+static int
+take_base(struct forward_call *call, unsigned which, const struct bb_file *file, uint32_t needed_bits)
 {
-	return node.main.port;
-}
+	struct forward *forward = call->forward;
 
-/* ---- Resent requests ---- */
+	if (needed_bits != 0 || !descriptors_vouch_for(&forward->descriptors, file)) {
+		int rc = files_check(forward->clients, call->session, file, needed_bits);
 
-static struct answer_key
-key_of(const struct visit *visit)
-{
-	return (struct answer_key){visit->wire->token, visit->session->caller.uid, visit->wire->op};
-}
-
-static bool
-is_remembered(const struct visit *visit)
-{
-	bool changing_open = visit->wire->op == BB_OP_OPEN &&
-			     (visit->wire->arg.flags & (BB_OPEN_CREATE | BB_OPEN_TRUNCATE));
-
-	return visit->wire->token != 0 && (visit->steps->once || changing_open);
-}
-
-static bool
-recall(struct visit *visit)
-{
-	struct answer_key key = key_of(visit);
-	struct answer *answer;
-
-	HASH_FIND(hh, node.answers, &key, sizeof(key), answer);
-	visit->request->reply.value = answer != NULL ? answer->value : 0;
-	return answer != NULL;
-}
-
-static void
-remember(const struct visit *visit)
-{
-	struct answer *answer = &node.answer_ring[node.answer_count % ANSWERS_KEPT];
-
-	if (node.answer_count++ >= ANSWERS_KEPT) {
-		HASH_DEL(node.answers, answer);
+		if (rc != 0) {
+			return rc;
+		}
 	}
-	answer->key = key_of(visit);
-	answer->value = visit->request->reply.value;
-	HASH_ADD(hh, node.answers, key, sizeof(answer->key), answer);
-}
-
-/* ---- A visit's steps, last first ---- */
-
-void
-visit_end(struct visit *visit, int status)
-{
-	struct request *request = visit->request;
-
-	descriptor_put(visit->bases[0]);
-	descriptor_put(visit->bases[1]);
-	bb_pool_put(&node.visits, visit);
-	request_return(request, status);
-}
-
-static void
-on_run(struct backing_job *job, int status)
-{
-	struct visit *visit = BB_CONTAINER_OF(job, struct visit, job);
-
-	if (status == 0 && !visit->repeated && is_remembered(visit)) {
-		remember(visit);
-	}
-	visit_end(visit, status == 0 && visit->steps->finish != NULL ? visit->steps->finish(visit) : status);
+	call->bases[which] = descriptor_get(&forward->descriptors, file);
+	return call->bases[which] != NULL ? 0 : -ESTALE;
 }
 
 static int
-run(struct backing_job *job)
+take_bases(struct forward_call *call)
 {
-	struct visit *visit = BB_CONTAINER_OF(job, struct visit, job);
+	const struct bb_request *wire = call->wire;
 
-	return visit->steps->run(visit);
-}
-
-void
-visit_submit(struct visit *visit)
-{
-	visit->job.run = run;
-	visit->job.done = on_run;
-	backing_submit(g_target.backend.at_once[visit->wire->op] ? node.main.port : node.data.port,
-		       &visit->job);
-}
-
-int
-visit_borrow(struct visit *visit, int (*handler)(struct meta *meta, struct call *call))
-{
-	return handler(g_target.meta, &(struct call){.request = visit->request,
-						     .wire = visit->wire,
-						     .session = visit->session,
-						     .caller = visit->session->caller,
-						     .result = visit->result});
-}
-
-static int
-take_base(struct visit *visit, unsigned which, const struct bb_file *file, uint32_t needed_bits)
-{
-	int rc = needed_bits == 0 && descriptors_vouch_for(file)
-			 ? 0
-			 : files_check(g_target.clients, visit->session, file, needed_bits);
-
-	visit->bases[which] = rc == 0 ? descriptor_get(file) : NULL;
-	return rc == 0 && visit->bases[which] == NULL ? -ESTALE : rc;
-}
-
-static int
-take_bases(struct visit *visit)
-{
-	const struct bb_request *wire = visit->wire;
-
-	if (visit->steps->handle_bits == ANY_HANDLE) {
+	if (call->steps->handle_bits == ANY_HANDLE) {
 		return 0;
 	}
-	if (!backing_may_act_for(visit->job.user.uid)) {
+	if (!backing_may_act_for(call->job.user.uid)) {
 		return -EACCES;
 	}
-	files_receive(g_target.clients, visit->session, wire);
+	files_receive(call->forward->clients, call->session, wire);
 
-	int rc = take_base(visit, 0, &wire->file, visit->steps->handle_bits)
-			 ?: files_check_locks(g_target.clients, visit->session, wire,
-					      visit->steps->handle_bits);
+	int rc = take_base(call, 0, &wire->file, call->steps->handle_bits)
+			 ?: files_check_locks(call->forward->clients, call->session, wire,
+					      call->steps->handle_bits);
 
-	return rc == 0 && (wire->op == BB_OP_LINK || wire->op == BB_OP_RENAME)
-		       ? take_base(visit, 1, visit->request->payload.arguments, 0)
-		       : rc;
+	if (rc == 0 && (wire->op == BB_OP_LINK || wire->op == BB_OP_RENAME)) {
+		return take_base(call, 1, call->request->payload.arguments, 0);
+	}
+	return rc;
 }
 
 static int
-begin(struct visit *visit)
+begin(struct forward_call *call)
 {
-	const struct visit_steps *steps = visit->steps;
+	const struct forward_steps *steps = call->steps;
 
-	if (visit->session->ended) {
+	if (call->session->ended) {
 		return -ESHUTDOWN;
 	}
 	if (steps->begin == NULL && steps->run == NULL) {
 		return -ENOSYS;
 	}
-	visit->repeated = is_remembered(visit) && recall(visit);
-	if (visit->repeated && steps->once) {
+	call->repeated = forward_call_recall(call);
+	if (call->repeated && steps->once) {
 		return 0;
 	}
-	int rc = take_bases(visit);
+	int rc = take_bases(call);
 
 	if (rc == 0 && steps->begin != NULL) {
-		rc = steps->begin(visit);
+		rc = steps->begin(call);
 	}
 	if (rc != 0 || steps->run == NULL) {
 		return rc;
 	}
-	visit_submit(visit);
-	return VISIT_TAKEN;
+	forward_call_submit(call);
+	return OP_PENDING;
 }
 
 void
-forward_serve(struct forward *context_, struct request *request)
+forward_serve(struct forward *forward, struct request *request)
 {
 	struct session *session = request->conn->session;
 	const struct bbfs_caller *caller = &session->caller;
-	struct visit *visit = bb_pool_get(&node.visits);
+	struct forward_call *call = bb_pool_get(&forward->calls);
 
-	if (visit == NULL) {
+	ASSERT_ON(forward->env);
+	if (call == NULL) {
 		request_return(request, -ENOMEM);
 		return;
 	}
-	*visit = (struct visit){
+	*call = (struct forward_call){
+		.forward = forward,
 		.job.user = {caller->uid, caller->gid, caller->group_count, caller->groups},
 		.steps = &operations[request->wire.op],
 		.request = request,
@@ -281,95 +156,167 @@ forward_serve(struct forward *context_, struct request *request)
 		.result = request->buffer->bytes,
 	};
 
-	int rc = begin(visit);
+	int rc = begin(call);
 
-	if (rc != VISIT_TAKEN) {
-		visit_end(visit, rc);
+	if (rc != OP_PENDING) {
+		forward_call_end(call, rc);
 	}
+}
+
+void
+forward_release(struct forward *forward, const struct bb_file *file)
+{
+	descriptors_unlist(&forward->descriptors, file);
+}
+
+struct forward_settings *
+forward_settings(struct forward *forward)
+{
+	return &forward->settings;
+}
+
+struct forward_counters
+forward_counters(const struct forward *forward)
+{
+	struct forward_counters counters = forward->transfers.counters;
+
+	counters.waiting = forward->transfers.order.waiting_count;
+	return counters;
 }
 
 /* ---- Starting and stopping ---- */
 
-static int
-hire(struct crew *crew, const char *name, unsigned threads_max)
+int
+forward_create(struct clients *clients, struct backing *backing, const struct forward_settings *settings,
+	       struct forward **result, struct bb_error *error)
 {
-	crew->pool = backing_pool_create(g_options.backing, name, threads_max);
-	return crew->pool != NULL ? backing_port_create(crew->pool, g_target.env->wake_fd, &crew->port)
-				  : -ENOMEM;
-}
+	struct forward *forward = *result = calloc(1, sizeof(*forward));
 
-static void
-dismiss(struct crew *crew)
-{
-	backing_port_destroy(crew->port);
-	backing_pool_destroy(crew->pool);
-}
-
-static void
-mind_stopping(void)
-{
-	unsigned load = backing_port_load(node.main.port) + backing_port_load(node.data.port);
-
-	if (node.on_stopped != NULL && load == 0) {
-		spdk_poller_unregister(&node.poller);
-		dismiss(&node.main);
-		dismiss(&node.data);
-		node.on_stopped(0, NULL);
-	} else if (g_target.env->now_ns > node.stop_by_ns) {
-		/* Those calls still own their buffers and their sessions, so nothing can be undone. */
-		log_line("%s has left %u calls unanswered for %d s; stopping without them",
-			 backing_path(g_options.backing), load, STOP_PATIENCE_SEC);
-		_exit(EXIT_FAILURE);
+	if (forward == NULL) {
+		return bb_fail(error, -ENOMEM, "no memory to forward with");
 	}
-}
-
-static int
-poll_backing(void *unused)
-{
-	struct reactor *reactor = reactor_of_store();
-	int work = transfers_poll(reactor->env->now_ns) + backing_poll(node.main.port) +
-		   backing_poll(node.data.port);
-
-	(void)unused;
-	reactor->stirred |= work > 0;
-	/* Only a timer ends a wait for neighbours, so the reactor must not sleep long. */
-	reactor->stirred |= transfers_waiting() > 0;
-	if (node.stop_by_ns != 0) {
-		mind_stopping();
-	}
-	return work > 0 ? SPDK_POLLER_BUSY : SPDK_POLLER_IDLE;
+	forward->env = clients->env;
+	forward->server = clients->server;
+	forward->cluster = clients->cluster;
+	forward->clients = clients;
+	forward->backing = backing;
+	forward->settings = *settings;
+	bb_pool_init(&forward->calls, sizeof(struct forward_call));
+	transfers_init(&forward->transfers);
+	return descriptors_init(&forward->descriptors, backing, forward->server->config.binds_to_user, error);
 }
 
 void
-forward_start(step_done_fn done)
+forward_destroy(struct forward *forward)
+{
+	if (forward == NULL) {
+		return;
+	}
+	assert(!forward->is_started && forward->mirrors == NULL);
+	HASH_CLEAR(hh, forward->answers);
+	descriptors_fini(&forward->descriptors);
+	transfers_fini(&forward->transfers);
+	bb_pool_destroy(&forward->calls);
+	free(forward);
+}
+
+static int
+open_pool(struct forward *forward, struct worker_pool *workers, const char *name, unsigned threads_max)
+{
+	workers->pool = backing_pool_create(forward->backing, name, threads_max);
+	if (workers->pool == NULL) {
+		return -ENOMEM;
+	}
+	return backing_port_create(workers->pool, forward->env->wake_fd, &workers->port);
+}
+
+static void
+close_pool(struct worker_pool *workers)
+{
+	if (workers->port != NULL) {
+		backing_port_destroy(workers->port);
+	}
+	if (workers->pool != NULL) {
+		backing_pool_destroy(workers->pool);
+	}
+	*workers = (struct worker_pool){0};
+}
+
+static int
+poll_backing(struct poller *poller)
+{
+	struct forward *forward = BB_CONTAINER_OF(poller, struct forward, poller);
+	int work = transfers_poll(forward);
+
+	work += backing_poll(forward->main_pool.port);
+	return work + backing_poll(forward->data_pool.port);
+}
+
+/*
+ * The ports wake the env by themselves. A request that waits for its neighbours is in flight, so its reactor
+ * sleeps only for some microseconds.
+ */
+static int
+prepare_wait(struct poller *poller)
+{
+	(void)poller;
+	return -1;
+}
+
+int
+forward_start(struct forward *forward, struct bb_error *error)
 {
 	/* Clients have applied their own. The RPC socket has been made by now. */
 	umask(0);
-	bb_pool_init(&node.visits, sizeof(struct visit));
-	transfers_init();
-	if (hire(&node.main, "bb_forward", THREADS_MAX) != 0 ||
-	    hire(&node.data, "bb_forward_data", DATA_THREADS_MAX) != 0) {
-		done(-ENOMEM, &(struct bb_error){"no memory to forward with"});
-		return;
+	if (open_pool(forward, &forward->main_pool, "bb_forward", THREADS_MAX) != 0 ||
+	    open_pool(forward, &forward->data_pool, "bb_forward_data", DATA_THREADS_MAX) != 0) {
+		return bb_fail(error, -ENOMEM, "no memory to forward with");
 	}
-	node.poller = SPDK_POLLER_REGISTER(poll_backing, NULL, 0);
-	done(0, NULL);
+	forward->descriptors.port = forward->main_pool.port;
+	forward->poller = (struct poller){.poll = poll_backing, .prepare_wait = prepare_wait};
+	poller_add(forward->env, &forward->poller);
+	forward->is_started = true;
+	return 0;
+}
+
+static unsigned
+count_unanswered(const struct forward *forward)
+{
+	return backing_port_load(forward->main_pool.port) + backing_port_load(forward->data_pool.port);
+}
+
+/* The calls that hang still own their buffers and their sessions, so nothing can be undone. */
+static void
+on_stop_overdue(struct timer *timer)
+{
+	struct forward *forward = BB_CONTAINER_OF(timer, struct forward, stop_timer);
+
+	env_log(forward->env, "%s has left %u calls unanswered for %d s; stopping without them",
+		backing_path(forward->backing), count_unanswered(forward), STOP_PATIENCE_SEC);
+	_exit(EXIT_FAILURE);
 }
 
 void
-forward_limit_stop(step_done_fn done)
+forward_limit_stop(struct forward *forward)
 {
-	node.stop_by_ns = g_target.env->now_ns + STOP_PATIENCE_SEC * BB_NS_PER_SEC;
-	done(0, NULL);
+	if (forward->is_started) {
+		timer_set(forward->env, &forward->stop_timer,
+			  forward->env->now_ns + STOP_PATIENCE_SEC * BB_NS_PER_SEC, on_stop_overdue);
+	}
 }
 
 void
-forward_stop(step_done_fn done)
+forward_stop(struct forward *forward)
 {
-	if (node.poller == NULL) {
-		done(0, NULL);
-		return;
+	if (forward->is_started) {
+		forward_limit_stop(forward);
+		while (count_unanswered(forward) > 0) {
+			fiber_sleep(forward->env, STOP_POLL_NS);
+		}
+		timer_cancel(forward->env, &forward->stop_timer);
+		poller_remove(forward->env, &forward->poller);
+		forward->is_started = false;
 	}
-	node.stop_by_ns = g_target.env->now_ns + STOP_PATIENCE_SEC * BB_NS_PER_SEC;
-	node.on_stopped = done;
+	close_pool(&forward->main_pool);
+	close_pool(&forward->data_pool);
 }

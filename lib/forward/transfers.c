@@ -1,9 +1,6 @@
 #include "forward/transfers.h"
 
-#include "forward/visit.h"
-#include "legacy.h"
-#include "rpc/conn.h"
-#include "rpc/session.h"
+#include "forward/call.h"
 #include "util/util.h"
 
 #define SHARED_FOR_NS (2 * BB_NS_PER_SEC)
@@ -17,63 +14,55 @@ struct transfer {
 	struct iovec parts[ORDER_RUN_ITEMS_MAX];
 };
 
-struct transfer_counters g_transfer_counters;
-
-static struct order order;
-static struct bb_pool transfer_pool;
-
 void
-transfers_init(void)
+transfers_init(struct transfers *transfers)
 {
-	order_init(&order);
-	bb_pool_init(&transfer_pool, sizeof(struct transfer));
+	order_init(&transfers->order);
+	bb_pool_init(&transfers->pool, sizeof(struct transfer));
 }
 
-unsigned
-transfers_waiting(void)
+void
+transfers_fini(struct transfers *transfers)
 {
-	return order.waiting_count;
+	assert(transfers->order.waiting_count == 0 && transfers->counters.under_way == 0);
+	order_fini(&transfers->order);
+	bb_pool_destroy(&transfers->pool);
 }
 
 bool
-forward_is_alone(struct forward *context_, const struct fairshare_job *job, uint64_t now_ns)
+forward_is_alone(struct forward *forward, const struct fairshare_job *job, uint64_t now_ns)
 {
-	static const struct fairshare_job *_Atomic latest;
-	static _Atomic uint64_t shared_until_ns;
+	struct transfers *transfers = &forward->transfers;
 
-	if (latest != job && atomic_exchange(&latest, job) != NULL) {
-		shared_until_ns = now_ns + SHARED_FOR_NS;
+	if (transfers->latest_job != job && atomic_exchange(&transfers->latest_job, job) != NULL) {
+		transfers->shared_until_ns = now_ns + SHARED_FOR_NS;
 	}
-	return now_ns >= shared_until_ns;
+	return now_ns >= transfers->shared_until_ns;
 }
 
-static struct visit *
-visit_of(struct order_item *item)
+static struct forward_call *
+call_of_item(struct order_item *item)
 {
-	return BB_CONTAINER_OF(item, struct visit, item);
-}
-
-static void
-take_settings(void)
-{
-	order.kind = g_transfer_settings.order;
-	order.window_ns = g_transfer_settings.window_us * BB_NS_PER_US;
+	return BB_CONTAINER_OF(item, struct forward_call, item);
 }
 
 int
-forward_begin_transfer(struct visit *visit)
+forward_begin_transfer(struct forward_call *call)
 {
-	const struct bb_request *wire = visit->wire;
-	const struct order_key key = {visit->request->conn->job, wire->file.ino, visit->job.user.uid,
+	struct forward *forward = call->forward;
+	struct transfers *transfers = &forward->transfers;
+	const struct bb_request *wire = call->wire;
+	const struct order_key key = {call->request->conn->job, wire->file.ino, call->job.user.uid,
 				      wire->op == BB_OP_WRITE};
 
 	if (wire->offset > INT64_MAX - wire->size) {
 		return -EINVAL;
 	}
-	take_settings();
-	visit->item = (struct order_item){.offset = wire->offset, .size = (uint32_t)wire->size};
-	g_transfer_counters.requests[key.writes]++;
-	return order_add(&order, &visit->item, &key, g_target.env->now_ns) ?: VISIT_TAKEN;
+	transfers->order.kind = forward->settings.order;
+	transfers->order.window_ns = forward->settings.window_us * BB_NS_PER_US;
+	call->item = (struct order_item){.offset = wire->offset, .size = (uint32_t)wire->size};
+	transfers->counters.requests[key.writes]++;
+	return order_add(&transfers->order, &call->item, &key, forward->env->now_ns) ?: OP_PENDING;
 }
 
 /* A read is handed back as the store would: in whole blocks, each with its checksum. */
@@ -91,8 +80,8 @@ describe_read(struct request *request, size_t size)
 static void
 end_item(struct order_item *item, int status, size_t size)
 {
-	struct visit *visit = visit_of(item);
-	struct request *request = visit->request;
+	struct forward_call *call = call_of_item(item);
+	struct request *request = call->request;
 
 	if (request->wire.op == BB_OP_READ) {
 		describe_read(request, size);
@@ -100,8 +89,8 @@ end_item(struct order_item *item, int status, size_t size)
 		request->moved_bytes = (uint32_t)size;
 		request->reply.value = item->offset;
 	}
-	order_done(&order, item, g_target.env->now_ns);
-	visit_end(visit, status);
+	order_done(&call->forward->transfers.order, item, call->forward->env->now_ns);
+	forward_call_end(call, status);
 }
 
 static void start(struct order_item *const *items, unsigned count, bool may_be_direct);
@@ -110,6 +99,7 @@ static void
 on_moved(struct backing_io *io, ssize_t result)
 {
 	struct transfer *transfer = BB_CONTAINER_OF(io, struct transfer, io);
+	struct forward *forward = call_of_item(transfer->items[0])->forward;
 	size_t left = result > 0 ? (size_t)result : 0;
 
 	for (unsigned i = 0; i < transfer->count; i++) {
@@ -123,15 +113,16 @@ on_moved(struct backing_io *io, ssize_t result)
 			end_item(transfer->items[i], result < 0 ? (int)result : 0, size);
 		}
 	}
-	g_transfer_counters.under_way--;
-	bb_pool_put(&transfer_pool, transfer);
+	forward->transfers.counters.under_way--;
+	bb_pool_put(&forward->transfers.pool, transfer);
 }
 
 static void
 submit(struct order_item *const *items, unsigned count, bool may_be_direct)
 {
-	struct transfer *transfer = bb_pool_get(&transfer_pool);
-	const struct visit *first = visit_of(items[0]);
+	const struct forward_call *first = call_of_item(items[0]);
+	struct forward *forward = first->forward;
+	struct transfer *transfer = bb_pool_get(&forward->transfers.pool);
 	const struct descriptor *file = first->bases[0];
 	bool writes = first->wire->op == BB_OP_WRITE;
 	bool direct = may_be_direct && file->direct_fd >= 0;
@@ -143,7 +134,7 @@ submit(struct order_item *const *items, unsigned count, bool may_be_direct)
 		return;
 	}
 	for (unsigned i = 0; i < count; i++) {
-		char *bytes = visit_of(items[i])->result;
+		char *bytes = call_of_item(items[i])->result;
 
 		transfer->items[i] = items[i];
 		transfer->parts[i] = (struct iovec){bytes + items[i]->offset % BB_BLOCK_SIZE, items[i]->size};
@@ -160,9 +151,9 @@ submit(struct order_item *const *items, unsigned count, bool may_be_direct)
 		.offset = items[0]->offset,
 		.done = on_moved,
 	};
-	g_transfer_counters.backing_calls[writes]++;
-	g_transfer_counters.under_way++;
-	backing_transfer(forward_port(), &transfer->io);
+	forward->transfers.counters.backing_calls[writes]++;
+	forward->transfers.counters.under_way++;
+	backing_transfer(forward->main_pool.port, &transfer->io);
 }
 
 /* A session that has ended has lost its locks, so what it asked for must not reach the file now. */
@@ -170,7 +161,7 @@ static void
 start(struct order_item *const *items, unsigned count, bool may_be_direct)
 {
 	for (unsigned first = 0, i = 0; i <= count; i++) {
-		if (i < count && !visit_of(items[i])->session->ended) {
+		if (i < count && !call_of_item(items[i])->session->ended) {
 			continue;
 		}
 		if (i > first) {
@@ -184,16 +175,21 @@ start(struct order_item *const *items, unsigned count, bool may_be_direct)
 }
 
 int
-transfers_poll(uint64_t now_ns)
+transfers_poll(struct forward *forward)
 {
+	struct transfers *transfers = &forward->transfers;
 	struct order_item *run[ORDER_RUN_ITEMS_MAX];
 	int started = 0;
 
-	for (unsigned count;
-	     order.waiting_count > 0 && g_transfer_counters.under_way < g_transfer_settings.dispatchers &&
-	     (count = order_take(&order, run, now_ns)) > 0;
-	     started++) {
+	while (transfers->order.waiting_count > 0 &&
+	       transfers->counters.under_way < forward->settings.dispatchers) {
+		unsigned count = order_take(&transfers->order, run, forward->env->now_ns);
+
+		if (count == 0) {
+			break;
+		}
 		start(run, count, true);
+		started++;
 	}
 	return started;
 }

@@ -1,67 +1,67 @@
 #include "repair/scrub.h"
 
-#include "spdk/env.h"
-#include "spdk/rpc.h"
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
 
-#include "bdev/fairshare/rpc_params.h"
-#include "bdev/fairshare/service.h"
-#include "legacy.h"
-#include "rpc/reactor.h"
-#include "store/store.h"
+#include "env/worker.h"
+#include "fairshare/control.h"
 #include "util/crc32c.h"
 #include "util/units.h"
-#include "util/util.h"
 
 #define JOB_ID "bbtarget-scrub"
 #define READ_BYTES (128 * BB_KIB)
-#define FILES_PER_POLL 64
+#define FILES_PER_STEP 64
 
-/*
- * After a read it rests this many times as long as the read took, which leaves it a twentieth of the time.
- */
+/* After a read it rests this many times as long as the read took, which leaves it a twentieth of the time. */
 #define REST_FACTOR 19
 #define REST_MAX_NS BB_NS_PER_SEC
 #define OTHERS_GONE_NS BB_NS_PER_SEC
 
-static struct {
-	enum {
-		IDLE,
-		BETWEEN_READS,
-		QUEUED,
-		READING
-	} state;
-	bool wanted;	 /* a pass is to begin, or to go on */
-	uint64_t due_ns; /* of the next pass, or of the next read */
-	step_done_fn stopped;
+struct scrubber {
+	struct env *env;
+	struct store *store;
+	struct server *server;
+	uint64_t interval_ns;
+	struct worker worker;
+	struct scrub_status status;
+	uint64_t next_pass_ns;
 
-	struct own_request own;
+	/* ---- The present pass ---- */
+	struct own_request request; /* its job is NULL between passes */
+	enum {
+		NO_READ,
+		READ_QUEUED,
+		READ_PICKED
+	} read_state;
+	struct completion read_done;
 	struct bbfs_io io; /* also says how far the pass has come */
 	uint32_t crcs[READ_BYTES / BBFS_BLOCK_SIZE];
 	uint64_t picked_ns;
 	uint64_t io_count; /* the store's, if nobody else has used it */
 	uint64_t others_seen_ns;
-
-	uint64_t passes;
-	uint64_t checked_bytes; /* these three are of the latest pass */
-	uint64_t damaged_blocks;
-	uint64_t damaged_files;
 	uint64_t last_damaged_ino;
-} scrub = {.due_ns = UINT64_MAX};
+};
 
-static void
-rest_until_next_pass(void)
+/* ---- Passes ---- */
+
+static bool
+is_in_pass(const struct scrubber *scrubber)
 {
-	uint64_t now_ns = fairshare_service_now_ns();
-
-	scrub.state = IDLE;
-	scrub.wanted = false;
-	scrub.due_ns = g_options.scrub_interval_ns != 0
-			       ? now_ns + bb_min(g_options.scrub_interval_ns, UINT64_MAX - now_ns)
-			       : UINT64_MAX;
+	return scrubber->request.scheduled.job != NULL;
 }
 
-static int
-begin_pass(struct bb_error *error)
+static void
+schedule_next_pass(struct scrubber *scrubber)
+{
+	uint64_t now_ns = scrubber->env->now_ns;
+
+	scrubber->next_pass_ns = now_ns + bb_min(scrubber->interval_ns ?: UINT64_MAX, UINT64_MAX - now_ns);
+}
+
+int
+scrubber_begin_pass(struct scrubber *scrubber, struct bb_error *error)
 {
 	const struct fairshare_claim claim = {.id = JOB_ID,
 					      .user = JOB_ID,
@@ -70,233 +70,264 @@ begin_pass(struct bb_error *error)
 					      .uid = geteuid(),
 					      .gid = getegid(),
 					      .size = 1};
-	int rc = fairshare_job_join(fairshare_service(), &claim, fairshare_service_now_ns(),
-				    &scrub.own.scheduled.job, error);
+	struct fairshare_job *job;
+
+	ASSERT_ON(scrubber->env);
+	/* A pass that was abandoned during a read has not ended yet, and simply goes on. */
+	if (is_in_pass(scrubber)) {
+		scrubber->status.is_running = true;
+		return 0;
+	}
+	int rc = fairshare_job_join(scrubber->server->fairshare, &claim, scrubber->env->now_ns, &job, error);
 
 	if (rc != 0) {
-		rest_until_next_pass();
+		schedule_next_pass(scrubber);
 		return rc;
 	}
-	scrub.state = BETWEEN_READS;
-	scrub.wanted = true;
-	scrub.io.ino = BBFS_ROOT;
-	scrub.due_ns = scrub.checked_bytes = scrub.damaged_blocks = scrub.damaged_files =
-		scrub.last_damaged_ino = 0;
-	scrub.io_count = bbfs_io_count(g_target.store->fs);
+	scrubber->request.scheduled.job = job;
+	scrubber->status = (struct scrub_status){.is_running = true, .passes = scrubber->status.passes};
+	scrubber->io.ino = BBFS_ROOT;
+	scrubber->io.offset = 0;
+	scrubber->last_damaged_ino = 0;
+	scrubber->io_count = bbfs_io_count(scrubber->store->fs);
+	worker_wake(&scrubber->worker);
 	return 0;
 }
 
 static void
-end_pass(void)
+end_pass(struct scrubber *scrubber)
 {
-	fairshare_job_leave(fairshare_service(), scrub.own.scheduled.job, fairshare_service_now_ns());
-	rest_until_next_pass();
+	assert(is_in_pass(scrubber) && scrubber->read_state == NO_READ);
+	fairshare_job_leave(scrubber->server->fairshare, scrubber->request.scheduled.job,
+			    scrubber->env->now_ns);
+	scrubber->request.scheduled.job = NULL;
+	scrubber->status.is_running = false;
+	schedule_next_pass(scrubber);
 }
 
-/* A read in flight ends the pass when it is done. */
-static void
-abandon_pass(void)
+/* A read that has been picked cannot be taken back, so the worker ends the pass once that is done. */
+void
+scrubber_abandon_pass(struct scrubber *scrubber)
 {
-	scrub.wanted = false;
-	if (scrub.state == QUEUED) {
-		fairshare_cancel(reactor_of_store()->queue, &scrub.own.scheduled);
+	ASSERT_ON(scrubber->env);
+	scrubber->status.is_running = false;
+	if (scrubber->read_state == READ_QUEUED) {
+		fairshare_cancel(store_reactor(scrubber->server)->queue, &scrubber->request.scheduled);
+		scrubber->read_state = NO_READ;
+		completion_finish(&scrubber->read_done, -ECANCELED);
 	}
-	if (scrub.state == QUEUED || scrub.state == BETWEEN_READS) {
-		end_pass();
-	}
-}
-
-static void
-queue_next_read(uint64_t now_ns)
-{
-	struct bbfs_io *io = &scrub.io;
-
-	for (int i = 0; i < FILES_PER_POLL && io->ino != 0; i++) {
-		struct bbfs_attr attr;
-
-		if (bbfs_seek(g_target.store->fs, io->ino, io->offset, SEEK_DATA, &io->offset) == 0 &&
-		    bbfs_getattr(g_target.store->fs, io->ino, &attr) == 0) {
-			scrub.own.scheduled.bytes = io->length = bb_min(attr.size - io->offset, READ_BYTES);
-			scrub.state = own_request_enqueue(reactor_of_store(), &scrub.own) == 0
-					      ? QUEUED
-					      : BETWEEN_READS;
-			return;
-		}
-		io->ino = bbfs_next_inode(g_target.store->fs, io->ino);
-		io->offset = 0;
-	}
-	if (io->ino == 0) {
-		scrub.passes++;
-		log_line("scrub: checked %s; %" PRIu64 " damaged blocks in %" PRIu64 " files",
-			 bb_format_size(scrub.checked_bytes).text, scrub.damaged_blocks, scrub.damaged_files);
-		end_pass();
+	if (is_in_pass(scrubber) && scrubber->read_state == NO_READ) {
+		end_pass(scrubber);
 	}
 }
 
-/* One line for a file, so that a dying device does not flood the log. */
-static void
-note_damage(uint64_t offset)
-{
-	char path[BBFS_PATH_MAX];
-
-	scrub.damaged_blocks++;
-	if (scrub.last_damaged_ino != scrub.io.ino) {
-		scrub.last_damaged_ino = scrub.io.ino;
-		scrub.damaged_files++;
-		log_line("scrub: damaged data at byte %" PRIu64 " of %s", offset,
-			 bbfs_path_of(g_target.store->fs, scrub.io.ino, path) == 0 ? path
-										   : "a file with no name");
-	}
-}
-
-static uint64_t
-rest_ns(uint64_t now_ns)
-{
-	if (++scrub.io_count != bbfs_io_count(g_target.store->fs)) {
-		scrub.io_count = bbfs_io_count(g_target.store->fs);
-		scrub.others_seen_ns = now_ns;
-	}
-	return scrub.others_seen_ns != 0 && now_ns - scrub.others_seen_ns < OTHERS_GONE_NS
-		       ? bb_min((now_ns - scrub.picked_ns) * REST_FACTOR, REST_MAX_NS)
-		       : 0;
-}
+/* ---- One read ---- */
 
 static void
-finish_stopping(void)
+on_picked(struct own_request *request)
 {
-	scrub.due_ns = UINT64_MAX;
-	if (!scrub.io.buffer_is_lost) {
-		spdk_dma_free(scrub.io.buffer);
-	}
-	scrub.stopped(0, NULL);
+	struct scrubber *scrubber = BB_CONTAINER_OF(request, struct scrubber, request);
+
+	scrubber->read_state = READ_PICKED;
+	scrubber->picked_ns = env_clock_ns(scrubber->env, CLOCK_MONOTONIC);
+	bbfs_read(scrubber->store->fs, &scrubber->io);
 }
 
 static void
 on_read(struct bbfs_io *io, int status)
 {
-	/* The file may have gone while the read was queued. After a hang, a failure is no damage. */
-	uint64_t bytes = status != -ESTALE && !store_has_hung(g_target.store) ? io->length : 0;
+	completion_finish(&BB_CONTAINER_OF(io, struct scrubber, io)->read_done, status);
+}
 
-	for (uint64_t at = 0; at < bytes; at += BBFS_BLOCK_SIZE) {
-		if (status != 0 || bb_crc32c(0, (char *)io->buffer + at, BBFS_BLOCK_SIZE) !=
-					   io->crcs[at / BBFS_BLOCK_SIZE]) {
-			note_damage(io->offset + at);
+/* Points `io` at the next data. False if there is none in the next few files, or `io->ino` has become 0. */
+static bool
+find_data(struct bbfs *fs, struct bbfs_io *io)
+{
+	struct bbfs_attr attr;
+
+	for (int i = 0; i < FILES_PER_STEP && io->ino != 0; i++) {
+		if (bbfs_seek(fs, io->ino, io->offset, SEEK_DATA, &io->offset) == 0 &&
+		    bbfs_getattr(fs, io->ino, &attr) == 0) {
+			io->length = bb_min(attr.size - io->offset, READ_BYTES);
+			return true;
 		}
+		io->ino = bbfs_next_inode(fs, io->ino);
+		io->offset = 0;
 	}
-	uint64_t now_ns = fairshare_service_now_ns();
+	return false;
+}
 
-	fairshare_complete(reactor_of_store()->queue, &scrub.own.scheduled, bytes, g_target.env->now_ns);
-	scrub.checked_bytes += bytes;
-	io->offset += bb_round_up(bytes, BBFS_BLOCK_SIZE);
-	scrub.state = BETWEEN_READS;
-	scrub.due_ns = now_ns + rest_ns(now_ns);
-	if (!scrub.wanted || store_has_hung(g_target.store)) {
-		end_pass();
-	}
-	if (scrub.stopped != NULL) {
-		finish_stopping();
+/* One line for a file, so that a dying drive does not flood the log. */
+static void
+note_damage(struct scrubber *scrubber, uint64_t offset)
+{
+	uint64_t ino = scrubber->io.ino;
+	char path[BBFS_PATH_MAX];
+
+	scrubber->status.damaged_blocks++;
+	if (scrubber->last_damaged_ino != ino) {
+		scrubber->last_damaged_ino = ino;
+		scrubber->status.damaged_files++;
+		env_log(scrubber->env, "scrub: damaged data at byte %" PRIu64 " of %s", offset,
+			bbfs_path_of(scrubber->store->fs, ino, path) == 0 ? path : "a file with no name");
 	}
 }
 
-static void
-on_picked(struct own_request *own)
+/* Returns the bytes that it has judged. */
+static uint64_t
+check_blocks(struct scrubber *scrubber, int read_status)
 {
-	scrub.state = READING;
-	scrub.picked_ns = fairshare_service_now_ns();
-	bbfs_read(g_target.store->fs, &scrub.io);
+	const struct bbfs_io *io = &scrubber->io;
+
+	/* The file may have gone while the read was queued. After a drive has hung, a failure is no damage.
+	 */
+	if (read_status == -ESTALE || store_has_hung(scrubber->store)) {
+		return 0;
+	}
+	for (uint64_t at = 0; at < io->length; at += BBFS_BLOCK_SIZE) {
+		if (read_status != 0 || bb_crc32c(0, (char *)io->buffer + at, BBFS_BLOCK_SIZE) !=
+						io->crcs[at / BBFS_BLOCK_SIZE]) {
+			note_damage(scrubber, io->offset + at);
+		}
+	}
+	return io->length;
+}
+
+static uint64_t
+choose_rest_ns(struct scrubber *scrubber)
+{
+	uint64_t now_ns = env_clock_ns(scrubber->env, CLOCK_MONOTONIC);
+	uint64_t io_count = bbfs_io_count(scrubber->store->fs);
+
+	if (io_count != scrubber->io_count + 1) {
+		scrubber->others_seen_ns = now_ns;
+	}
+	scrubber->io_count = io_count;
+	if (scrubber->others_seen_ns == 0 || now_ns - scrubber->others_seen_ns >= OTHERS_GONE_NS) {
+		return 0;
+	}
+	return bb_min((now_ns - scrubber->picked_ns) * REST_FACTOR, REST_MAX_NS);
+}
+
+/* On the worker's fiber. Returns how long to rest. */
+static uint64_t
+read_and_check(struct scrubber *scrubber)
+{
+	struct reactor *reactor = store_reactor(scrubber->server);
+
+	scrubber->request.scheduled.bytes = scrubber->io.length;
+	scrubber->read_done = (struct completion){.env = scrubber->env};
+	if (own_request_enqueue(reactor, &scrubber->request) != 0) {
+		return WORKER_RETRY_NS;
+	}
+	scrubber->read_state = READ_QUEUED;
+
+	int status = completion_wait(&scrubber->read_done);
+
+	/* The pass was abandoned before the read's turn came, and another may have begun since. */
+	if (scrubber->read_state != READ_PICKED) {
+		return 0;
+	}
+	uint64_t bytes = check_blocks(scrubber, status);
+
+	fairshare_complete(reactor->queue, &scrubber->request.scheduled, bytes, scrubber->env->now_ns);
+	scrubber->read_state = NO_READ;
+	scrubber->status.checked_bytes += bytes;
+	scrubber->io.offset += bb_round_up(bytes, BBFS_BLOCK_SIZE);
+	if (!scrubber->status.is_running || store_has_hung(scrubber->store)) {
+		end_pass(scrubber);
+	}
+	return choose_rest_ns(scrubber);
+}
+
+/* ---- The worker ---- */
+
+static uint64_t
+await_next_pass(struct scrubber *scrubber)
+{
+	struct bb_error error;
+
+	if (scrubber->env->now_ns < scrubber->next_pass_ns) {
+		return scrubber->next_pass_ns == UINT64_MAX ? UINT64_MAX
+							    : scrubber->next_pass_ns - scrubber->env->now_ns;
+	}
+	if (scrubber_begin_pass(scrubber, &error) != 0) {
+		env_log(scrubber->env, "scrub: %s", error.text);
+	}
+	return 0;
+}
+
+static uint64_t
+step(struct worker *worker)
+{
+	struct scrubber *scrubber = BB_CONTAINER_OF(worker, struct scrubber, worker);
+	struct scrub_status *status = &scrubber->status;
+
+	if (!is_in_pass(scrubber)) {
+		return await_next_pass(scrubber);
+	}
+	if (find_data(scrubber->store->fs, &scrubber->io)) {
+		return read_and_check(scrubber);
+	}
+	if (scrubber->io.ino == 0) {
+		status->passes++;
+		env_log(scrubber->env, "scrub: checked %s; %" PRIu64 " damaged blocks in %" PRIu64 " files",
+			bb_format_size(status->checked_bytes).text, status->damaged_blocks,
+			status->damaged_files);
+		end_pass(scrubber);
+	}
+	return 0;
+}
+
+struct scrubber *
+scrubber_create(struct server *server, uint64_t interval_ns)
+{
+	struct scrubber *scrubber = malloc(sizeof(*scrubber));
+
+	if (scrubber != NULL) {
+		*scrubber = (struct scrubber){
+			.env = server->env,
+			.store = server->store,
+			.server = server,
+			.interval_ns = interval_ns,
+			.request = {.scheduled.kind = FAIRSHARE_READ, .start = on_picked},
+			.io = {.crcs = scrubber->crcs, .done = on_read},
+		};
+	}
+	return scrubber;
+}
+
+void
+scrubber_destroy(struct scrubber *scrubber)
+{
+	free(scrubber);
 }
 
 int
-scrub_poll(uint64_t now_ns)
+scrubber_start(struct scrubber *scrubber, struct bb_error *error)
 {
-	struct bb_error error;
-
-	if (now_ns < scrub.due_ns || scrub.state == QUEUED || scrub.state == READING) {
-		return 0;
+	scrubber->io.buffer = scrubber->env->ops->alloc_buffer(scrubber->env, READ_BYTES);
+	if (scrubber->io.buffer == NULL) {
+		return bb_fail(error, -ENOMEM, "no memory for the scrubber; raise -s, or leave it out");
 	}
-	if (scrub.state == BETWEEN_READS) {
-		queue_next_read(now_ns);
-	} else if (begin_pass(&error) != 0) {
-		log_line("scrub: %s", error.text);
-	}
-	return 1;
+	schedule_next_pass(scrubber);
+	return worker_start(&scrubber->worker, scrubber->env, step, error);
 }
 
 void
-scrub_start(step_done_fn done)
+scrubber_stop(struct scrubber *scrubber)
 {
-	struct bb_error error;
-
-	scrub.own = (struct own_request){.scheduled.kind = FAIRSHARE_READ, .start = on_picked};
-	scrub.io.buffer = spdk_dma_malloc(READ_BYTES, BBFS_BLOCK_SIZE, NULL);
-	scrub.io.crcs = scrub.crcs;
-	scrub.io.done = on_read;
-	if (scrub.io.buffer == NULL) {
-		done(bb_fail(&error, -ENOMEM, "no memory for the scrubber; raise -s, or leave it out"),
-		     &error);
-		return;
+	scrubber_abandon_pass(scrubber);
+	worker_stop(&scrubber->worker);
+	/* A drive that has hung may yet write to the buffer. */
+	if (scrubber->io.buffer != NULL && !scrubber->io.buffer_is_lost) {
+		scrubber->env->ops->free_buffer(scrubber->env, scrubber->io.buffer);
 	}
-	rest_until_next_pass();
-	done(0, NULL);
+	scrubber->io.buffer = NULL;
 }
 
-void
-scrub_stop(step_done_fn done)
+const struct scrub_status *
+scrubber_status(const struct scrubber *scrubber)
 {
-	scrub.stopped = done;
-	abandon_pass();
-	if (scrub.state == IDLE) {
-		finish_stopping();
-	}
+	return &scrubber->status;
 }
-
-/* ---- JSON-RPC ---- */
-
-static void
-rpc_bbtarget_get_scrub(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
-{
-	if (!rpc_params_read(request, params, NULL, 0, NULL, NULL)) {
-		return;
-	}
-	struct spdk_json_write_ctx *json = spdk_jsonrpc_begin_result(request);
-
-	spdk_json_write_object_begin(json);
-	spdk_json_write_named_bool(json, "running", scrub.wanted);
-	spdk_json_write_named_uint64(json, "passes", scrub.passes);
-	spdk_json_write_named_uint64(json, "checked_bytes", scrub.checked_bytes);
-	spdk_json_write_named_uint64(json, "damaged_blocks", scrub.damaged_blocks);
-	spdk_json_write_named_uint64(json, "damaged_files", scrub.damaged_files);
-	spdk_json_write_object_end(json);
-	spdk_jsonrpc_end_result(request, json);
-}
-SPDK_RPC_REGISTER("bbtarget_get_scrub", rpc_bbtarget_get_scrub, SPDK_RPC_RUNTIME)
-
-struct command {
-	int action;
-};
-
-static void
-rpc_bbtarget_scrub(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
-{
-	static const char *const actions[] = {"start", "stop", NULL};
-	static const struct rpc_param table[] = {
-		{RPC_CHOICE(struct command, action, actions), .required = true}};
-	struct command command;
-	struct bb_error error;
-	int rc = 0;
-
-	if (!rpc_params_read(request, params, table, BB_COUNT_OF(table), &command, NULL)) {
-		return;
-	}
-	if (lifecycle_check_store(&error) != 0) {
-		rc = -EBUSY;
-	} else if (command.action != 0) {
-		abandon_pass();
-	} else if (scrub.state == IDLE) {
-		rc = begin_pass(&error);
-	} else {
-		scrub.wanted = true;
-	}
-	rpc_reply(request, rc, &error);
-}
-SPDK_RPC_REGISTER("bbtarget_scrub", rpc_bbtarget_scrub, SPDK_RPC_RUNTIME)

@@ -49,8 +49,6 @@ struct backend {
 
 	/* ---- Other work ---- */
 
-	/* Once in each poll, and returns how much it did. May be NULL. */
-	int (*tend)(struct backend *backend, uint64_t now_ns);
 	/* On any reactor: starts a command of an NVMe-oF host, which shares the reactor's queue. */
 	void (*start_exported)(struct fairshare_request *picked);
 };

@@ -107,9 +107,6 @@ reactor_poll(struct reactor *reactor, bool look_everywhere)
 	work += owns_store ? poll_sockets(reactor, look_everywhere) : 0;
 	work += reactor->counters.connections > 0 || look_everywhere ? fabric_poll(reactor->domain) : 0;
 	work += requests_mind_clients(reactor);
-	work += owns_store && server->backend->tend != NULL
-			? server->backend->tend(server->backend, env->now_ns)
-			: 0;
 
 	work += requests_start(reactor);
 	work += owns_store && work > 0 ? poll_store(server) : 0;

@@ -4,10 +4,7 @@
 #include "forward/forward.h"
 #include "legacy.h"
 #include "meta/clients/client.h"
-#include "meta/clients/files.h"
 #include "meta/meta.h"
-#include "methods/evict.h"
-#include "repair/scrub.h"
 #include "target/operations.h"
 
 /* ---- Sessions ---- */
@@ -15,69 +12,54 @@
 static int
 check_job(struct backend *backend, const char *job_id, struct bb_error *why)
 {
-	(void)backend;
-	return evict_check(job_id, why);
-}
+	struct target *target = target_of(backend);
 
-/* A forked child shares its parent's open files. */
-static int
-inherit(struct target *target, struct client *client, const struct client *parent, struct bb_error *why)
-{
-	/* What the child got here now would not be among what the successor has been sent. */
-	if (parent != NULL && parent->files != NULL && meta_has_handed_over(target->meta)) {
-		return bb_fail(why, -EAGAIN, "it is handing its files to another target");
-	}
-	int rc = parent != NULL ? files_inherit(target->clients, client, parent) : 0;
-
-	return rc == 0 ? 0
-		       : bb_fail(why, rc,
-				 rc == -ENFILE ? "it has too many files open" : "it is short of memory");
+	return evictions_check(&target->clients->evictions, target->env, job_id, why);
 }
 
 static int
 attach(struct backend *backend, struct session *session, const struct bb_hello *hello, struct bb_error *why)
 {
-	struct clients *clients = target_of(backend)->clients;
-	struct client *client = client_find_or_make(clients, client_id(clients, hello->key, hello->uid));
+	struct target *target = target_of(backend);
+	bool is_handing_over = target->forward == NULL && meta_has_handed_over(target->meta);
 
-	if (client == NULL) {
-		return bb_fail(why, -EUSERS, "it has as many clients as it takes, which is at most %d",
-			       262144);
-	}
-	client->probe.listener = hello->listener;
-
-	const struct client *parent = client_find(clients, client_id(clients, hello->parent_key, hello->uid));
-	int rc = inherit(target_of(backend), client, parent, why);
-
-	if (rc != 0) {
-		client_review(clients, client);
-		return rc;
-	}
-	session->incarnation = client->incarnation;
-	session->parent_incarnation = parent != NULL ? parent->incarnation : 0;
-	client_attach(clients, client, session);
-	return 0;
+	return clients_attach(target->clients, session, hello, is_handing_over, why);
 }
 
 static void
 process_ended(struct backend *backend, struct session *session)
 {
-	client_end(target_of(backend)->clients, session->client);
+	(void)backend;
+	client_end(session->client);
 }
 
 static void
 session_ended(struct backend *backend, struct session *session)
 {
-	client_review(target_of(backend)->clients, session->client);
+	(void)backend;
+	client_review(session->client);
 }
 
 static void
 detach(struct backend *backend, struct session *session)
 {
-	client_detach(target_of(backend)->clients, session->client, session);
+	(void)backend;
+	client_detach(session);
 }
 
 /* ---- The store, with its caches ---- */
+
+static int
+hold_inode(void *store, const struct bb_file *file)
+{
+	return store_hold(store, file->ino);
+}
+
+static void
+release_inode(void *store, const struct bb_file *file)
+{
+	store_release(store, file->ino);
+}
 
 static void
 serve_from_store(struct backend *backend, struct request *request)
@@ -91,15 +73,6 @@ conclude(struct backend *backend, struct request *request, int status)
 	return cache_conclude(target_of(backend)->caches, request, status);
 }
 
-static int
-tend(struct backend *backend, uint64_t now_ns)
-{
-	if (target_of(backend)->store->fs == NULL) {
-		return 0;
-	}
-	return scrub_poll(now_ns);
-}
-
 /* These belong to transfers that have waited their turn, or will, on other targets. */
 static bool
 is_part_of_transfer(enum bb_op op)
@@ -108,6 +81,18 @@ is_part_of_transfer(enum bb_op op)
 }
 
 /* ---- An I/O node ---- */
+
+static void
+release_descriptor(void *forward, const struct bb_file *file)
+{
+	forward_release(forward, file);
+}
+
+static void
+check_backing_locks(void *forward, uint64_t ino)
+{
+	forward_check_locks(forward, ino);
+}
 
 static void
 serve_from_backing(struct backend *backend, struct request *request)
@@ -139,10 +124,13 @@ backend_init(struct target *target)
 				    .session_ended = session_ended,
 				    .detach = detach};
 	if (target->forward == NULL) {
+		target->clients->files.hooks =
+			(struct file_hooks){target->store, .hold = hold_inode, .release = release_inode};
 		backend->serve = serve_from_store;
 		backend->conclude = conclude;
-		backend->tend = tend;
 	} else {
+		target->clients->files.hooks = (struct file_hooks){
+			target->forward, .release = release_descriptor, .closed = check_backing_locks};
 		backend->serve = serve_from_backing;
 		backend->may_hang = true;
 		backend->is_off_budget = is_alone;

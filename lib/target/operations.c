@@ -6,9 +6,7 @@
 #include "cluster/cluster.h"
 #include "cluster/fence.h"
 #include "data/data.h"
-#include "meta/clients/client.h"
-#include "meta/clients/files.h"
-#include "meta/clients/probe.h"
+#include "meta/clients/requests.h"
 #include "meta/meta.h"
 #include "repair/repair.h"
 #include "staging/staging.h"
@@ -60,11 +58,12 @@ static const struct operation {
 	uint32_t handle_bits;
 	meta_handler *meta;
 	data_handler *data;
+	clients_handler *clients;
 	repair_handler *repair;
 	int (*other)(struct target *target, struct call *call);
 } operations[BB_OP_END] = {
 	[BB_OP_OPEN] = {CHANGES, 0, .meta = op_open},
-	[BB_OP_CLOSE] = {LOOKS, ANY_HANDLE, .meta = op_close},
+	[BB_OP_CLOSE] = {LOOKS, ANY_HANDLE, .clients = op_close},
 	[BB_OP_STAT] = {LOOKS, 0, .meta = op_stat},
 	[BB_OP_STATFS] = {LOOKS, 0, .meta = op_statfs},
 	[BB_OP_ACCESS] = {LOOKS, 0, .meta = op_access},
@@ -86,8 +85,8 @@ static const struct operation {
 	[BB_OP_LISTXATTR] = {LOOKS, 0, .meta = op_listxattr},
 	[BB_OP_SETXATTR] = {CHANGES_ONCE, 0, .meta = op_setxattr},
 	[BB_OP_REMOVEXATTR] = {CHANGES_ONCE, 0, .meta = op_removexattr},
-	[BB_OP_SETLK] = {LOOKS, BB_HANDLE_OPEN, .meta = op_setlk},
-	[BB_OP_GETLK] = {LOOKS, BB_HANDLE_OPEN, .meta = op_getlk},
+	[BB_OP_SETLK] = {LOOKS, BB_HANDLE_OPEN, .clients = op_setlk},
+	[BB_OP_GETLK] = {LOOKS, BB_HANDLE_OPEN, .clients = op_getlk},
 	[BB_OP_RESERVE] = {CHANGES_ONCE, BB_HANDLE_WRITE, .meta = op_reserve},
 	[BB_OP_SYNC] = {LOOKS, BB_HANDLE_OPEN, .meta = op_sync},
 	[BB_OP_LOCATE] = {LOOKS, 0, .meta = op_locate},
@@ -160,7 +159,7 @@ admit(struct target *target, struct call *call)
 		return -EPERM;
 	}
 	/* A parent that has waited for its killed child must find the child's locks free. */
-	if (looks_at_locks(wire) && probes_expect_local_answer(target->clients)) {
+	if (looks_at_locks(wire) && probes_expect_local_answer(&target->clients->probes)) {
 		return -BB_EBUSY;
 	}
 	int rc = is_for_names(wire) ? meta_screen(target->meta, call) : 0;
@@ -263,6 +262,9 @@ run_handlers(struct call *call)
 	if (operation->meta != NULL) {
 		return rc;
 	}
+	if (operation->clients != NULL) {
+		return operation->clients(target->clients, call);
+	}
 	if (operation->repair != NULL) {
 		return operation->repair(target->repair, call);
 	}
@@ -303,7 +305,7 @@ run(struct target *target, struct call *call)
 		return answer_again(call);
 	}
 	uint64_t changes_before = bbfs_change_count(call->fs);
-	uint64_t records_before = records_change_count(target->clients);
+	uint64_t records_before = target->clients->records.change_count;
 
 	rc = check_file(target, call, operation->handle_bits)
 		     ?: cache_serve(target->caches, call, run_handlers);
@@ -311,8 +313,8 @@ run(struct target *target, struct call *call)
 		return answer_when_recorded(target->clients, call, rc, records_before);
 	}
 	if (rc == 0 && may_orphan(call->wire)) {
-		files_record_opened_by(target->clients, UINT64_MAX);
-		records_write(target->clients);
+		files_record_all(target->clients);
+		records_write(&target->clients->records);
 	}
 	if (operation->effect != LOOKS && rc == -EAGAIN) {
 		call->request->buffer->commit = (struct commit){.done = serve_again};

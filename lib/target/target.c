@@ -13,7 +13,6 @@
 #include "meta/clients/client.h"
 #include "meta/clients/restore.h"
 #include "meta/meta.h"
-#include "methods/evict.h"
 #include "repair/repair.h"
 #include "repair/scrub.h"
 #include "rpc/peer.h"
@@ -39,8 +38,12 @@ target_create(struct target *target, struct env *env, const struct target_config
 
 	target->cluster = MAKE(struct cluster, 0);
 
-	target->data = MAKE(struct data, target->cluster);
-	target->clients = MAKE(struct clients, target->cluster);
+	target->data = data_create(target->store, target->cluster);
+	target->clients = clients_create(target->server, target->cluster);
+	target->scrubber = scrubber_create(target->server, config->scrub_interval_ns);
+	if (target->data == NULL || target->clients == NULL || target->scrubber == NULL) {
+		return bb_fail(error, -ENOMEM, "out of memory");
+	}
 
 	target->meta = MAKE(struct meta, target->cluster, target->clients);
 	target->repair = MAKE(struct repair, target->cluster, target->data, target->clients, target->meta);
@@ -59,7 +62,12 @@ target_create(struct target *target, struct env *env, const struct target_config
 	}
 
 	if (config->store.drive_count == 0) {
-		target->forward = MAKE(struct forward, target->cluster, target->clients, config->backing);
+		int rc = forward_create(target->clients, config->backing, &config->forward, &target->forward,
+					error);
+
+		if (rc != 0) {
+			return rc;
+		}
 	}
 	backend_init(target);
 	return 0;
@@ -68,7 +76,7 @@ target_create(struct target *target, struct env *env, const struct target_config
 void
 target_destroy(struct target *target)
 {
-	free(target->forward);
+	forward_destroy(target->forward);
 
 	admin_destroy(target->admin);
 	staging_destroy(target->staging);
@@ -78,8 +86,9 @@ target_destroy(struct target *target)
 	free(target->repair);
 	free(target->meta);
 
-	free(target->clients);
-	free(target->data);
+	scrubber_destroy(target->scrubber);
+	clients_destroy(target->clients);
+	data_destroy(target->data);
 
 	free(target->cluster);
 
@@ -93,13 +102,15 @@ int
 target_load(struct target *target, struct bb_error *error)
 {
 	if (target->forward != NULL) {
-		return await_step(forward_start, error);
+		return forward_start(target->forward, error);
 	}
 	int rc = store_mount(target->store, error);
 
 	rc = rc ?: await_step(cluster_start, error);
 
-	rc = rc ?: await_step(evict_load, error);
+	if (rc == 0) {
+		evictions_load(&target->clients->evictions, target->store);
+	}
 
 	rc = rc ?: await_step(spread_load, error);
 
@@ -110,7 +121,8 @@ int
 target_unload(struct target *target, struct bb_error *error)
 {
 	if (target->forward != NULL) {
-		return await_step(forward_stop, error);
+		forward_stop(target->forward);
+		return 0;
 	}
 
 	caches_stop(target->caches);
@@ -123,12 +135,12 @@ target_unload(struct target *target, struct bb_error *error)
 int
 target_prepare(struct target *target, struct bb_error *error)
 {
-	int rc = await_step(clients_start, error);
+	int rc = clients_start(target->clients, error);
 
 	if (target->forward != NULL) {
 		return rc;
 	}
-	rc = rc ?: await_step(scrub_start, error);
+	rc = rc ?: scrubber_start(target->scrubber, error);
 
 	return rc ?: await_step(settings_start, error);
 }
@@ -137,15 +149,15 @@ void
 target_dismiss(struct target *target)
 {
 	if (target->forward != NULL) {
-		await_step(forward_limit_stop, NULL);
+		forward_limit_stop(target->forward);
 	} else {
 		await_step(settings_stop, NULL);
 
-		await_step(scrub_stop, NULL);
+		scrubber_stop(target->scrubber);
 	}
 	peers_stop(target->server);
 	sessions_end_all(target->server);
-	await_step(clients_stop, NULL);
+	clients_stop(target->clients);
 }
 
 int

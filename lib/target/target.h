@@ -16,6 +16,7 @@
  */
 #pragma once
 
+#include "forward/forward.h"
 #include "rpc/server.h"
 
 struct backing;
@@ -27,6 +28,8 @@ struct target_config {
 	uint32_t stager_uid;	    /* 0 for none */
 	bool believes_clients;	    /* about who they are, with no proof */
 	uint64_t scrub_interval_ns; /* 0 for never */
+
+	struct forward_settings forward; /* read only if there are no drives */
 };
 
 struct target {
@@ -41,6 +44,7 @@ struct target {
 	struct clients *clients;
 	struct meta *meta;
 	struct repair *repair;
+	struct scrubber *scrubber;
 	struct caches *caches;
 	struct staging *staging;
 	struct admin *admin;

@@ -11,7 +11,6 @@
 #include "gate/auth.h"
 #include "gate/local.h"
 #include "legacy.h"
-#include "meta/clients/probe.h"
 #include "rpc/transport/control.h"
 #include "rpc/transport/fabric.h"
 #include "util/util.h"

@@ -4,11 +4,10 @@
 
 #include "bdev/fairshare/rpc_params.h"
 #include "devices/devices.h"
-#include "forward/forward.h"
 #include "gate/gate.h"
 #include "legacy.h"
 #include "meta/clients/client.h"
-#include "meta/clients/files.h"
+#include "methods/forward.h"
 #include "reactors/cores.h"
 #include "reactors/reactors.h"
 #include "rpc/session.h"
@@ -56,7 +55,7 @@ write_store(struct spdk_json_write_ctx *json)
 	spdk_json_write_named_string(json, "health", health_names[store_health(g_target.store, &cause)]);
 	rpc_mend_utf8(cause.text);
 	spdk_json_write_named_string(json, "health_cause", cause.text);
-	spdk_json_write_named_bool(json, "forwarding", forwarding());
+	spdk_json_write_named_bool(json, "forwarding", g_target.forward != NULL);
 	if (g_lifecycle.ready && g_target.store->fs != NULL) {
 		bbfs_get_info(g_target.store->fs, &info);
 	}
@@ -90,7 +89,7 @@ rpc_bbtarget_get_status(struct spdk_jsonrpc_request *request, const struct spdk_
 	spdk_json_write_named_uint64(json, "control_bytes", control_bytes);
 	write_store(json);
 	spdk_json_write_named_uint32(json, "clients", session_count(g_target.server));
-	spdk_json_write_named_uint32(json, "absent_clients", clients_absent_count(g_target.clients));
+	spdk_json_write_named_uint32(json, "absent_clients", g_target.clients->probes.running_count);
 	spdk_json_write_named_uint32(json, "open_files", files_open_count(g_target.clients));
 	spdk_json_write_object_end(json);
 	spdk_jsonrpc_end_result(request, json);

@@ -1,6 +1,7 @@
 /*
- * Locks. This node's clients contend in ops/locks.c, as on any target. So that other I/O nodes and direct
- * access meet their locks too, a mirror holds the union of them on the backing file, through one descriptor.
+ * Locks. This node's clients contend in lib/meta/clients, as on any target. So that other I/O nodes and
+ * direct access meet their locks too, a mirror holds the union of them on the backing file, through one
+ * descriptor.
  *
  * A lock is taken there before it is granted here, and given up there afterwards, so the mirror never holds
  * less than this node's clients do. Each file's requests go one at a time.
@@ -8,11 +9,6 @@
 #include <sys/file.h>
 
 #include "forward/calls/walk.h"
-#include "legacy.h"
-#include "meta/clients/client.h"
-#include "meta/clients/files.h"
-#include "meta/ops/ops.h"
-#include "rpc/session.h"
 
 #define GAPS_MAX 64
 
@@ -29,12 +25,13 @@ struct range {
 };
 
 struct mirror {
+	struct forward *forward;
 	uint64_t ino;
 	UT_hash_handle hh;
 	struct descriptor *held; /* NULL until a lock is asked for */
 	bool busy;
-	STAILQ_HEAD(, visit) visits;
-	struct visit *first; /* taken from those, and answered when the mirror is in step again */
+	STAILQ_HEAD(, forward_call) calls;
+	struct forward_call *first; /* taken from those, and answered when the mirror is in step again */
 	int first_status;
 	struct range doubted[SPACES]; /* where it may hold more than it should */
 
@@ -48,8 +45,6 @@ struct mirror {
 
 static const struct range nothing = {UINT64_MAX, 0};
 static const struct range everything = {0, INT64_MAX};
-
-static struct mirror *mirrors;
 
 static void advance(struct mirror *mirror);
 
@@ -84,17 +79,17 @@ lock_backing(int fd, enum space space, uint64_t start, uint64_t end, enum bb_loc
 
 /* It must serve every client's locks, shared and exclusive, whatever the first one opened the file for. */
 static struct descriptor *
-open_mirror(const struct visit *visit)
+open_mirror(const struct forward_call *call)
 {
 	const uint32_t both = BB_HANDLE_READ | BB_HANDLE_WRITE;
-	int own = visit->bases[0]->fd;
+	int own = call->bases[0]->fd;
 	int fd = -1;
 
-	if ((visit->wire->file.handle & both) != both) {
-		fd = open(fd_path(own).text, O_RDWR | O_CLOEXEC | O_NONBLOCK);
+	if ((call->wire->file.handle & both) != both) {
+		fd = open(backing_fd_path(own).text, O_RDWR | O_CLOEXEC | O_NONBLOCK);
 		/* Its user may only read it, and the next may be another. */
 		if (fd < 0 && errno == EACCES && backing_become(NULL) == 0) {
-			fd = open(fd_path(own).text, O_RDWR | O_CLOEXEC | O_NONBLOCK);
+			fd = open(backing_fd_path(own).text, O_RDWR | O_CLOEXEC | O_NONBLOCK);
 		}
 	}
 	fd = fd >= 0 ? fd : fcntl(own, F_DUPFD_CLOEXEC, 0);
@@ -169,15 +164,15 @@ doubt(struct mirror *mirror, enum space space, struct range range)
 
 /* The lock here that starts first, among those in a range. */
 static bool
-find_lock(uint64_t ino, enum space space, struct range range, struct bb_lock *lock)
+find_lock(const struct mirror *mirror, enum space space, struct range range, struct bb_lock *lock)
 {
-	static const struct lock_holder nobody;
+	static const struct lock_owner nobody;
 
 	*lock = (struct bb_lock){.start = range.start,
 				 .end = range.end,
 				 .kind = space == RECORDS ? BB_LOCK_PROCESS : BB_LOCK_FLOCK,
 				 .type = BB_LOCK_EXCLUSIVE};
-	locks_test(&nobody, ino, lock);
+	locks_test(&mirror->forward->clients->locks, &nobody, mirror->ino, lock);
 	return lock->type != BB_LOCK_NONE;
 }
 
@@ -190,7 +185,7 @@ find_gaps(struct mirror *mirror, enum space space)
 	mirror->space = space;
 	mirror->gap_count = 0;
 	while (mirror->held != NULL && doubted->start <= doubted->end && mirror->gap_count < GAPS_MAX) {
-		bool found = find_lock(mirror->ino, space, *doubted, &lock);
+		bool found = find_lock(mirror, space, *doubted, &lock);
 
 		if (!found || lock.start > doubted->start) {
 			mirror->gaps[mirror->gap_count++] =
@@ -214,7 +209,7 @@ submit(struct mirror *mirror, int (*run)(struct backing_job *job),
 
 	mirror->job = (struct backing_job){
 		.user = run == unlock_gaps ? own : mirror->first->job.user, .run = run, .done = done};
-	backing_submit(forward_port(), &mirror->job);
+	backing_submit(mirror->forward->main_pool.port, &mirror->job);
 }
 
 static void
@@ -227,38 +222,39 @@ go_on(struct backing_job *job, int status)
 
 /* The request's file may have been closed, or its session ended, while it waited. */
 static int
-check_still_open(const struct visit *visit)
+check_still_open(const struct forward_call *call)
 {
-	return visit->session->ended
-		       ? -ESHUTDOWN
-		       : files_check(g_target.clients, visit->session, &visit->wire->file, BB_HANDLE_OPEN);
+	return call->session->ended ? -ESHUTDOWN
+				    : files_check(call->forward->clients, call->session, &call->wire->file,
+						  BB_HANDLE_OPEN);
 }
 
-static struct lock_holder *
-holder_of(const struct visit *visit, const struct bb_lock *lock)
+static struct lock_owner *
+owner_of(const struct forward_call *call, const struct bb_lock *lock)
 {
-	return lock->kind == BB_LOCK_PROCESS ? &visit->session->client->locks
-					     : files_lock_holder(&visit->wire->file);
+	return lock_owner_for(call->forward->clients, call->session, &call->wire->file, lock->kind);
 }
 
 static void
 grant(struct mirror *mirror, int status)
 {
-	struct visit *visit = mirror->first;
+	struct forward_call *call = mirror->first;
 	struct bb_lock *lock = &mirror->lock;
-	int rc = check_still_open(visit);
+	int rc = check_still_open(call);
 	bool still_open = rc == 0;
 
 	/* A flock that fails to change its type is lost, there as here. */
 	if (still_open && status == -EAGAIN && mirror->space == WHOLE_FILES) {
 		lock->type = BB_LOCK_NONE;
-		locks_set(holder_of(visit, lock), mirror->ino, lock);
+		locks_set(&call->forward->clients->locks, owner_of(call, lock), mirror->ino, lock);
 	}
 	rc = rc ?: status;
-	mirror->first_status = rc ?: visit_borrow(visit, op_setlk);
+	mirror->first_status = rc ?: forward_call_locally(call, op_setlk);
 	if (still_open) {
-		visit->request->reply.value =
-			locks_are_held(holder_of(visit, lock), mirror->ino, lock->kind) ? BB_HAS_LOCKS : 0;
+		call->request->reply.value = locks_are_held(&call->forward->clients->locks,
+							    owner_of(call, lock), mirror->ino, lock->kind)
+						     ? BB_HAS_LOCKS
+						     : 0;
 	}
 	if (mirror->first_status != 0 || lock->type == BB_LOCK_NONE) {
 		doubt(mirror, mirror->space, (struct range){lock->start, lock->end});
@@ -284,16 +280,16 @@ on_tested(struct backing_job *job, int status)
 
 /* Whether only the backing file system can now refuse the lock. */
 static bool
-needs_backing(const struct visit *visit, const struct bb_lock *lock)
+needs_backing(const struct forward_call *call, const struct bb_lock *lock)
 {
 	uint32_t needed = lock->type == BB_LOCK_SHARED ? BB_HANDLE_READ : BB_HANDLE_WRITE;
 	struct bb_lock conflict = *lock;
 
 	if (lock->type == BB_LOCK_NONE ||
-	    (lock->kind != BB_LOCK_FLOCK && !(visit->wire->file.handle & needed))) {
+	    (lock->kind != BB_LOCK_FLOCK && !(call->wire->file.handle & needed))) {
 		return false;
 	}
-	locks_test(holder_of(visit, lock), visit->wire->file.ino, &conflict);
+	locks_test(&call->forward->clients->locks, owner_of(call, lock), call->wire->file.ino, &conflict);
 	return conflict.type == BB_LOCK_NONE;
 }
 
@@ -301,29 +297,29 @@ needs_backing(const struct visit *visit, const struct bb_lock *lock)
 static bool
 start_first(struct mirror *mirror)
 {
-	struct visit *visit = mirror->first;
+	struct forward_call *call = mirror->first;
 	struct bb_lock *lock = &mirror->lock;
 
-	mirror->first_status = visit->wire->op == BB_OP_CLOSE ? 0 : check_still_open(visit);
-	if (visit->wire->op == BB_OP_CLOSE || mirror->first_status != 0) {
+	mirror->first_status = call->wire->op == BB_OP_CLOSE ? 0 : check_still_open(call);
+	if (call->wire->op == BB_OP_CLOSE || mirror->first_status != 0) {
 		return false;
 	}
-	*lock = *(const struct bb_lock *)visit->request->payload.arguments;
+	*lock = *(const struct bb_lock *)call->request->payload.arguments;
 	mirror->space = lock->kind == BB_LOCK_FLOCK ? WHOLE_FILES : RECORDS;
 	if (mirror->space == WHOLE_FILES) {
 		lock->start = everything.start;
 		lock->end = everything.end;
 	}
-	if (visit->wire->op == BB_OP_GETLK) {
-		mirror->first_status = visit_borrow(visit, op_getlk);
+	if (call->wire->op == BB_OP_GETLK) {
+		mirror->first_status = forward_call_locally(call, op_getlk);
 		if (mirror->first_status != 0 || mirror->space == WHOLE_FILES ||
-		    ((const struct bb_lock *)visit->result)->type != BB_LOCK_NONE) {
+		    ((const struct bb_lock *)call->result)->type != BB_LOCK_NONE) {
 			return false;
 		}
 		submit(mirror, test, on_tested);
 		return true;
 	}
-	if (needs_backing(visit, lock)) {
+	if (needs_backing(call, lock)) {
 		submit(mirror, acquire, on_acquired);
 		return true;
 	}
@@ -334,13 +330,13 @@ start_first(struct mirror *mirror)
 static void
 end_first(struct mirror *mirror)
 {
-	struct visit *visit = mirror->first;
+	struct forward_call *call = mirror->first;
 
 	mirror->first = NULL;
-	if (visit->wire->op == BB_OP_CLOSE) {
-		forward_go_on_closing(visit);
+	if (call->wire->op == BB_OP_CLOSE) {
+		call->go_on_closing(call);
 	} else {
-		visit_end(visit, mirror->first_status);
+		forward_call_end(call, mirror->first_status);
 	}
 }
 
@@ -349,15 +345,18 @@ forget_if_unlocked(struct mirror *mirror)
 {
 	struct bb_lock lock;
 
-	if (!find_lock(mirror->ino, RECORDS, everything, &lock) &&
-	    !find_lock(mirror->ino, WHOLE_FILES, everything, &lock)) {
-		HASH_DEL(mirrors, mirror);
-		descriptor_put(mirror->held);
+	if (!find_lock(mirror, RECORDS, everything, &lock) &&
+	    !find_lock(mirror, WHOLE_FILES, everything, &lock)) {
+		HASH_DEL(mirror->forward->mirrors, mirror);
+		descriptor_put(&mirror->forward->descriptors, mirror->held);
 		free(mirror);
 	}
 }
 
-/* An answer can end a session, and so come back here. */
+/*
+ * Answering a call can end its session, which closes files and so calls this again. `busy` makes that inner
+ * call return, and the loop then finds what it had to do.
+ */
 static void
 advance(struct mirror *mirror)
 {
@@ -374,11 +373,11 @@ advance(struct mirror *mirror)
 			end_first(mirror);
 			continue;
 		}
-		mirror->first = STAILQ_FIRST(&mirror->visits);
+		mirror->first = STAILQ_FIRST(&mirror->calls);
 		if (mirror->first == NULL) {
 			break;
 		}
-		STAILQ_REMOVE_HEAD(&mirror->visits, lock_link);
+		STAILQ_REMOVE_HEAD(&mirror->calls, lock_link);
 		if (start_first(mirror)) {
 			return;
 		}
@@ -388,57 +387,68 @@ advance(struct mirror *mirror)
 }
 
 static struct mirror *
-find_mirror(uint64_t ino)
+find_mirror(const struct forward *forward, uint64_t ino)
 {
 	struct mirror *mirror;
 
-	HASH_FIND(hh, mirrors, &ino, sizeof(ino), mirror);
+	HASH_FIND(hh, forward->mirrors, &ino, sizeof(ino), mirror);
 	return mirror;
 }
 
-bool
-forward_await_locks(struct visit *visit)
+static void
+enqueue(struct mirror *mirror, struct forward_call *call)
 {
-	struct mirror *mirror = find_mirror(visit->wire->file.ino);
-
-	if (mirror != NULL) {
-		STAILQ_INSERT_TAIL(&mirror->visits, visit, lock_link);
-		advance(mirror);
-	}
-	return mirror != NULL;
-}
-
-int
-forward_begin_lock(struct visit *visit)
-{
-	const struct bb_request *wire = visit->wire;
-	const struct bb_lock *lock = visit->request->payload.arguments;
-	bool in_range = lock->kind == BB_LOCK_FLOCK || (lock->start <= lock->end && lock->end <= INT64_MAX);
-
-	/*
-	 * Maps' locks are the preload's own, a flag asks about locks and sets none, and the rest is refused.
-	 */
-	if (lock->kind >= BB_LOCK_MAP || wire->arg.flags != 0 || lock->type > BB_LOCK_NONE || !in_range) {
-		return visit_borrow(visit, wire->op == BB_OP_SETLK ? op_setlk : op_getlk);
-	}
-	if (find_mirror(wire->file.ino) == NULL) {
-		struct mirror *mirror = malloc(sizeof(*mirror));
-
-		if (mirror == NULL) {
-			return -ENOLCK;
-		}
-		*mirror = (struct mirror){.ino = wire->file.ino, .doubted = {nothing, nothing}};
-		STAILQ_INIT(&mirror->visits);
-		HASH_ADD(hh, mirrors, ino, sizeof(mirror->ino), mirror);
-	}
-	forward_await_locks(visit);
-	return VISIT_TAKEN;
+	STAILQ_INSERT_TAIL(&mirror->calls, call, lock_link);
+	advance(mirror);
 }
 
 void
-forward_check_locks(struct forward *context_, uint64_t ino)
+forward_await_locks(struct forward_call *call, void (*go_on_closing)(struct forward_call *call))
 {
-	struct mirror *mirror = find_mirror(ino);
+	struct mirror *mirror = find_mirror(call->forward, call->wire->file.ino);
+
+	call->go_on_closing = go_on_closing;
+	if (mirror != NULL) {
+		enqueue(mirror, call);
+	} else {
+		go_on_closing(call);
+	}
+}
+
+int
+forward_begin_lock(struct forward_call *call)
+{
+	const struct bb_request *wire = call->wire;
+	const struct bb_lock *lock = call->request->payload.arguments;
+	bool in_range = lock->kind == BB_LOCK_FLOCK || (lock->start <= lock->end && lock->end <= INT64_MAX);
+
+	/*
+	 * These need no mirror: a lock for a map concerns only the preload, a claim sets no lock, and a
+	 * malformed request is refused.
+	 */
+	if (lock->kind >= BB_LOCK_MAP || wire->arg.flags != 0 || lock->type > BB_LOCK_NONE || !in_range) {
+		return forward_call_locally(call, wire->op == BB_OP_SETLK ? op_setlk : op_getlk);
+	}
+	struct mirror *mirror = find_mirror(call->forward, wire->file.ino);
+
+	if (mirror == NULL) {
+		mirror = malloc(sizeof(*mirror));
+		if (mirror == NULL) {
+			return -ENOLCK;
+		}
+		*mirror = (struct mirror){
+			.forward = call->forward, .ino = wire->file.ino, .doubted = {nothing, nothing}};
+		STAILQ_INIT(&mirror->calls);
+		HASH_ADD(hh, call->forward->mirrors, ino, sizeof(mirror->ino), mirror);
+	}
+	enqueue(mirror, call);
+	return OP_PENDING;
+}
+
+void
+forward_check_locks(struct forward *forward, uint64_t ino)
+{
+	struct mirror *mirror = find_mirror(forward, ino);
 
 	if (mirror != NULL) {
 		doubt(mirror, RECORDS, everything);

@@ -1,28 +1,26 @@
 /* Opening and closing. */
+#include "cluster/cluster.h"
 #include "forward/calls/walk.h"
-#include "forward/transfers.h"
-#include "meta/clients/files.h"
-#include "meta/ops/ops.h"
-#include "rpc/session.h"
 
 /* A name may turn into a symbolic link between the walk and the open. */
 #define RACES_MAX 8
 
 int
-forward_begin_open(struct visit *visit)
+forward_begin_open(struct forward_call *call)
 {
-	uint32_t flags = visit->wire->arg.flags;
+	uint32_t flags = call->wire->arg.flags;
 	bool unnamed_wrongly =
 		(flags & BB_OPEN_UNNAMED) && !((flags & BB_OPEN_WRITE) && (flags & BB_OPEN_DIRECTORY));
 
 	/* A resent open takes the file that it opened, which its mode may not let it open again. */
-	if (visit->repeated) {
-		const struct bb_file name = files_name(visit->session, visit->wire->token,
-						       visit->request->reply.value, files_handle_bits(flags));
+	if (call->repeated) {
+		const struct bb_file name =
+			files_name(call->forward->clients, call->session, call->wire->token,
+				   call->request->reply.value, files_handle_bits(flags));
 
-		visit->bases[1] = name.handle != 0 ? descriptor_get(&name) : NULL;
+		call->bases[1] = name.handle != 0 ? descriptor_get(&call->forward->descriptors, &name) : NULL;
 	}
-	visit->wants_direct = g_transfer_settings.direct;
+	call->wants_direct = call->forward->settings.direct;
 	return unnamed_wrongly || ((flags & BB_OPEN_CREATE) && (flags & BB_OPEN_DIRECTORY)) ? -EINVAL : 0;
 }
 
@@ -34,10 +32,10 @@ access_mode(uint32_t flags)
 
 /* A resent open must not fail on its own file, or empty it again. */
 static int
-system_flags(const struct visit *visit)
+system_flags(const struct forward_call *call)
 {
-	uint32_t flags = visit->wire->arg.flags;
-	uint32_t first = visit->repeated ? 0 : flags;
+	uint32_t flags = call->wire->arg.flags;
+	uint32_t first = call->repeated ? 0 : flags;
 
 	return access_mode(flags) | O_CLOEXEC | (flags & BB_OPEN_CREATE ? O_CREAT : 0) |
 	       (flags & BB_OPEN_UNNAMED ? O_TMPFILE : 0) | (flags & BB_OPEN_DIRECTORY ? O_DIRECTORY : 0) |
@@ -69,7 +67,7 @@ check_type(const struct stat *st, uint32_t flags)
 }
 
 static int
-create_at(const struct visit *visit, const struct place *place, int flags)
+create_at(const struct forward_call *call, const struct place *place, int flags)
 {
 	struct stat st;
 	bool is_there = !(flags & O_EXCL) && strchr(place->name, '/') == NULL &&
@@ -80,20 +78,18 @@ create_at(const struct visit *visit, const struct place *place, int flags)
 	}
 	int rc = is_there ? check_type(&st, 0) : 0;
 
-	return rc
-		       ?: backing_open_at(place->directory, place->name, flags | O_NOFOLLOW,
-					  visit->wire->arg.mode);
+	return rc ?: backing_open_at(place->directory, place->name, flags | O_NOFOLLOW, call->wire->arg.mode);
 }
 
 static int
-open_place(const struct visit *visit, const struct place *place)
+open_place(const struct forward_call *call, const struct place *place)
 {
-	uint32_t asked = visit->wire->arg.flags;
-	int flags = system_flags(visit);
+	uint32_t asked = call->wire->arg.flags;
+	int flags = system_flags(call);
 	struct stat st;
 
 	if ((flags & O_CREAT) && !(asked & BB_OPEN_PATH) && place->name[0] != '\0') {
-		return create_at(visit, place, flags);
+		return create_at(call, place, flags);
 	}
 	int rc = fstat(place->fd, &st) != 0 ? -errno : check_type(&st, asked);
 
@@ -101,21 +97,21 @@ open_place(const struct visit *visit, const struct place *place)
 		return rc;
 	}
 	/* A pin must not share the open file of its base, whose locks and closing are its own. */
-	int fd = open(fd_path(place->fd).text, asked & BB_OPEN_PATH ? O_PATH | O_CLOEXEC : flags,
-		      visit->wire->arg.mode & ALLPERMS);
+	int fd = open(backing_fd_path(place->fd).text, asked & BB_OPEN_PATH ? O_PATH | O_CLOEXEC : flags,
+		      call->wire->arg.mode & ALLPERMS);
 
 	return fd >= 0 ? fd : -errno;
 }
 
 static int
-open_path(struct visit *visit)
+open_path(struct forward_call *call)
 {
-	enum walk_end end = how_to_walk(visit->wire);
+	enum walk_end end = how_to_walk(call->wire);
 
 	for (int races = 0;; races++) {
 		struct place place;
-		int walked = walk(visit, 0, end, &place);
-		int fd = walked ?: open_place(visit, &place);
+		int walked = walk(call, 0, end, &place);
+		int fd = walked ?: open_place(call, &place);
 
 		walk_leave(&place);
 		if (walked != 0 || fd != -ELOOP || end != WALK_CREATING || races == RACES_MAX) {
@@ -126,11 +122,11 @@ open_path(struct visit *visit)
 
 /* For a handle that is never closed. A removed file's descriptor would keep its space. */
 static void
-keep_path(struct descriptor *opened, bool is_directory)
+keep_path(const struct forward *forward, struct descriptor *opened, bool is_directory)
 {
 	char path[BB_PATH_MAX];
 
-	opened->path = walk_path_of(opened->fd, path) > 0 ? strdup(path + 1) : NULL;
+	opened->path = walk_path_of(forward, opened->fd, path) > 0 ? strdup(path + 1) : NULL;
 	if (!is_directory && opened->path != NULL) {
 		close(opened->fd);
 		opened->fd = -1;
@@ -138,76 +134,79 @@ keep_path(struct descriptor *opened, bool is_directory)
 }
 
 int
-forward_open(struct visit *visit)
+forward_open(struct forward_call *call)
 {
-	uint32_t flags = visit->wire->arg.flags;
-	struct bb_attr *attr = &((struct bb_opened *)visit->result)->attr;
-	int fd = visit->bases[1] != NULL ? fcntl(visit->bases[1]->fd, F_DUPFD_CLOEXEC, 0) : open_path(visit);
+	uint32_t flags = call->wire->arg.flags;
+	struct bb_attr *attr = &((struct bb_opened *)call->result)->attr;
+	int fd = call->bases[1] != NULL ? fcntl(call->bases[1]->fd, F_DUPFD_CLOEXEC, 0) : open_path(call);
 
 	if (fd < 0) {
-		return visit->bases[1] != NULL ? -errno : fd;
+		return call->bases[1] != NULL ? -errno : fd;
 	}
-	int rc = forward_describe(fd, attr)
+	int rc = forward_describe(call->forward, fd, attr)
 			 ?: check_type(&(struct stat){.st_mode = attr->mode}, flags & BB_OPEN_PATH);
 
-	visit->opened = rc == 0 ? descriptor_create(fd) : NULL;
-	if (visit->opened == NULL) {
+	call->opened = rc == 0 ? descriptor_create(fd) : NULL;
+	if (call->opened == NULL) {
 		close(fd);
 		return rc ?: -ENOMEM;
 	}
-	visit->request->reply.value = attr->ino; /* to be remembered */
+	call->request->reply.value = attr->ino; /* to be remembered */
 	if ((flags & (BB_OPEN_PATH | BB_OPEN_PIN)) == BB_OPEN_PATH) {
-		keep_path(visit->opened, S_ISDIR(attr->mode));
-	} else if (visit->wants_direct && S_ISREG(attr->mode) && !(flags & BB_OPEN_PATH)) {
-		visit->opened->direct_fd = open(fd_path(fd).text, access_mode(flags) | O_DIRECT | O_CLOEXEC);
+		keep_path(call->forward, call->opened, S_ISDIR(attr->mode));
+	} else if (call->wants_direct && S_ISREG(attr->mode) && !(flags & BB_OPEN_PATH)) {
+		call->opened->direct_fd =
+			open(backing_fd_path(fd).text, access_mode(flags) | O_DIRECT | O_CLOEXEC);
 	}
 	return 0;
 }
 
 int
-forward_finish_open(struct visit *visit)
+forward_finish_open(struct forward_call *call)
 {
-	struct bb_opened *opened = visit->result;
-	int rc = visit->session->ended ? -ESHUTDOWN
-				       : files_open(visit->session, visit->wire->token, opened->attr.ino,
-						    files_handle_bits(visit->wire->arg.flags), &opened->file);
+	struct forward *forward = call->forward;
+	struct bb_opened *opened = call->result;
+	int rc = -ESHUTDOWN;
 
+	if (!call->session->ended) {
+		rc = files_open(forward->clients, call->session, call->wire->token, opened->attr.ino,
+				files_handle_bits(call->wire->arg.flags), &opened->file);
+	}
 	if (rc != 0) {
-		descriptor_put(visit->opened);
+		descriptor_put(&forward->descriptors, call->opened);
 		return rc;
 	}
-	descriptors_personalise(&opened->file, visit->session->caller.uid);
-	descriptor_list(visit->opened, &opened->file);
-	request_set_result(visit->request, sizeof(*opened));
+	descriptors_personalise(&forward->descriptors, &opened->file, call->session->caller.uid,
+				cluster_secret(forward->cluster));
+	descriptor_list(&forward->descriptors, call->opened, &opened->file);
+	request_set_result(call->request, sizeof(*opened));
 	return 0;
 }
 
 /* The last close is answered when it is done: a network file system reports failed writes there. */
-void
-forward_go_on_closing(struct visit *visit)
+static void
+go_on_closing(struct forward_call *call)
 {
-	if (visit->bases[0] != NULL && descriptor_is_last_hold(visit->bases[0])) {
-		visit_submit(visit);
+	if (call->bases[0] != NULL && descriptor_is_last_hold(call->bases[0])) {
+		forward_call_submit(call);
 	} else {
-		visit_end(visit, 0);
+		forward_call_end(call, 0);
 	}
 }
 
 int
-forward_begin_close(struct visit *visit)
+forward_begin_close(struct forward_call *call)
 {
-	const struct bb_file *file = &visit->wire->file;
+	const struct bb_file *file = &call->wire->file;
 
-	visit->bases[0] = file->handle != 0 ? descriptor_get(file) : NULL;
-	visit_borrow(visit, op_close);
-	if (!forward_await_locks(visit)) {
-		forward_go_on_closing(visit);
-	}
-	return VISIT_TAKEN;
+	call->bases[0] = file->handle != 0 ? descriptor_get(&call->forward->descriptors, file) : NULL;
+	forward_call_locally(call, op_close);
+	forward_await_locks(call, go_on_closing);
+	return OP_PENDING;
 }
 
 int
-forward_close(struct visit *visit)
+forward_close(struct forward_call *call)
 {
-	return descriptor_close(visit->bases[0]);
+	return descriptor_close(call->bases[0]);
 }

@@ -6,9 +6,9 @@
 
 /* One system call, so that it is atomic beside other I/O nodes and direct access. */
 static int
-append(struct visit *visit, const struct iovec *parts, int count)
+append(struct forward_call *call, const struct iovec *parts, int count)
 {
-	struct descriptor *file = visit->bases[0];
+	struct descriptor *file = call->bases[0];
 
 	pthread_mutex_lock(&file->position);
 
@@ -17,63 +17,63 @@ append(struct visit *visit, const struct iovec *parts, int count)
 	int rc = bb_status(end);
 
 	pthread_mutex_unlock(&file->position);
-	visit->request->reply.value = rc == 0 ? (uint64_t)(end - size) : 0;
-	return rc ?: (uint64_t)size < visit->wire->size ? -ENOSPC : 0;
+	call->request->reply.value = rc == 0 ? (uint64_t)(end - size) : 0;
+	return rc == 0 && (uint64_t)size < call->wire->size ? -ENOSPC : rc;
 }
 
 int
-forward_append(struct visit *visit)
+forward_append(struct forward_call *call)
 {
-	int rc = append(visit, &(struct iovec){visit->result, visit->wire->size}, 1);
+	int rc = append(call, &(struct iovec){call->result, call->wire->size}, 1);
 
-	visit->request->moved_bytes = rc == 0 ? (uint32_t)visit->wire->size : 0;
+	call->request->moved_bytes = rc == 0 ? (uint32_t)call->wire->size : 0;
 	return rc;
 }
 
 /* No call both extends a file and says from where, except a write. So this appends zeros. */
 int
-forward_reserve(struct visit *visit)
+forward_reserve(struct forward_call *call)
 {
-	static char zeros[2 * BB_MIB];
-	struct iovec parts[RESERVE_BYTES_MAX / sizeof(zeros) + 1];
-	uint64_t left = visit->wire->size;
+	struct forward *forward = call->forward;
+	struct iovec parts[RESERVE_BYTES_MAX / sizeof(forward->zeros) + 1];
+	uint64_t left = call->wire->size;
 	int count = 0;
 
 	if (left > RESERVE_BYTES_MAX) {
 		return -EINVAL;
 	}
 	do {
-		parts[count] = (struct iovec){zeros, bb_min(left, sizeof(zeros))};
+		parts[count] = (struct iovec){forward->zeros, bb_min(left, sizeof(forward->zeros))};
 		left -= parts[count++].iov_len;
 	} while (left > 0);
-	return append(visit, parts, count);
+	return append(call, parts, count);
 }
 
 static int
-truncate_named(struct visit *visit, int fd)
+truncate_named(struct forward_call *call, int fd)
 {
-	return bb_status(truncate(fd_path(fd).text, (off_t)visit->wire->offset));
+	return bb_status(truncate(backing_fd_path(fd).text, (off_t)call->wire->offset));
 }
 
 int
-forward_truncate(struct visit *visit)
+forward_truncate(struct forward_call *call)
 {
-	const struct bb_request *wire = visit->wire;
+	const struct bb_request *wire = call->wire;
 
-	if (visit->request->payload.strings[0][0] != '\0' || !(wire->file.handle & BB_HANDLE_OPEN)) {
-		return walk_and(visit, truncate_named);
+	if (call->request->payload.strings[0][0] != '\0' || !(wire->file.handle & BB_HANDLE_OPEN)) {
+		return walk_and(call, truncate_named);
 	}
 	return wire->file.handle & BB_HANDLE_WRITE
-		       ? bb_status(ftruncate(visit->bases[0]->fd, (off_t)wire->offset))
+		       ? bb_status(ftruncate(call->bases[0]->fd, (off_t)wire->offset))
 		       : -EINVAL;
 }
 
 /* The request gives only the end, so, as in the store, the file is extended and no room is reserved. */
 int
-forward_allocate(struct visit *visit)
+forward_allocate(struct forward_call *call)
 {
-	int fd = visit->bases[0]->fd;
-	off_t size = (off_t)visit->wire->offset;
+	int fd = call->bases[0]->fd;
+	off_t size = (off_t)call->wire->offset;
 	struct stat st;
 
 	if (size < 0 || fstat(fd, &st) != 0) {
@@ -83,26 +83,26 @@ forward_allocate(struct visit *visit)
 }
 
 int
-forward_sync(struct visit *visit)
+forward_sync(struct forward_call *call)
 {
-	return bb_status(fsync(visit->bases[0]->fd));
+	return bb_status(fsync(call->bases[0]->fd));
 }
 
 int
-forward_seek(struct visit *visit)
+forward_seek(struct forward_call *call)
 {
-	struct descriptor *file = visit->bases[0];
-	int whence = (int)visit->wire->arg.flags;
+	struct descriptor *file = call->bases[0];
+	int whence = (int)call->wire->arg.flags;
 
 	if (whence != SEEK_DATA && whence != SEEK_HOLE) {
 		return -EINVAL;
 	}
 	pthread_mutex_lock(&file->position);
 
-	off_t offset = lseek(file->fd, (off_t)visit->wire->offset, whence);
+	off_t offset = lseek(file->fd, (off_t)call->wire->offset, whence);
 	int rc = bb_status(offset);
 
 	pthread_mutex_unlock(&file->position);
-	visit->request->reply.value = rc == 0 ? (uint64_t)offset : 0;
+	call->request->reply.value = rc == 0 ? (uint64_t)offset : 0;
 	return rc;
 }

@@ -4,59 +4,52 @@
 #define ESCAPED 1
 
 struct walker {
+	const struct forward *forward;
 	struct place *place;
 	enum walk_end end;
 	char *rest; /* in place->text */
 	unsigned links;
 };
 
-struct fd_path
-fd_path(int fd)
-{
-	struct fd_path path;
-
-	snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", fd);
-	return path;
-}
-
 static bool
-is_file(int fd, uint64_t ino)
+is_file(const struct forward *forward, int fd, uint64_t ino)
 {
 	struct stat st;
 
-	return fstat(fd, &st) == 0 && descriptors_ino(&st) == ino;
+	return fstat(fd, &st) == 0 && descriptors_ino(&forward->descriptors, &st) == ino;
 }
 
 /* Also for a file that has been removed, to which the kernel adds a mark. */
 static int
-read_path(int fd, char path[BB_PATH_MAX])
+read_path(const struct forward *forward, int fd, char path[BB_PATH_MAX])
 {
 	char whole[PATH_MAX];
-	ssize_t length = readlink(fd_path(fd).text, whole, sizeof(whole) - 1);
+	ssize_t length = readlink(backing_fd_path(fd).text, whole, sizeof(whole) - 1);
 
 	if (length < 0) {
 		return -errno;
 	}
 	whole[length] = '\0';
 
-	const char *below = backing_below(g_options.backing, whole);
+	const char *below = backing_below(forward->backing, whole);
 
 	return below != NULL ? (int)bb_min(snprintf(path, BB_PATH_MAX, "/%s", below), BB_PATH_MAX - 1)
 			     : -ENOENT;
 }
 
 int
-walk_path_of(int fd, char path[BB_PATH_MAX])
+walk_path_of(const struct forward *forward, int fd, char path[BB_PATH_MAX])
 {
 	static const char mark[] = " (deleted)";
-	int length = read_path(fd, path);
+	int length = read_path(forward, fd, path);
 	struct stat st;
 
 	if (length < (int)sizeof(mark) || strcmp(path + length - strlen(mark), mark) != 0) {
 		return length;
 	}
-	int named = backing_open(g_options.backing, path + 1, O_PATH | O_NOFOLLOW, 0);
-	bool is_its_name = named >= 0 && fstat(fd, &st) == 0 && is_file(named, descriptors_ino(&st));
+	int named = backing_open(forward->backing, path + 1, O_PATH | O_NOFOLLOW, 0);
+	bool is_its_name = named >= 0 && fstat(fd, &st) == 0 &&
+			   is_file(forward, named, descriptors_ino(&forward->descriptors, &st));
 
 	if (named >= 0) {
 		close(named);
@@ -157,12 +150,12 @@ check_link(int directory, const char *name, const struct stat *link)
 
 /* Someone with direct access may have moved the directory out. */
 static int
-open_parent(int directory)
+open_parent(const struct forward *forward, int directory)
 {
 	char path[BB_PATH_MAX];
 	int fd = openat(directory, "..", O_PATH | O_CLOEXEC);
 
-	if (fd >= 0 && read_path(fd, path) == -ENOENT) {
+	if (fd >= 0 && read_path(forward, fd, path) == -ENOENT) {
 		close(fd);
 		return -ENOENT;
 	}
@@ -170,9 +163,9 @@ open_parent(int directory)
 }
 
 static int
-open_component(int directory, const char *name, struct stat *st)
+open_component(const struct forward *forward, int directory, const char *name, struct stat *st)
 {
-	int fd = strcmp(name, "..") == 0 ? open_parent(directory)
+	int fd = strcmp(name, "..") == 0 ? open_parent(forward, directory)
 					 : backing_open_at(directory, name, O_PATH | O_NOFOLLOW, 0);
 
 	if (fd >= 0 && fstat(fd, st) != 0) {
@@ -188,6 +181,7 @@ open_component(int directory, const char *name, struct stat *st)
 static int
 step(struct walker *walker)
 {
+	const struct forward *forward = walker->forward;
 	struct place *place = walker->place;
 	char *after = strchrnul(walker->rest, '/');
 	bool slash = *after == '/';
@@ -196,23 +190,24 @@ step(struct walker *walker)
 	struct stat st = {0};
 
 	*(char *)mempcpy(name, walker->rest, (size_t)(after - walker->rest)) = '\0';
-	if (strcmp(name, "..") == 0 && is_file(place->directory, descriptors_root()->name.ino)) {
+	if (strcmp(name, "..") == 0 &&
+	    is_file(forward, place->directory, forward->descriptors.root.name.ino)) {
 		return ESCAPED;
 	}
 	if (last && (walker->end == WALK_TO_ENTRY || (walker->end == WALK_CREATING && slash))) {
 		place->name = walker->rest;
 		return 0;
 	}
-	int fd = open_component(place->directory, name, &st);
+	int fd = open_component(forward, place->directory, name, &st);
 
 	if (fd < 0) {
 		place->name = last && fd == -ENOENT && walker->end == WALK_CREATING ? walker->rest : NULL;
 		return place->name != NULL ? 0 : fd;
 	}
 	if (S_ISLNK(st.st_mode) && (slash || walker->end != WALK_NOFOLLOW)) {
-		int rc = (last ? check_link(place->directory, name, &st) : 0)
-				 ?: splice_link(walker, fd, after);
+		int rc = last ? check_link(place->directory, name, &st) : 0;
 
+		rc = rc ?: splice_link(walker, fd, after);
 		close(fd);
 		return rc;
 	}
@@ -227,24 +222,25 @@ step(struct walker *walker)
 }
 
 static int
-start_at(struct place *place, const struct descriptor *base)
+start_at(const struct forward *forward, struct place *place, const struct descriptor *base)
 {
 	place->directory = place->base = base->fd;
 	if (base->fd >= 0) {
 		return 0;
 	}
-	int fd = backing_open(g_options.backing, base->path, O_PATH | O_NOFOLLOW, 0);
+	int fd = backing_open(forward->backing, base->path, O_PATH | O_NOFOLLOW, 0);
 
 	place->directory = fd >= 0 ? fd : -1;
-	return fd >= 0 && is_file(fd, base->name.ino) ? 0 : -ESTALE;
+	return fd >= 0 && is_file(forward, fd, base->name.ino) ? 0 : -ESTALE;
 }
 
 int
-walk(struct visit *visit, unsigned which, enum walk_end end, struct place *place)
+walk(struct forward_call *call, unsigned which, enum walk_end end, struct place *place)
 {
-	const char *path = visit->request->payload.strings[which];
-	struct walker walker = {.place = place, .end = end, .rest = place->text};
-	int rc = start_at(place, path[0] == '/' ? descriptors_root() : visit->bases[which]);
+	const char *path = call->request->payload.strings[which];
+	const struct forward *forward = call->forward;
+	struct walker walker = {.forward = forward, .place = place, .end = end, .rest = place->text};
+	int rc = start_at(forward, place, path[0] == '/' ? &forward->descriptors.root : call->bases[which]);
 
 	stpcpy(place->text, path + strspn(path, "/"));
 	place->name = NULL;
@@ -261,19 +257,18 @@ walk(struct visit *visit, unsigned which, enum walk_end end, struct place *place
 	if (rc != ESCAPED) {
 		return rc;
 	}
-	visit->request->reply.value = which;
-	request_set_result(visit->request,
-			   (size_t)(stpcpy(visit->result, walker.rest) - (char *)visit->result));
+	call->request->reply.value = which;
+	request_set_result(call->request, (size_t)(stpcpy(call->result, walker.rest) - (char *)call->result));
 	return -BB_EESCAPED;
 }
 
 int
-walk_and(struct visit *visit, int (*act)(struct visit *visit, int fd))
+walk_and(struct forward_call *call, int (*act)(struct forward_call *call, int fd))
 {
 	struct place place;
-	int rc = walk(visit, 0, visit->wire->flags & BB_FLAG_NOFOLLOW ? WALK_NOFOLLOW : WALK_FOLLOW, &place);
+	int rc = walk(call, 0, call->wire->flags & BB_FLAG_NOFOLLOW ? WALK_NOFOLLOW : WALK_FOLLOW, &place);
 
-	rc = rc ?: act(visit, place.fd);
+	rc = rc ?: act(call, place.fd);
 	walk_leave(&place);
 	return rc;
 }

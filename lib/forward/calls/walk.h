@@ -5,18 +5,17 @@
  */
 #pragma once
 
-#include "forward/visit.h"
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "forward/call.h"
 
 enum walk_end {
 	WALK_TO_ENTRY, /* the last component is not looked up */
 	WALK_NOFOLLOW,
 	WALK_FOLLOW,
 	WALK_CREATING, /* a link is followed, and what it names need not exist */
-};
-
-/* The way by which a call that takes no O_PATH descriptor reaches its file. */
-struct fd_path {
-	char text[32];
 };
 
 struct place {
@@ -33,13 +32,11 @@ struct place {
 /*
  * Walks the first or second path, and makes an escape the reply. Whatever it gives, the place must be left.
  */
-int walk(struct visit *visit, unsigned which, enum walk_end end, struct place *place);
+int walk(struct forward_call *call, unsigned which, enum walk_end end, struct place *place);
 void walk_leave(struct place *place);
 
 /* Finds what the first path names, which must exist, and gives it to `act`. */
-int walk_and(struct visit *visit, int (*act)(struct visit *visit, int fd));
-
-struct fd_path fd_path(int fd);
+int walk_and(struct forward_call *call, int (*act)(struct forward_call *call, int fd));
 
 /* From the backing directory, starting with a slash. Returns the length; -ENOENT if it has no such path. */
-int walk_path_of(int fd, char path[BB_PATH_MAX]);
+int walk_path_of(const struct forward *forward, int fd, char path[BB_PATH_MAX]);

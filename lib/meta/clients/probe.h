@@ -8,17 +8,14 @@
  */
 #pragma once
 
-struct clients;
-
-#include <sys/queue.h>
-
+#include "env/env.h"
 #include "proto/proto.h"
 
 /* Starts zeroed, but for `listener`. */
 struct probe {
 	struct bb_listener listener;
-	void (*gone)(struct probe *probe); /* NULL unless it is running */
-	int fd;
+	struct probes *probes; /* NULL unless it is running */
+	struct env_socket socket;
 	bool connected;
 	unsigned resets;
 	uint32_t silent_sec;
@@ -26,17 +23,22 @@ struct probe {
 	TAILQ_ENTRY(probe) link;
 };
 
-/* Returns a descriptor that is readable when probes_receive() has work, or a negative errno. */
-int probes_open(void);
-void probes_close(void);
-void probes_receive(void);
+/* All the probes of one target. */
+struct probes {
+	struct env *env;
+	void (*gone)(struct probe *probe);
+	unsigned running_count;
+	TAILQ_HEAD(probe_list, probe) unanswered; /* by their due times */
+	struct timer retry_timer;		  /* runs while there are any of those */
+};
+
+/* `gone` is called for a probe whose process has ended or has been silent for too long. That probe has then
+   stopped. It is never called from inside probe_start(). */
+void probes_init(struct probes *probes, struct env *env, void (*gone)(struct probe *probe));
 
 /* Whether a process on this node may just have ended, and its probe is about to tell. */
-bool probes_expect_local_answer(struct clients *clients);
+bool probes_expect_local_answer(const struct probes *probes);
 
-/* Call it every few milliseconds. Returns how much it did. */
-int probes_retry(void);
-
-/* `gone` is called at most once, never from inside this call, and the probe has then stopped. */
-void probe_start(struct probe *probe, void (*gone)(struct probe *probe));
+/* These two are harmless for a probe that is running, or is not, already. */
+void probe_start(struct probes *probes, struct probe *probe);
 void probe_stop(struct probe *probe);

@@ -7,9 +7,8 @@
  */
 #pragma once
 
-struct clients;
-
 #include "bbfs/bbfs.h"
+#include "env/env.h"
 #include "proto/proto.h"
 
 #define RECORD_VERSION 1
@@ -41,35 +40,55 @@ struct record {
 	};
 };
 
+STAILQ_HEAD(record_changes, record_change);
+
+/* Starts zeroed, and keeps nothing until records_start(). */
+struct records {
+	struct env *env;
+	struct bbfs *fs; /* NULL unless records are kept */
+	struct record_changes queue;
+	struct timer write_timer;
+	uint64_t change_count; /* rises with each change that joins the queue */
+	uint64_t last_number;
+	uint64_t count;	 /* once the queue has been written */
+	bool incomplete; /* from when a record has found no room, until all have gone */
+	bool has_warned;
+	bool is_grouping;
+	struct record_change *latest; /* of the group that is being made */
+};
+
 typedef void record_visitor(void *context, const struct record *record);
 
 /*
  * Starts to keep records in `fs`. Those of the last run are given to `restore` in the order of their types,
- * and then dropped: it puts anew the ones that still hold. Until this is called, nothing is kept.
+ * and then dropped: it puts anew the ones that still hold.
  */
-int records_start(struct bbfs *fs, record_visitor *restore);
+int records_start(struct records *records, struct env *env, struct bbfs *fs, record_visitor *restore,
+		  void *context);
 
 /* What the store has stays there. */
-void records_stop(void);
+void records_stop(struct records *records);
 
-bool records_are_kept(struct clients *clients);
+static inline bool
+records_are_kept(const struct records *records)
+{
+	return records->fs != NULL;
+}
 
 /* Whether there is room for more than locks, for which the last quarter is set aside. */
-bool records_have_room(void);
+bool records_have_room(const struct records *records);
+
+/* Tells the operator, once, that something has found no room for its record. */
+void records_warn_of_shortage(struct records *records);
 
 /* `*number` is 0 for what has no record. It stays 0 if there is no room. */
-void records_put(uint64_t *number, struct record record);
-void records_drop(uint64_t *number);
+void records_put(struct records *records, uint64_t *number, struct record record);
+void records_drop(struct records *records, uint64_t *number);
 
 /* A crash keeps all the changes that are made between these, or none, if there are at most 32. */
-void records_begin_group(void);
-void records_end_group(void);
+void records_begin_group(struct records *records);
+void records_end_group(struct records *records);
 
-/* Rises with each change that joins the queue. */
-uint64_t records_change_count(struct clients *clients);
-
-/* False from when a record has found no room, until all have gone. */
-bool records_are_complete(struct clients *clients);
-
-/* Moves the queue to the log. -EAGAIN if that is busy. If the store has failed, the queue is discarded. */
-int records_write(struct clients *clients);
+/* Moves the queue to the log now, which a timer would do within 10 ms. -EAGAIN if the log is busy. If the
+   store has failed, the queue is discarded. */
+int records_write(struct records *records);

@@ -1,8 +1,8 @@
 /*
  * What a file's home tells those who read and write it: where its zones are, and whether that still holds.
  */
+#include "cluster/capability.h"
 #include "cluster/cluster.h"
-#include "data/objects.h"
 #include "legacy.h"
 #include "meta/layout/layout.h"
 #include "repair/drain/drain.h"
@@ -124,9 +124,9 @@ describe_zone(struct call *call, struct layout *layout, struct bb_zone *answer)
 		const struct holder *holder =
 			zone_holder(&zone, (first + answer->width) % zone.width, offset);
 
-		answer->pattern[answer->width] =
-			objects_grant(g_target.cluster, layout_object(ino, layout, holder->epoch, 0), holder,
-				      call->caller.uid, call->wire->file.handle);
+		answer->pattern[answer->width] = capability_grant(
+			g_target.cluster, layout_object(ino, layout, holder->epoch, 0), holder->shard,
+			holder->incarnation, call->caller.uid, call->wire->file.handle);
 	}
 	return 0;
 }

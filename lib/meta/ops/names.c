@@ -1,14 +1,13 @@
 /* The operations on names: opening, making, removing and listing. */
 #include <dirent.h>
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-#include "legacy.h"
-#include "meta/clients/files.h"
+#include "meta/clients/client.h"
 #include "meta/meta.h"
 #include "meta/ops/ops.h"
-#include "rpc/conn.h"
-#include "rpc/session.h"
-#include "store/store.h"
-#include "util/util.h"
 
 #define PERMISSION_BITS 07777
 
@@ -55,7 +54,7 @@ how_to_follow(const struct call *call)
 }
 
 static int
-find_or_create(struct call *call, uint64_t *ino, bool *created)
+find_or_create(struct meta *meta, struct call *call, uint64_t *ino, bool *created)
 {
 	uint32_t flags = call->wire->arg.flags;
 	struct bbfs_place place;
@@ -63,7 +62,7 @@ find_or_create(struct call *call, uint64_t *ino, bool *created)
 	if ((flags & BB_OPEN_CREATE) && (flags & BB_OPEN_DIRECTORY)) {
 		return -EINVAL;
 	}
-	int rc = call_resolve(g_target.meta, call, 0, how_to_follow(call), &place);
+	int rc = call_resolve(meta, call, 0, how_to_follow(call), &place);
 
 	if (rc != 0) {
 		return rc;
@@ -89,14 +88,15 @@ grant(struct call *call, uint64_t ino)
 	uint32_t bits = files_handle_bits(call->wire->arg.flags);
 	struct bb_opened *opened = call->result;
 	int rc = call_describe(call, ino, &opened->attr)
-			 ?: files_open(call->session, call->wire->token, ino, bits, &opened->file);
+			 ?: files_open(call->session->client->clients, call->session, call->wire->token, ino,
+				       bits, &opened->file);
 
 	request_set_result(call->request, rc == 0 ? sizeof(*opened) : 0);
 	return rc;
 }
 
 static int
-open_unnamed(struct call *call)
+open_unnamed(struct meta *meta, struct call *call)
 {
 	uint32_t flags = call->wire->arg.flags;
 	uint64_t directory, ino;
@@ -104,7 +104,7 @@ open_unnamed(struct call *call)
 	if (!(flags & BB_OPEN_WRITE) || !(flags & BB_OPEN_DIRECTORY) || (flags & BB_OPEN_CREATE)) {
 		return -EINVAL;
 	}
-	int rc = call_find(g_target.meta, call, &directory)
+	int rc = call_find(meta, call, &directory)
 			 ?: bbfs_create_unnamed(call->fs, &call->caller, directory,
 						S_IFREG | (call->wire->arg.mode & PERMISSION_BITS),
 						!(flags & BB_OPEN_EXCLUSIVE), &ino);
@@ -119,22 +119,17 @@ open_unnamed(struct call *call)
 static void
 on_emptied(struct bbfs_io *io, int status)
 {
-	struct request *request = request_of_io(io);
-	struct call call = {
-		.request = request,
-		.wire = &request->wire,
-		.session = request->conn->session,
-		.fs = g_target.store->fs,
-		.result = request->buffer->bytes,
-	};
+	struct call call = call_of(request_of_io(io));
 
-	status = status ?: call.session->ended ? -ESHUTDOWN : grant(&call, io->ino);
+	if (status == 0) {
+		status = call.session->ended ? -ESHUTDOWN : grant(&call, io->ino);
+	}
 	bbfs_release(call.fs, io->ino);
-	request_return(request, status);
+	request_return(call.request, status);
 }
 
 int
-op_open(struct meta *context_, struct call *call)
+op_open(struct meta *meta, struct call *call)
 {
 	uint64_t ino = call->repeated ? call->earlier_result : 0;
 	bool created = false;
@@ -147,26 +142,23 @@ op_open(struct meta *context_, struct call *call)
 		return grant(call, ino);
 	}
 	if (call->wire->arg.flags & BB_OPEN_UNNAMED) {
-		return open_unnamed(call);
+		return open_unnamed(meta, call);
 	}
-	int rc = find_or_create(call, &ino, &created);
+	int rc = find_or_create(meta, call, &ino, &created);
 
-	if (rc != 0 || created || call->repeated ||
-	    (call->wire->arg.flags & (BB_OPEN_TRUNCATE | BB_OPEN_PATH)) != BB_OPEN_TRUNCATE) {
-		return rc ?: grant(call, ino);
+	if (rc != 0) {
+		return rc;
 	}
+	if (created || call->repeated ||
+	    (call->wire->arg.flags & (BB_OPEN_TRUNCATE | BB_OPEN_PATH)) != BB_OPEN_TRUNCATE) {
+		return grant(call, ino);
+	}
+	/* Another client may remove the file while it is being emptied, and the open must still succeed. */
 	rc = bbfs_hold(call->fs, ino);
 	if (rc == 0) {
-		call_truncate(call, ino, 0, on_emptied);
+		call_truncate(meta, call, ino, 0, on_emptied);
 	}
 	return rc ?: OP_PENDING;
-}
-
-int
-op_close(struct meta *context_, struct call *call)
-{
-	files_close(call->session, &call->wire->file, call->wire->arg.flags & BB_CLOSE_KEEP_LOCKS);
-	return 0;
 }
 
 static int
@@ -180,72 +172,74 @@ set_text_result(struct call *call, int length)
 }
 
 int
-op_path_of(struct meta *context_, struct call *call)
+op_path_of(struct meta *meta, struct call *call)
 {
 	uint64_t ino;
-	int rc = call_find(g_target.meta, call, &ino) ?: bbfs_path_of(call->fs, ino, call->result);
+	int rc = call_find(meta, call, &ino) ?: bbfs_path_of(call->fs, ino, call->result);
 
 	return set_text_result(call, rc < 0 ? rc : (int)strlen(call->result));
 }
 
 int
-op_readlink(struct meta *context_, struct call *call)
+op_readlink(struct meta *meta, struct call *call)
 {
 	uint64_t ino;
 
-	return call_find(g_target.meta, call, &ino)
+	return call_find(meta, call, &ino)
 		       ?: set_text_result(call, bbfs_readlink(call->fs, ino, call->result));
 }
 
 static int
-create(struct call *call, uint32_t mode, const char *link_target)
+create(struct meta *meta, struct call *call, uint32_t mode, const char *link_target)
 {
 	struct bbfs_place place;
 	uint64_t ino;
 
-	return call_resolve(g_target.meta, call, 0, BBFS_ENTRY_ONLY, &place)
+	return call_resolve(meta, call, 0, BBFS_ENTRY_ONLY, &place)
 		       ?: bbfs_create(call->fs, &call->caller, &place, mode, link_target, &ino);
 }
 
 int
-op_mkdir(struct meta *context_, struct call *call)
+op_mkdir(struct meta *meta, struct call *call)
 {
 	struct bbfs_place place;
 
-	return call_resolve(g_target.meta, call, 0, BBFS_ENTRY_ONLY, &place)
-		       ?: intents_mkdir(g_target.meta, call, &place,
+	return call_resolve(meta, call, 0, BBFS_ENTRY_ONLY, &place)
+		       ?: intents_mkdir(meta, call, &place,
 					S_IFDIR | (call->wire->arg.mode & PERMISSION_BITS));
 }
 
 /* The store makes only regular files, but says first what else is wrong with the path. */
 int
-op_mknod(struct meta *context_, struct call *call)
+op_mknod(struct meta *meta, struct call *call)
 {
 	uint32_t type = call->wire->arg.mode & S_IFMT;
 
 	if (type == S_IFDIR || type == S_IFLNK) {
 		return type == S_IFDIR ? -EPERM : -EINVAL;
 	}
-	return create(call, (type ?: S_IFREG) | (call->wire->arg.mode & PERMISSION_BITS), NULL);
+	return create(meta, call, (type ?: S_IFREG) | (call->wire->arg.mode & PERMISSION_BITS), NULL);
 }
 
 int
-op_symlink(struct meta *context_, struct call *call)
+op_symlink(struct meta *meta, struct call *call)
 {
 	const char *target = call->request->payload.strings[1];
 
-	return target[0] != '\0' ? create(call, S_IFLNK | 0777, target) : -ENOENT;
+	return target[0] != '\0' ? create(meta, call, S_IFLNK | 0777, target) : -ENOENT;
 }
 
 int
-op_link(struct meta *context_, struct call *call)
+op_link(struct meta *meta, struct call *call)
 {
 	struct bbfs_place place;
 	uint64_t ino;
+	int rc = call_find(meta, call, &ino) ?: call_resolve(meta, call, 1, BBFS_ENTRY_ONLY, &place);
 
-	return call_find(g_target.meta, call, &ino) ?: call_resolve(g_target.meta, call, 1, BBFS_ENTRY_ONLY, &place) ?: bbfs_link(call->fs, &call->caller, ino, &place);
+	return rc ?: bbfs_link(call->fs, &call->caller, ino, &place);
 }
 
+/* An unlink may name the inode and the mtime that its caller saw, so as not to remove a newer file. */
 static int
 check_unchanged(const struct call *call, uint64_t ino)
 {
@@ -254,37 +248,36 @@ check_unchanged(const struct call *call, uint64_t ino)
 	if (call->wire->offset == 0 || bbfs_getattr(call->fs, ino, &attr) != 0) {
 		return 0;
 	}
-	return ino == call->wire->offset &&
-			       (uint64_t)attr.mtime.sec * BB_NS_PER_SEC + attr.mtime.nsec == call->wire->size
-		       ? 0
-		       : -ESTALE;
+	uint64_t mtime_ns = (uint64_t)attr.mtime.sec * BB_NS_PER_SEC + attr.mtime.nsec;
+
+	return ino == call->wire->offset && mtime_ns == call->wire->size ? 0 : -ESTALE;
 }
 
 int
-op_unlink(struct meta *context_, struct call *call)
+op_unlink(struct meta *meta, struct call *call)
+{
+	struct bbfs_place place;
+	int rc = call_resolve(meta, call, 0, BBFS_ENTRY_ONLY, &place) ?: check_unchanged(call, place.ino);
+
+	return rc ?: bbfs_remove(call->fs, &call->caller, &place, false);
+}
+
+int
+op_rmdir(struct meta *meta, struct call *call)
 {
 	struct bbfs_place place;
 
-	return call_resolve(g_target.meta, call, 0, BBFS_ENTRY_ONLY, &place) ?: check_unchanged(call, place.ino)
-		       ?: bbfs_remove(call->fs, &call->caller, &place, false);
+	return call_resolve(meta, call, 0, BBFS_ENTRY_ONLY, &place) ?: intents_rmdir(meta, call, &place);
 }
 
 int
-op_rmdir(struct meta *context_, struct call *call)
-{
-	struct bbfs_place place;
-
-	return call_resolve(g_target.meta, call, 0, BBFS_ENTRY_ONLY, &place)
-		       ?: intents_rmdir(g_target.meta, call, &place);
-}
-
-int
-op_rename(struct meta *context_, struct call *call)
+op_rename(struct meta *meta, struct call *call)
 {
 	struct bbfs_place from, to;
+	int rc = call_resolve(meta, call, 0, BBFS_ENTRY_ONLY, &from);
 
-	return call_resolve(g_target.meta, call, 0, BBFS_ENTRY_ONLY, &from) ?: call_resolve(g_target.meta, call, 1, BBFS_ENTRY_ONLY, &to)
-							     ?: intents_rename(g_target.meta, call, &from, &to, call->wire->arg.flags);
+	rc = rc ?: call_resolve(meta, call, 1, BBFS_ENTRY_ONLY, &to);
+	return rc ?: intents_rename(meta, call, &from, &to, call->wire->arg.flags);
 }
 
 struct listing {
@@ -292,7 +285,7 @@ struct listing {
 	size_t size;
 	size_t room;
 	uint64_t cookie;
-	bool cut_short;
+	bool is_full;
 };
 
 static bool
@@ -303,8 +296,8 @@ list_entry(void *context, const char *name, uint64_t ino, uint32_t mode, uint64_
 	size_t name_bytes = strlen(name) + 1;
 	size_t length = bb_record_span(offsetof(struct bb_entry, name) + name_bytes);
 
-	listing->cut_short = listing->size + length > listing->room;
-	if (listing->cut_short) {
+	listing->is_full = listing->size + length > listing->room;
+	if (listing->is_full) {
 		return false;
 	}
 	memset(entry, 0, length);
@@ -318,14 +311,14 @@ list_entry(void *context, const char *name, uint64_t ino, uint32_t mode, uint64_
 }
 
 int
-op_readdir(struct meta *context_, struct call *call)
+op_readdir(struct meta *meta, struct call *call)
 {
 	struct listing listing = {.bytes = call->result,
 				  .room = bb_min(call->wire->size, BB_INLINE_READ_MAX),
 				  .cookie = call->wire->offset};
-	int rc = bbfs_readdir(call->fs, call->wire->file.ino, listing.cookie, list_entry, &listing);
+	int rc = bbfs_readdir(meta->store->fs, call->wire->file.ino, listing.cookie, list_entry, &listing);
 
-	if (rc != 0 || (listing.cut_short && listing.size == 0)) {
+	if (rc != 0 || (listing.is_full && listing.size == 0)) {
 		return rc ?: -EINVAL;
 	}
 	call->request->reply.value = listing.cookie;

@@ -1,28 +1,32 @@
 /* The operations that set a file's size, or wait for it to be durable. */
+#include <errno.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "bbfs/shard.h"
-#include "legacy.h"
 #include "meta/meta.h"
+#include "meta/ops/ops.h"
 
 int
-op_reserve(struct meta *context_, struct call *call)
+op_reserve(struct meta *meta, struct call *call)
 {
-	return is_in_range(call->wire) ? bbfs_reserve_append(call->fs, call->wire->file.ino, call->wire->size,
-							     call->caller.token, &call->request->reply.value)
-				       : -EINVAL;
+	if (!is_in_range(call->wire)) {
+		return -EINVAL;
+	}
+	return bbfs_reserve_append(meta->store->fs, call->wire->file.ino, call->wire->size,
+				   call->caller.token, &call->request->reply.value);
 }
 
 void
-call_truncate(struct call *call, uint64_t ino, uint64_t size, void (*done)(struct bbfs_io *io, int status))
+call_truncate(struct meta *meta, struct call *call, uint64_t ino, uint64_t size,
+	      void (*done)(struct bbfs_io *io, int status))
 {
 	struct bbfs_io *io = call_prepare_io(call, done);
 
 	io->ino = ino;
 	io->offset = size;
 	io->length = 0;
-	layout_truncate(g_target.meta, call->fs, io);
+	layout_truncate(meta, call->fs, io);
 }
 
 static int
@@ -42,20 +46,27 @@ may_truncate(struct call *call, uint64_t ino)
 }
 
 int
-op_truncate(struct meta *context_, struct call *call)
+op_truncate(struct meta *meta, struct call *call)
 {
 	uint64_t ino = 0;
-	int rc = call->wire->offset > INT64_MAX ? -EINVAL : call_find(g_target.meta, call, &ino) ?: may_truncate(call, ino);
+
+	if (call->wire->offset > INT64_MAX) {
+		return -EINVAL;
+	}
+	int rc = call_find(meta, call, &ino) ?: may_truncate(call, ino);
 
 	if (rc == 0) {
-		call_truncate(call, ino, call->wire->offset, call_end_io);
+		call_truncate(meta, call, ino, call->wire->offset, call_end_io);
 	}
 	return rc ?: OP_PENDING;
 }
 
-/* If the file is not just as the failed write left it, others have made it theirs. */
+/*
+ * A client's write has failed after some of its pieces had extended the file, and the client takes that back.
+ * If the size is not what those pieces left, or a change is under way, another writer's data may lie there.
+ */
 int
-op_retract(struct meta *context_, struct call *call)
+op_retract(struct meta *meta, struct call *call)
 {
 	struct bbfs_attr attr;
 	int rc = bbfs_getattr(call->fs, call->wire->file.ino, &attr);
@@ -64,12 +75,12 @@ op_retract(struct meta *context_, struct call *call)
 	    bbfs_changes_under_way(call->fs, attr.ino) > 0) {
 		return rc;
 	}
-	call_truncate(call, attr.ino, call->wire->offset, call_end_io);
+	call_truncate(meta, call, attr.ino, call->wire->offset, call_end_io);
 	return OP_PENDING;
 }
 
 int
-op_allocate(struct meta *context_, struct call *call)
+op_allocate(struct meta *meta, struct call *call)
 {
 	struct bb_statfs space;
 	struct bbfs_attr attr;
@@ -82,7 +93,7 @@ op_allocate(struct meta *context_, struct call *call)
 	if (size - attr.size > bbfs_quota_room(call->fs, attr.ino)) {
 		return -EDQUOT;
 	}
-	meta_get_space(g_target.meta, &space);
+	meta_get_space(meta, &space);
 	if (size - attr.size > space.free_bytes) {
 		return -ENOSPC;
 	}
@@ -91,7 +102,8 @@ op_allocate(struct meta *context_, struct call *call)
 }
 
 int
-op_sync(struct meta *context_, struct call *call)
+op_sync(struct meta *meta, struct call *call)
 {
+	(void)meta;
 	return call_sync(call);
 }

@@ -142,7 +142,7 @@ restore_clients(void *unused)
 		return 1;
 	}
 	clients_review(g_target.clients);
-	return records_write(g_target.clients) ?: discard_clients();
+	return records_write(&g_target.clients->records) ?: discard_clients();
 }
 
 /* ---- The sender's requests ---- */

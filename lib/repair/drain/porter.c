@@ -5,7 +5,7 @@
  * generation, so that a write which misses the copy is made again, and ends by recording how far it came. A
  * file's head goes from its end backwards, into the zones that it covers.
  */
-#include "data/objects.h"
+#include "cluster/capability.h"
 #include "legacy.h"
 #include "meta/layout/layout.h"
 #include "repair/drain/drain.h"
@@ -118,8 +118,8 @@ porter_finds_here(uint64_t ino)
 static struct bb_stripe
 grant(uint64_t ino, const struct layout *layout, const struct holder *holder)
 {
-	return objects_grant(g_target.cluster, layout_object(ino, layout, holder->epoch, 0), holder, 0,
-			     ALL_RIGHTS);
+	return capability_grant(g_target.cluster, layout_object(ino, layout, holder->epoch, 0), holder->shard,
+				holder->incarnation, 0, ALL_RIGHTS);
 }
 
 static void

@@ -3,6 +3,7 @@
 #include "legacy.h"
 #include "meta/layout/layout.h"
 #include "repair/gc/tidy.h"
+#include "repair/repair.h"
 #include "store/private.h"
 #include "store/store.h"
 
@@ -12,27 +13,12 @@
 #define NEW_PERIOD_NS BB_NS_PER_SEC
 
 static struct {
-	_Atomic bool wanted; /* from the start */
-	_Atomic bool has_new;
-
 	/* The janitor's own. */
 	uint64_t cookie;
 	bool under_way;
 	uint64_t new_due_ns;
 	uint64_t full_due_ns;
 } sweep;
-
-void
-gc_note_new_object(void)
-{
-	sweep.has_new = true;
-}
-
-void
-sweep_again(void)
-{
-	sweep.wanted = true;
-}
 
 /*
  * A file has its layout before it has an object, and for as long as it exists. So an object is freed only if
@@ -152,10 +138,12 @@ ask_one_home(struct janitor *janitor, struct batch *batch)
 static bool
 begin_if_due(uint64_t now_ns)
 {
-	if (atomic_exchange(&sweep.wanted, false) || now_ns >= sweep.full_due_ns) {
+	if (__atomic_exchange_n(&g_target.data->wants_sweep, false, __ATOMIC_SEQ_CST) ||
+	    now_ns >= sweep.full_due_ns) {
 		sweep.cookie = 0;
 		sweep.full_due_ns = now_ns + FULL_PERIOD_NS;
-	} else if (now_ns < sweep.new_due_ns || !atomic_exchange(&sweep.has_new, false)) {
+	} else if (now_ns < sweep.new_due_ns ||
+		   !__atomic_exchange_n(&g_target.data->has_new_objects, false, __ATOMIC_SEQ_CST)) {
 		return false;
 	}
 	sweep.new_due_ns = now_ns + NEW_PERIOD_NS;

@@ -50,7 +50,7 @@ void
 tidy_note_member(const struct cluster_member *member)
 {
 	if (member->up || member->state == CLUSTER_RETIRED) {
-		sweep_again();
+		g_target.data->wants_sweep = true;
 		janitor_wake(&janitor);
 	}
 }

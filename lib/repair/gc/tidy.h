@@ -32,8 +32,5 @@ void tidy_doubt_count(uint64_t ino);
 
 /* ---- sweep.c ---- */
 
-void gc_note_new_object(void);
-void sweep_again(void);
-
 /* On the janitor's thread: one batch. Returns how long it may rest. */
 uint64_t sweep_some(struct janitor *janitor);

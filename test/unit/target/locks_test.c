@@ -4,17 +4,20 @@
 #include "unit/unit.h"
 #include "util/random.h"
 
-#define HOLDERS 3
+#define OWNERS 3
 #define BYTES 24
 #define INO 7
 
-/* The model: what each holder has on each byte. */
-static uint16_t held[HOLDERS][BYTES];
+static struct records none_kept;
+static struct lock_table table = {.records = &none_kept};
+
+/* The model: what each owner has on each byte. */
+static uint16_t held[OWNERS][BYTES];
 
 static bool
 model_conflicts(unsigned who, const struct bb_lock *lock)
 {
-	for (unsigned other = 0; other < HOLDERS; other++) {
+	for (unsigned other = 0; other < OWNERS; other++) {
 		for (uint64_t at = lock->start; at <= lock->end && other != who; at++) {
 			if (lock->type != BB_LOCK_NONE && held[other][at] != BB_LOCK_NONE &&
 			    (lock->type == BB_LOCK_EXCLUSIVE || held[other][at] == BB_LOCK_EXCLUSIVE)) {
@@ -38,14 +41,14 @@ model_ranges(unsigned who)
 
 TEST(random_range_locks_agree_with_a_map_of_bytes)
 {
-	struct lock_holder holders[HOLDERS] = {0};
+	struct lock_owner owners[OWNERS] = {0};
 	uint64_t seed = 1;
 
-	for (unsigned i = 0; i < HOLDERS * BYTES; i++) {
+	for (unsigned i = 0; i < OWNERS * BYTES; i++) {
 		held[i / BYTES][i % BYTES] = BB_LOCK_NONE;
 	}
 	for (int step = 0; step < 50000; step++) {
-		unsigned who = bb_random_below(&seed, HOLDERS);
+		unsigned who = bb_random_below(&seed, OWNERS);
 		struct bb_lock lock = {.start = bb_random_below(&seed, BYTES),
 				       .type = bb_random_below(&seed, 3)};
 
@@ -54,16 +57,16 @@ TEST(random_range_locks_agree_with_a_map_of_bytes)
 		struct bb_lock found = lock;
 		bool conflicts = model_conflicts(who, &lock);
 
-		locks_test(&holders[who], INO, &found);
+		locks_test(&table, &owners[who], INO, &found);
 		ASSERT_EQ(found.type != BB_LOCK_NONE, conflicts);
-		ASSERT_EQ(locks_set(&holders[who], INO, &lock), conflicts ? -EAGAIN : 0);
+		ASSERT_EQ(locks_set(&table, &owners[who], INO, &lock), conflicts ? -EAGAIN : 0);
 		for (uint64_t at = lock.start; at <= lock.end && !conflicts; at++) {
 			held[who][at] = lock.type;
 		}
-		ASSERT_EQ(holders[who].count, model_ranges(who));
+		ASSERT_EQ(owners[who].count, model_ranges(who));
 	}
-	for (unsigned who = 0; who < HOLDERS; who++) {
-		locks_drop_all(&holders[who]);
+	for (unsigned who = 0; who < OWNERS; who++) {
+		locks_drop_all(&table, &owners[who]);
 	}
 }
 
@@ -71,30 +74,33 @@ TEST(flock_and_fcntl_locks_do_not_meet)
 {
 	const struct bb_lock flock = {.end = INT64_MAX, .kind = BB_LOCK_FLOCK, .type = BB_LOCK_EXCLUSIVE};
 	const struct bb_lock range = {.end = INT64_MAX, .kind = BB_LOCK_PROCESS, .type = BB_LOCK_EXCLUSIVE};
-	struct lock_holder a = {0}, b = {0};
+	struct lock_owner a = {0}, b = {0};
 
-	ASSERT_EQ(locks_set(&a, INO, &flock), 0);
-	ASSERT_EQ(locks_set(&b, INO, &range), 0);
-	ASSERT_EQ(locks_set(&b, INO, &flock), -EAGAIN);
-	ASSERT_EQ(locks_set(&a, INO, &range), -EAGAIN);
-	locks_drop_on_close(&b, INO);
-	ASSERT_EQ(locks_set(&a, INO, &range), 0);
-	locks_drop_all(&a);
+	ASSERT_EQ(locks_set(&table, &a, INO, &flock), 0);
+	ASSERT_EQ(locks_set(&table, &b, INO, &range), 0);
+	ASSERT_EQ(locks_set(&table, &b, INO, &flock), -EAGAIN);
+	ASSERT_EQ(locks_set(&table, &a, INO, &range), -EAGAIN);
+	locks_drop_on_close(&table, &b, INO);
+	ASSERT_EQ(locks_set(&table, &a, INO, &range), 0);
+	locks_drop_all(&table, &a);
 }
 
 TEST(too_many_locks_are_refused_and_can_still_be_given_up)
 {
-	struct lock_holder holder = {0};
+	struct lock_owner owner = {0};
 	const struct bb_lock lock = {.type = BB_LOCK_SHARED};
 	uint64_t ino = 0;
 
-	while (ino < 1000000 && locks_set(&holder, ++ino, &lock) == 0) {
+	while (ino < 1000000 && locks_set(&table, &owner, ++ino, &lock) == 0) {
 	}
-	ASSERT_EQ(locks_set(&holder, ino, &lock), -ENOLCK);
-	ASSERT_EQ(locks_set(&holder, 1, &(struct bb_lock){.type = BB_LOCK_NONE}), 0);
-	ASSERT_EQ(locks_set(&holder, ino, &(struct bb_lock){.end = 9, .type = BB_LOCK_SHARED}), 0);
-	ASSERT_EQ(locks_set(&holder, ino, &(struct bb_lock){.start = 4, .end = 4, .type = BB_LOCK_NONE}),
-		  -ENOLCK);
-	ASSERT_EQ(locks_set(&holder, ino, &(struct bb_lock){.start = 4, .end = 9, .type = BB_LOCK_NONE}), 0);
-	locks_drop_all(&holder);
+	ASSERT_EQ(locks_set(&table, &owner, ino, &lock), -ENOLCK);
+	ASSERT_EQ(locks_set(&table, &owner, 1, &(struct bb_lock){.type = BB_LOCK_NONE}), 0);
+	ASSERT_EQ(locks_set(&table, &owner, ino, &(struct bb_lock){.end = 9, .type = BB_LOCK_SHARED}), 0);
+	ASSERT_EQ(
+		locks_set(&table, &owner, ino, &(struct bb_lock){.start = 4, .end = 4, .type = BB_LOCK_NONE}),
+		-ENOLCK);
+	ASSERT_EQ(
+		locks_set(&table, &owner, ino, &(struct bb_lock){.start = 4, .end = 9, .type = BB_LOCK_NONE}),
+		0);
+	locks_drop_all(&table, &owner);
 }

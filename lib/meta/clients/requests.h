@@ -1,0 +1,23 @@
+/*
+ * The operations that change only what a client holds, and so are the same on a store and on an I/O node. On
+ * the store's reactor.
+ */
+#pragma once
+
+#include "meta/clients/client.h"
+#include "rpc/call.h"
+
+typedef int clients_handler(struct clients *clients, struct call *call);
+
+clients_handler op_close, op_setlk, op_getlk;
+
+/* Who a lock of this kind belongs to: the session's process, or else the file, which has been checked. */
+struct lock_owner *lock_owner_for(struct clients *clients, struct session *session,
+				  const struct bb_file *file, enum bb_lock_kind kind);
+
+/*
+ * After a SETLK or a CLOSE has been carried out with `status`. `change_count_before` is what the records had
+ * before that. Returns the status, or OP_PENDING if it will answer once the records are durable.
+ */
+int answer_when_recorded(struct clients *clients, struct call *call, int status,
+			 uint64_t change_count_before);
