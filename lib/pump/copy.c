@@ -6,7 +6,6 @@
 #include <stdlib.h>
 
 #include "pump/internal.h"
-#include "util/crc32c.h"
 #include "util/util.h"
 
 /* One call of pump_copy(). */
@@ -136,10 +135,6 @@ move_piece(struct pump_copy *copy, struct pump_piece *piece)
 	if (rc != 0 || piece->size == 0) {
 		return rc;
 	}
-	if (copy->takes_checksum) {
-		copy->checksum += bb_crc32c(bb_crc32c(0, &piece->offset, sizeof(piece->offset)),
-					    piece->buffer, piece->size);
-	}
 	return copy->write != NULL ? copy->write(copy, piece) : 0;
 }
 
@@ -232,7 +227,6 @@ pump_copy(struct pump_copy *copy)
 	struct run run = {.copy = copy, .last_piece.pump = set->pump};
 
 	ASSERT_ON(set->pump->env);
-	copy->checksum = 0;
 	TAILQ_INSERT_TAIL(&set->runs, &run, link);
 	while (run.status == 0) {
 		struct pump_piece piece = {0};

@@ -119,16 +119,8 @@ struct pump_copy {
 	int (*next)(struct pump_copy *copy, struct pump_piece *piece);
 	/* Fills the buffer. It may lower the size, even to 0. */
 	int (*read)(struct pump_copy *copy, struct pump_piece *piece);
-	/* NULL for a copy that only takes the checksum. */
+	/* NULL for a copy that only reads. */
 	int (*write)(struct pump_copy *copy, const struct pump_piece *piece);
-
-	/*
-	 * If this is set, pump_copy() sets `checksum`, from each piece's offset and the first `size` bytes of
-	 * its buffer. The order does not matter, so reading the same pieces back from the copy gives the same
-	 * sum.
-	 */
-	bool takes_checksum;
-	uint64_t checksum;
 };
 
 /*

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "util/crc32c.h"
+
 void
 copy_init(struct copy *copy, struct step *step)
 {
@@ -291,6 +293,13 @@ struct transfer {
 	const struct pump_piece *piece;
 };
 
+/* It is taken on the backing side's thread, so that the reactor does not spend that time. */
+static uint32_t
+checksum_of(const struct pump_piece *piece)
+{
+	return bb_crc32c(bb_crc32c(0, &piece->offset, sizeof(piece->offset)), piece->buffer, piece->size);
+}
+
 /* These three run on their file's side, and for two pieces at once. */
 static int
 read_source(void *argument)
@@ -310,6 +319,10 @@ write_draft(void *argument)
 	const struct pump_piece *piece = transfer->piece;
 	struct copy *copy = transfer->copy;
 
+	/* The buffer needs none: it checks each write against a checksum of what was read. */
+	if (copy->to->is_backing) {
+		copy->checksum += checksum_of(piece);
+	}
 	return copy->to->write(copy->mover, &copy->draft, piece->buffer, piece->size, piece->offset);
 }
 
@@ -321,6 +334,9 @@ read_draft(void *argument)
 	struct copy *copy = transfer->copy;
 	ssize_t got = copy->to->read(copy->mover, &copy->draft, piece->buffer, piece->size, piece->offset);
 
+	if (got == (ssize_t)piece->size) {
+		copy->checksum -= checksum_of(piece);
+	}
 	return whole_or(got, piece->size, -BB_STAGE_EMISMATCH);
 }
 
@@ -354,10 +370,7 @@ read_piece_back(struct pump_copy *pump, struct pump_piece *piece)
 	return transfer_piece(pump, DESTINATION, read_draft, piece);
 }
 
-/*
- * Returns the checksum. The buffer needs none: it checks each write against the one taken of what was read.
- */
-static uint64_t
+static void
 make_pass(struct copy *copy, struct pump_copy pump)
 {
 	struct pass pass = {.pump = pump,
@@ -368,22 +381,20 @@ make_pass(struct copy *copy, struct pump_copy pump)
 	pass.pump.buffers = copy->mover->shared->buffers;
 	pass.pump.limit = &copy->mover->limit;
 	pass.pump.next = next_piece;
-	pass.pump.takes_checksum = copy->to->is_backing;
 	at_source(copy, pump_copy(&pass.pump));
-	return pass.pump.checksum;
 }
 
 void
 copy_move_data(struct copy *copy)
 {
-	copy->checksum = make_pass(copy, (struct pump_copy){.read = read_piece, .write = write_piece});
+	make_pass(copy, (struct pump_copy){.read = read_piece, .write = write_piece});
 }
 
 void
 copy_verify(struct copy *copy)
 {
-	if (copy->to->is_backing &&
-	    make_pass(copy, (struct pump_copy){.read = read_piece_back}) != copy->checksum) {
-		at_destination(copy, -BB_STAGE_EMISMATCH);
+	if (copy->to->is_backing) {
+		make_pass(copy, (struct pump_copy){.read = read_piece_back});
+		at_destination(copy, copy->checksum != 0 ? -BB_STAGE_EMISMATCH : 0);
 	}
 }

@@ -21,7 +21,9 @@ struct copy {
 	struct stat draft_st;
 	uint64_t version;
 	uint64_t start, end; /* of what is to be moved */
-	uint64_t checksum;   /* of that, if it went to the backing side in pieces */
+
+	/* A sum over the pieces that went to the backing side, less those that have been read back. */
+	_Atomic uint64_t checksum;
 
 	char *contents;	     /* of a small whole file, which goes by way of this and not in pieces */
 	struct handle marks; /* of a file in parts */

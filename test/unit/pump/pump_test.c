@@ -142,7 +142,6 @@ run_file_copy(void *argument)
 	rig.running--;
 }
 
-/* With `to` -1 it only takes the checksum. */
 static struct file_copy
 copy_file(struct pump_buffers *buffers, unsigned width, int from, int to)
 {
@@ -150,8 +149,7 @@ copy_file(struct pump_buffers *buffers, unsigned width, int from, int to)
 					  .limit = &file.limit,
 					  .next = next_of_file,
 					  .read = read_file,
-					  .write = to >= 0 ? write_file : NULL,
-					  .takes_checksum = true},
+					  .write = write_file},
 				 .limit.pieces_max = width,
 				 .from = from,
 				 .to = to};
@@ -161,7 +159,7 @@ copy_file(struct pump_buffers *buffers, unsigned width, int from, int to)
 	return file;
 }
 
-TEST(a_copy_is_whole_and_its_checksum_tells_a_changed_or_misplaced_piece)
+TEST(a_copy_is_whole_or_gives_its_failure)
 {
 	static char bytes[FILE_BYTES], copied[FILE_BYTES + 1];
 	int from = memfd_create("from", 0), to = memfd_create("to", 0);
@@ -176,12 +174,6 @@ TEST(a_copy_is_whole_and_its_checksum_tells_a_changed_or_misplaced_piece)
 	ASSERT_EQ(made.status, 0);
 	ASSERT_EQ(pread(to, copied, sizeof(copied), 0), sizeof(bytes));
 	CU_ASSERT(memcmp(bytes, copied, sizeof(bytes)) == 0);
-	ASSERT_EQ(copy_file(buffers, 1, to, -1).copy.checksum, made.copy.checksum);
-
-	ASSERT_EQ(pwrite(to, bytes + PIECE_BYTES, PIECE_BYTES, 0), PIECE_BYTES);
-	CU_ASSERT(copy_file(buffers, 3, to, -1).copy.checksum != made.copy.checksum);
-	ASSERT_EQ(pwrite(to, bytes, PIECE_BYTES, PIECE_BYTES), PIECE_BYTES);
-	CU_ASSERT(copy_file(buffers, 3, to, -1).copy.checksum != made.copy.checksum);
 
 	close(to);
 	ASSERT_EQ(copy_file(buffers, 3, from, 1000).status, -EBADF);
