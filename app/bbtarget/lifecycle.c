@@ -101,6 +101,10 @@ static void
 unload(void)
 {
 	struct bb_error error;
+
+	methods_wait();
+	bdev_bbfs_stop();
+
 	int rc = target_unload(&g_target, &error);
 
 	if (rc != 0) {
@@ -149,8 +153,6 @@ static const struct step {
 	{NULL, memory_stop_freeing},
 	{NULL, abort_if_hung},
 	{load, unload},
-	{NULL, bdev_bbfs_stop},
-	{NULL, methods_wait},
 	{prepare, dismiss},
 	{gate_open, gate_close},
 	{join, leave},
