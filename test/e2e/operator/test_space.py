@@ -178,8 +178,8 @@ def test_a_directory_is_made_for_its_owner_and_removed_whole(target, ordinary_us
 
 
 def test_a_walk_goes_2048_directories_deep_and_names_what_it_leaves(target):
-    deep = "import os\nos.chdir('/bb')\nfor _ in range(2050):\n os.mkdir('d')\n os.chdir('d')\n open('f', 'w')"
-    target.run(["/usr/bin/python3", "-c", deep])
+    level = "os.mkdir('d'); os.chdir('d'); open('f', 'w').close()"
+    target.run(["/usr/bin/python3", "-c", f"import os\nos.chdir('/bb')\nfor _ in range(2050): {level}"])
     usage = target.rpc("bbtarget_get_usage")
     assert (usage["files"], usage["failures_count"]) == (2047, 1)
     assert usage["failures"][0].endswith("File name too long")
