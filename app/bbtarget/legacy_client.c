@@ -3,8 +3,7 @@
 #include "core/client.h"
 #undef target
 #include "bbio.h"
-#include "cluster/key.h"
-#include "cluster/members.h"
+#include "cluster/cluster.h"
 #include "core/peer.h"
 #include "gate/gate.h"
 #include "legacy.h"
@@ -16,6 +15,19 @@ struct peer {
 	uint32_t group_count;
 	uint32_t groups[];
 };
+
+static uint32_t
+members_shard_at(const union bb_address *address)
+{
+	for (unsigned i = 0; i < cluster_member_count(g_target.cluster); i++) {
+		const struct cluster_member *member = cluster_member_at(g_target.cluster, i);
+
+		if (member->state != CLUSTER_RETIRED && bb_address_equals(&member->address, address)) {
+			return member->shard;
+		}
+	}
+	return 0;
+}
 
 static uint64_t
 sign_greeting(const struct bbio_peer *base, const union bb_address *address, uint64_t challenge,

@@ -4,12 +4,12 @@
 #include "backing/backing.h"
 #include "bdev/fairshare/service.h"
 #include "bdev/fairshare/tenant.h"
-#include "cluster/settings.h"
 #include "devices/devices.h"
 #include "devices/speed.h"
 #include "export/bdev_bbfs.h"
 #include "gate/gate.h"
 #include "legacy.h"
+#include "member/settings.h"
 #include "memory.h"
 #include "methods/method.h"
 #include "reactors/reactors.h"
@@ -116,19 +116,26 @@ static int
 prepare(struct bb_error *error)
 {
 	neighbours_find();
+	settings_glue_prepare();
 	return target_prepare(&g_target, error);
 }
 
 static void
 dismiss(void)
 {
+	settings_glue_close();
 	target_dismiss(&g_target);
 }
 
 static int
 join(struct bb_error *error)
 {
-	return target_join(&g_target, error);
+	int rc = target_join(&g_target, error);
+
+	if (rc == 0 && !g_target.is_stopping) {
+		settings_glue_open();
+	}
+	return rc;
 }
 
 static void
@@ -252,7 +259,7 @@ lifecycle_start(void *unused)
 	if (state.phase == CONFIGURING) {
 		state.phase = STARTING;
 		lifecycle_begin();
-		settings_end_config();
+		settings_glue_end_config();
 	} else {
 		spdk_app_stop(0);
 	}

@@ -8,14 +8,14 @@
 #include "spdk/log.h"
 
 #include "bdev/fairshare/tenant.h"
-#include "cluster/join.h"
-#include "cluster/settings.h"
 #include "devices/commands.h"
 #include "devices/devices.h"
 #include "gate/auth.h"
 #include "gate/gate.h"
 #include "legacy.h"
 #include "lifecycle.h"
+#include "member/config.h"
+#include "member/settings.h"
 #include "memory.h"
 #include "options.h"
 #include "reactors/reactors.h"
@@ -132,12 +132,12 @@ static int
 prepare(struct spdk_app_opts *spdk, struct bb_error *error)
 {
 	return check_config(spdk->json_config_file, error) ?: spell_cores_as_list(spdk, error) ?: devices_parse(error) ?: memory_plan(spdk, devices_ram_bytes(), devices_need_pci(), error)
-				    ?: auth_start(error) ?: gate_bind(error) ?: check_rpc_socket(spdk->rpc_addr, error)
+				    ?: auth_start(error) ?: gate_bind(error) ?: member_config_find_address(error) ?: check_rpc_socket(spdk->rpc_addr, error)
 				    ?: devices_open_files(error);
 }
 
 static int
-create_target(struct bb_error *error)
+create_target(const struct cluster_config *cluster, struct bb_error *error)
 {
 	struct target_config config = {
 		.store = {.drive_count = g_options.device_count,
@@ -146,6 +146,7 @@ create_target(struct bb_error *error)
 		.server = {.binds_to_user = g_options.auth == AUTH_MUNGE,
 			   .fabric = g_options.fabric,
 			   .look_up_names = auth_look_up_names},
+		.cluster = *cluster,
 		.backing = g_options.backing,
 		.stager_uid = g_options.stager_uid,
 		.believes_clients = g_options.auth == AUTH_NONE,
@@ -187,22 +188,26 @@ main(int argc, char **argv)
 	spdk.print_level = SPDK_LOG_WARN;
 	spdk.shutdown_cb = lifecycle_stop;
 	options_parse(argc, argv, &spdk);
-	if (create_target(&error) != 0) {
+
+	raise_descriptor_limit();
+
+	struct cluster_config cluster = {.rpc_socket = spdk.rpc_addr};
+
+	if (member_config_read(&cluster, &error) != 0) {
+		fprintf(stderr, "bbtarget: %s\n", error.text);
+		member_config_free(&cluster);
+		return 2;
+	}
+	settings_glue_init(&cluster, spdk.json_config_file != NULL);
+	if (create_target(&cluster, &error) != 0) {
 		fprintf(stderr, "bbtarget: %s\n", error.text);
 		return EXIT_FAILURE;
 	}
-	if (cluster_prepare(spdk.rpc_addr, &error) != 0) {
-		log_line("%s", error.text);
-		return 2;
-	}
-	settings_prepare(spdk.json_config_file != NULL);
 
 	/* A trace file that nothing writes to would only be left in /dev/shm by a crash. */
 	if (spdk.tpoint_group_mask == NULL) {
 		spdk.num_entries = 0;
 	}
-	raise_descriptor_limit();
-
 	int rc = prepare(&spdk, &error);
 
 	if (rc != 0) {
@@ -217,5 +222,6 @@ main(int argc, char **argv)
 	if (!g_lifecycle.has_served) {
 		devices_remove_created_files();
 	}
+	member_config_free(&cluster);
 	return rc == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

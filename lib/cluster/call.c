@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "cluster/context.h"
 #include "proto/cluster.h"
 #include "util/util.h"
 

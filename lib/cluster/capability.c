@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <sodium.h>
 
-#include "cluster/cluster.h"
+#include "cluster/context.h"
 #include "rpc/server.h"
 
 /*

@@ -4,23 +4,26 @@
  * A target that hears none of the others cannot tell whether they are dead or have written it off. It must go
  * on in the first case, so it leaves the question to its clients, which may reach both sides:
  *
- *   1. A target has a lease while it is in touch, through its hub, with more than half of the members. It
- * would then have heard of a write-off, which is refused if the members that it cannot reach are that many.
- *   2. Without the lease, it refuses a change with BB_EUNSURE unless the client vouches for it: the client
- * has asked the other members within BB_VOUCH_NS, and none that answered knew of a write-off.
- *   3. A write-off returns only when every lease and every vouching from before it has run out.
+ * 1. A target has a lease while it is in touch, through its aggregator, with more than half of the members.
+ *    It would then have heard of a write-off, which is refused if that many members cannot be reached.
+ * 2. Without the lease, it refuses a change with BB_EUNSURE unless the client vouches for it: the client has
+ *    asked the other members within BB_VOUCH_NS, and none that answered knew of a write-off.
+ * 3. A write-off returns only when every lease and every vouching from before it has run out.
  *
  * A change is checked as it begins. One that began before the write-off returned is lost with the target, as
- * if it had ended before.
+ * if it had ended before. membership/heartbeat.c renews the lease.
  */
 #pragma once
 
+#include "env/env.h"
 #include "proto/proto.h"
-#include "util/clock.h"
 #include "util/util.h"
 
+struct cluster;
+
 /*
- * A hub counts a follower for this long after it has sent what the follower echoes, and grants as much again.
+ * An aggregator counts a follower for this long after it sent what the follower echoes, and grants as much
+ * again.
  */
 #define FENCE_LEASE_NS (2 * BB_NS_PER_SEC)
 
@@ -31,13 +34,10 @@ _Static_assert(2 * FENCE_LEASE_NS <= BB_VOUCH_NS, "a write-off outwaits the leas
 
 /* It goes on while a node is suspended. */
 static inline uint64_t
-fence_now_ns(void)
+fence_now_ns(struct env *env)
 {
-	return bb_clock_ns(CLOCK_BOOTTIME);
+	return env_clock_ns(env, CLOCK_BOOTTIME);
 }
-
-/* On the envoy. The lease lasts until then. */
-void fence_set_lease(uint64_t until_ns);
 
 /* On the store's reactor, in a cluster: whether a client's change may begin. 0 or -BB_EUNSURE. */
 int fence_check(struct cluster *cluster, const struct bb_request *change);

@@ -1,267 +1,221 @@
 #include "cluster/join.h"
 
+#include <sodium.h>
+#include <stdio.h>
+
+#include "cluster/entries/entries.h"
 #include "cluster/etcd.h"
-#include "cluster/key.h"
-#include "cluster/members.h"
-#include "cluster/membership/membership.h"
-#include "cluster/stats.h"
-#include "gate/gate.h"
-#include "legacy.h"
+#include "cluster/membership/thread.h"
+#include "cluster/settings/apply.h"
+#include "cluster/settings/start_values.h"
 #include "store/private.h"
-#include "store/store.h"
 
-struct briefing g_briefing;
-
-static struct {
-	step_done_fn done;
-	struct errand ended;
-	struct errand verdict;
-	int status;
-	struct bb_error error;
-	bool has_envoy;
-	bool joining;
-	_Atomic bool joined;
-} join;
-
-/* ---- Before SPDK starts ---- */
-
-static int
-enrol(const struct cluster_line *line, struct bb_error *error)
+struct cluster *
+cluster_create(struct server *server, const struct cluster_config *config)
 {
-	struct cluster_member *member = members_need(line->name);
-	union bb_address address;
-	struct bb_error why = {"its name hashes to this target's shard"};
+	static const struct start_values no_start_values;
+	static const char purpose[] = "tickets";
+	struct cluster *cluster = env_must_alloc(server->env, sizeof(*cluster));
 
-	if (member == NULL || bb_address_resolve(&line->address, &address, &why) != 0) {
-		return bb_fail(error, -EINVAL, "%s:%u: target \"%s\": %s", g_options.cluster, line->number,
-			       line->name, why.text);
+	cluster->config = *config;
+	cluster->config.start_values = config->start_values ?: &no_start_values;
+	cluster->env = server->env;
+	cluster->store = server->store;
+	cluster->server = server;
+	cluster->has_joined = cluster_is_alone(cluster);
+	cluster->membership = env_must_alloc(server->env, sizeof(*cluster->membership));
+	cluster->membership->cluster = cluster;
+	cluster->membership->config = &cluster->config;
+	if (cluster_is_alone(cluster)) {
+		env_random(cluster->env, cluster->config.key, PEER_KEY_BYTES);
 	}
-	uint32_t other = members_shard_at(&address);
-
-	if (other != 0) {
-		return bb_fail(error, -EINVAL,
-			       "%s:%u: target \"%s\" has the address of \"%s\"; give each target its own",
-			       g_options.cluster, line->number, line->name,
-			       cluster_find(g_target.cluster, other)->name);
-	}
-	members_set_address(member, &address);
-	return 0;
+	crypto_generichash(cluster->secret, sizeof(cluster->secret), (const uint8_t *)purpose,
+			   sizeof(purpose), cluster->config.key, PEER_KEY_BYTES);
+	members_init(cluster);
+	server->shard = cluster_self(cluster);
+	memcpy(server->key.bytes, cluster->config.key, PEER_KEY_BYTES);
+	return cluster;
 }
 
-static int
-read_members(struct bb_error *error)
+void
+cluster_destroy(struct cluster *cluster)
 {
-	struct cluster_file file;
-	int rc = cluster_file_read(g_options.cluster, &file, error);
-	bool listed = false;
-
-	if (rc != 0) {
-		return rc;
+	if (cluster == NULL) {
+		return;
 	}
-	for (unsigned i = 0; i < file.count; i++) {
-		listed |= strcmp(file.lines[i].name, g_options.name) == 0;
-	}
-	if (!listed) {
-		rc = bb_fail(error, -ENOENT,
-			     "%s does not list \"%s\"; add a line for it, or pass another --name",
-			     g_options.cluster, g_options.name);
-	}
-	for (unsigned i = 0; rc == 0 && i < file.count; i++) {
-		rc = enrol(&file.lines[i], error);
-	}
-	g_briefing.identity.founder = file.lines[0].shard;
-	free(file.lines);
-	if (rc == 0 && !g_options.listen_given) {
-		g_options.listen = cluster_member_at(g_target.cluster, 0)->address;
-	}
-	return rc;
+	entries_destroy(&cluster->membership->entries);
+	view_destroy(&cluster->membership->view);
+	free(cluster->membership);
+	apply_forget(cluster, NULL);
+	record_destroy(&cluster->record);
+	free(cluster);
 }
 
-static int
-find_source(struct bb_error *error)
+void
+cluster_set_own_address(struct cluster *cluster, const union bb_address *address)
 {
-	const struct etcd_tls *tls = &g_options.etcd_tls;
-
-	if (g_options.cluster != NULL && etcd_is_address(g_options.cluster)) {
-		return etcd_open(g_options.cluster, tls, &g_briefing.etcd, error);
-	}
-	if (tls->ca != NULL || tls->cert != NULL || tls->key != NULL) {
-		return bb_fail(error, -EINVAL,
-			       "--etcd-ca, --etcd-cert and --etcd-key need --cluster etcd://HOST:PORT/NAME");
-	}
-	return g_options.cluster != NULL ? read_members(error) : 0;
+	assert(cluster->ledger_env == NULL);
+	cluster->members.at[0].address = *address;
 }
 
-int
-cluster_prepare(const char *rpc_socket, struct bb_error *error)
-{
-	g_briefing.rpc_socket = rpc_socket;
-	members_init(g_options.cluster != NULL ? g_options.name : "");
-	return find_source(error) ?: options_check_listen(error) ?: key_load(error);
-}
-
-/* ---- With the store ---- */
-
-/* The others are told where it listens, or if that is everywhere, what the host's name stands for. */
-static int
-find_own_address(struct cluster_member *self, struct bb_error *error)
-{
-	struct bb_host_port own;
-	union bb_address address;
-	int rc = bb_host_port_parse(gate_address(), strlen(gate_address()), &own, error);
-
-	if (rc == 0 && g_briefing.etcd != NULL &&
-	    (strcmp(own.host, "0.0.0.0") == 0 || strcmp(own.host, "::") == 0)) {
-		gethostname(own.host, sizeof(own.host) - 1);
-	}
-	rc = rc ?: bb_address_resolve(&own, &address, error);
-	if (rc == 0) {
-		members_set_address(self, &address);
-	}
-	return rc;
-}
+/* ---- Starting and stopping ---- */
 
 static int
-check_store(struct bb_error *error)
+check_recorded(const struct cluster *cluster, const struct identity *recorded, const struct identity *wanted,
+	       struct bb_error *error)
 {
-	const char *device = g_options.devices[0];
-	const char *etcd_name = g_briefing.etcd != NULL ? etcd_cluster_name(g_briefing.etcd) : "";
-	struct identity recorded;
-	int rc = record_read_identity(&recorded);
+	const char *device = store_name(cluster->store);
 
-	if (rc == -EIO) {
-		return private_refuse_store(g_target.store, error);
-	}
-	g_briefing.recorded = rc == 0;
-	if (g_briefing.recorded && g_options.cluster == NULL) {
+	if (cluster_is_alone(cluster)) {
 		return bb_fail(error, -EINVAL,
 			       "%s belongs to the target \"%s\" of a cluster; pass --cluster and --name, or "
 			       "--format to erase it",
-			       device, recorded.name);
+			       device, recorded->name);
 	}
-	if (g_briefing.recorded && strcmp(recorded.name, g_options.name) != 0) {
+	if (strcmp(recorded->name, wanted->name) != 0) {
 		return bb_fail(error, -EINVAL,
 			       "%s belongs to the target \"%s\", of this or another cluster, and not to "
 			       "\"%s\"; pass that --name, or --format to erase it",
-			       device, recorded.name, g_options.name);
+			       device, recorded->name, wanted->name);
 	}
-	if (g_briefing.recorded && etcd_name[0] != '\0' && recorded.etcd_name[0] != '\0' &&
-	    strcmp(recorded.etcd_name, etcd_name) != 0) {
-		return bb_fail(
-			error, -EINVAL,
-			"%s belongs to another cluster, \"%s\", and not to \"%s\"; pass --format to erase it",
-			device, recorded.etcd_name, etcd_name);
+	if (wanted->etcd_name[0] != '\0' && recorded->etcd_name[0] != '\0' &&
+	    strcmp(recorded->etcd_name, wanted->etcd_name) != 0) {
+		return bb_fail(error, -EINVAL,
+			       "%s belongs to another cluster, \"%s\", and not to \"%s\"; pass --format to "
+			       "erase it",
+			       device, recorded->etcd_name, wanted->etcd_name);
 	}
-	if (g_briefing.recorded && recorded.id != 0) {
-		g_briefing.identity = recorded;
-	}
-	snprintf(g_briefing.identity.name, sizeof(recorded.name), "%s",
-		 cluster_member_at(g_target.cluster, 0)->name);
-	snprintf(g_briefing.identity.etcd_name, sizeof(recorded.etcd_name), "%s", etcd_name);
 	return 0;
 }
 
-/* The envoy has answered cluster_start() or cluster_join(). */
+/*
+ * A founder that the store has recorded overrules the first of the seeds, so reordering the file moves
+ * nothing.
+ */
 static int
-end_step(struct errand *errand)
+find_identity(struct cluster *cluster, struct identity *identity, struct bb_error *error)
 {
-	if (errand->sync_status > 0) {
-		return -EAGAIN;
-	}
-	step_done_fn done = join.done;
+	const struct cluster_config *config = &cluster->config;
+	struct identity recorded;
+	int rc = record_read_identity(cluster, &recorded);
 
-	if (errand == &join.verdict && !join.joining) {
+	if (rc == -EIO) {
+		return private_refuse_store(cluster->store, error);
+	}
+	snprintf(identity->name, sizeof(identity->name), "%s", cluster_member_at(cluster, 0)->name);
+	if (config->etcd != NULL) {
+		snprintf(identity->etcd_name, sizeof(identity->etcd_name), "%s",
+			 etcd_cluster_name(config->etcd));
+	}
+	if (config->seed_count > 0) {
+		identity->founder = bb_shard_of_name(config->seeds[0].name, strlen(config->seeds[0].name));
+	}
+	cluster->was_member = rc == 0;
+	if (!cluster->was_member) {
 		return 0;
 	}
-	join.joined = join.joining && join.status == 0;
-	join.joining = false;
-	done(join.status, &join.error);
+	if (recorded.id != 0) {
+		identity->id = recorded.id;
+		identity->founder = recorded.founder;
+	}
+	return check_recorded(cluster, &recorded, identity, error);
+}
+
+struct loading {
+	char *lines;
+	struct bb_error *error;
+};
+
+static int
+load_entries(struct membership *membership, void *argument)
+{
+	struct loading *loading = argument;
+
+	return entries_load(membership, loading->lines, loading->error);
+}
+
+int
+cluster_start(struct cluster *cluster, struct bb_error *error)
+{
+	struct membership *membership = cluster->membership;
+	int rc = find_identity(cluster, &membership->identity, error);
+
+	rc = rc ?: inbox_start(&cluster->inbox, cluster, cluster->env, error);
+	if (rc != 0) {
+		return rc;
+	}
+	cluster->members.at[0].stats = stats_measure(cluster);
+	membership->env = cluster->env;
+	if (!cluster_is_alone(cluster)) {
+		members_set_founder(cluster, membership->identity.founder);
+		stats_tell_scheduler(cluster);
+		membership->admission.holds_files = bbfs_next_inode(cluster->store->fs, BBFS_ROOT) != 0;
+		rc = membership_start_thread(membership, error);
+	}
+	if (rc != 0) {
+		return rc;
+	}
+	view_init(&membership->view, cluster, membership->env);
+	cluster->ledger_env = membership->env;
+
+	struct loading loading = {record_read_ledger(cluster), error};
+
+	rc = entries_call(cluster, load_entries, &loading);
+	free(loading.lines);
+	return rc;
+}
+
+void
+cluster_stop(struct cluster *cluster)
+{
+	bool has_thread = cluster->ledger_env != NULL && !cluster_is_alone(cluster);
+
+	cluster->ledger_env = NULL;
+	if (has_thread) {
+		membership_stop_thread(cluster->membership);
+	}
+	inbox_stop(&cluster->inbox);
+}
+
+/* ---- Joining ---- */
+
+int
+cluster_join(struct cluster *cluster, struct bb_error *error)
+{
+	if (cluster_is_alone(cluster) || cluster->join.is_over) {
+		return 0;
+	}
+	entries_call(cluster, membership_begin, NULL);
+	while (!cluster->join.is_over) {
+		condition_wait(cluster->env, &cluster->join.ended, UINT64_MAX);
+	}
+	if (cluster->join.status != 0) {
+		return bb_fail(error, cluster->join.status, "%s", cluster->join.error.text);
+	}
 	return 0;
 }
 
 void
-join_answer(bool verdict, int status, const struct bb_error *error)
+cluster_give_up(struct cluster *cluster)
 {
-	join.status = status;
-	if (status != 0) {
-		join.error = *error;
-	}
-	envoy_flush();
-	errand_for_store(verdict ? &join.verdict : &join.ended, end_step);
-}
-
-void
-cluster_start(step_done_fn done)
-{
-	struct cluster_member *self = members_need(cluster_member_at(g_target.cluster, 0)->name);
-	struct bb_error error;
-	int rc = check_store(&error) ?: self->address.any.sa_family == 0 ? find_own_address(self, &error) : 0;
-
-	self->stats = vitals_measure();
-	if (rc != 0 || g_options.cluster == NULL) {
-		done(rc, &error);
-		return;
-	}
-	members_set_founder(g_briefing.identity.founder);
-	vitals_tell_scheduler();
-	g_briefing.holds_files = bbfs_next_inode(g_target.store->fs, BBFS_ROOT) != 0;
-	g_briefing.lines = record_read_ledger();
-	join.done = done;
-	rc = envoy_start(&error);
-	join.has_envoy = rc == 0;
-	if (rc != 0) {
-		done(rc, &error);
-	}
-}
-
-void
-cluster_join(step_done_fn done)
-{
-	if (g_options.cluster == NULL) {
-		done(0, NULL);
-		return;
-	}
-	join.done = done;
-	join.joining = true;
-	envoy_join();
-}
-
-void
-cluster_give_up(struct cluster *context_)
-{
-	if (join.joining) {
-		join.joining = false;
-		join.done(0, NULL);
-	}
+	cluster->join.is_over = true;
+	condition_signal(&cluster->join.ended);
 }
 
 bool
-cluster_has_joined(struct cluster *context_)
+cluster_has_joined(const struct cluster *cluster)
 {
-	return g_options.cluster == NULL || join.joined;
+	return cluster->has_joined;
 }
 
-static int
-end_stop(struct errand *errand)
+bool
+cluster_knows_store(const struct cluster *cluster)
 {
-	(void)errand;
-	join.done(0, NULL);
-	return 0;
+	return cluster->knows_store;
 }
 
-void
-join_answer_stop(void)
+const uint8_t *
+cluster_secret(const struct cluster *cluster)
 {
-	errand_for_store(&join.ended, end_stop);
-}
-
-void
-cluster_stop(step_done_fn done)
-{
-	join.done = done;
-	if (join.has_envoy) {
-		envoy_stop();
-	} else {
-		done(0, NULL);
-	}
+	return cluster_is_alone(cluster) ? cluster->store->secret : cluster->secret;
 }

@@ -1,31 +1,50 @@
-/* How the target comes to be a member, and the ways in for the other members. */
+/*
+ * How a target comes to be a member and ceases to be one, and the ways in for the other members. On the
+ * store's reactor, unless it says otherwise.
+ */
 #pragma once
 
+#include "cluster/cluster.h"
 #include "fabric/fabric.h"
-#include "lifecycle.h"
-#include "proto/proto.h"
+#include "rpc/server.h"
 
-/* Before the ports are taken: reads the cluster file and the key, and settles the name and the address. */
-int cluster_prepare(const char *rpc_socket, struct bb_error *error);
+/* Also gives the server its shard and its key. `config` is copied. */
+struct cluster *cluster_create(struct server *server, const struct cluster_config *config);
 
-/* Once the store is mounted: refuses one that is not this target's, and recalls the members. */
-void cluster_start(step_done_fn done);
-void cluster_stop(step_done_fn done);
+/* Harmless for NULL. */
+void cluster_destroy(struct cluster *cluster);
 
-/* Once the gate is open: looks for the others for a moment, to learn the cluster's settings from them. */
-void cluster_join(step_done_fn done);
+/* Before cluster_start(), for a target that learns its address only when it has taken its port. */
+void cluster_set_own_address(struct cluster *cluster, const union bb_address *address);
 
-/* The target is stopping, so that step must end. */
+/* On a fiber, once the store is mounted: refuses one that is not this target's, and recalls the members. */
+int cluster_start(struct cluster *cluster, struct bb_error *error);
+
+/* On a fiber, once no more connections are accepted. */
+void cluster_stop(struct cluster *cluster);
+
+/*
+ * On a fiber, once connections are accepted: looks for the others for a moment, and learns the settings from
+ * them.
+ */
+int cluster_join(struct cluster *cluster, struct bb_error *error);
+
+/* The target is stopping, so cluster_join() is to return 0 at once, without having joined. */
 void cluster_give_up(struct cluster *cluster);
 
-/* ---- On the gate's threads ---- */
+/* ---- Any thread ---- */
 
 /* Until then the root may be another than it seems, so no client is let in. */
-bool cluster_has_joined(struct cluster *cluster);
+bool cluster_has_joined(const struct cluster *cluster);
 
-/* Takes over a socket whose greeting is BB_OP_ENVOY. */
-void cluster_answer(struct cluster *cluster, int fd, const struct bb_request *greeting);
+/* These two may be called from the end of cluster_start() until cluster_stop(). */
+
+/*
+ * Takes over a socket whose greeting is BB_OP_ENVOY. False, and the socket stays the caller's, on a lone
+ * target.
+ */
+bool cluster_accept_link(struct cluster *cluster, int fd, const struct bb_request *greeting);
 
 /* Takes over a knock whose magic is BB_ENVOY_MAGIC. */
-void cluster_answer_knock(struct cluster *cluster, struct fabric_knock *knock,
+void cluster_accept_knock(struct cluster *cluster, struct fabric_knock *knock,
 			  const struct bb_connect *greeting);

@@ -1,37 +1,23 @@
 #include "cluster/members.h"
 
-#include "legacy.h"
-#include "meta/ops/ops.h"
-#include "proto/cluster.h"
+#include <stdio.h>
+#include <string.h>
 
-#define BUCKETS (2 * BB_MEMBERS_MAX)
+#include "cluster/context.h"
+#include "rpc/call.h"
 
 const char *const cluster_state_names[] = {"active", "draining", "retired", NULL};
 
-struct seat {
-	struct cluster_member member;
-	_Atomic uint64_t address_hash;
-};
-
-static struct {
-	uint32_t self;
-	uint32_t founder;
-	_Atomic uint32_t root;
-	_Atomic unsigned count;
-	struct seat seats[BB_MEMBERS_MAX];
-	struct seat *by_shard[BUCKETS];
-	LIST_HEAD(, cluster_watcher) watchers;
-} members;
-
-static struct seat **
-bucket_of(uint32_t shard)
+/* The bucket that has the shard, or the empty one in which it belongs. */
+static unsigned
+bucket_of(const struct members *members, uint32_t shard)
 {
-	unsigned at = shard % BUCKETS;
+	unsigned bucket = shard % MEMBER_BUCKETS;
 
-	while (members.by_shard[at] != NULL && members.by_shard[at]->member.shard != shard) {
-		at = (at + 1) % BUCKETS;
+	while (members->by_shard[bucket] != 0 && members->at[members->by_shard[bucket] - 1].shard != shard) {
+		bucket = (bucket + 1) % MEMBER_BUCKETS;
 	}
-	return &members.by_shard[at];
+	return bucket;
 }
 
 static uint32_t
@@ -40,144 +26,124 @@ shard_of(const char *name, size_t length)
 	return length > 0 ? bb_shard_of_name(name, length) : 0;
 }
 
-struct cluster_member *
-members_need(const char *name)
+/* The membership thread has refused a name too many, and one that has another's shard. */
+static struct cluster_member *
+find_or_add(struct members *members, const char *name)
 {
 	uint32_t shard = shard_of(name, strlen(name));
-	struct seat **bucket = bucket_of(shard);
+	uint16_t *bucket = &members->by_shard[bucket_of(members, shard)];
 
-	if (*bucket == NULL && members.count < BB_MEMBERS_MAX) {
-		*bucket = &members.seats[members.count];
-		(*bucket)->member.shard = shard;
-		snprintf((*bucket)->member.name, sizeof((*bucket)->member.name), "%s", name);
-		members.count++;
+	if (*bucket == 0) {
+		assert(members->count < BB_MEMBERS_MAX);
+
+		struct cluster_member *member = &members->at[members->count++];
+
+		member->shard = shard;
+		snprintf(member->name, sizeof(member->name), "%s", name);
+		*bucket = (uint16_t)members->count;
 	}
-	return *bucket != NULL && strcmp((*bucket)->member.name, name) == 0 ? &(*bucket)->member : NULL;
+	assert(strcmp(members->at[*bucket - 1].name, name) == 0);
+	return &members->at[*bucket - 1];
 }
 
 void
-members_init(const char *name)
+members_init(struct cluster *cluster)
 {
-	struct cluster_member *self = members_need(name);
+	const struct cluster_config *config = &cluster->config;
+	struct cluster_member *self =
+		find_or_add(&cluster->members, config->name != NULL ? config->name : "");
 
+	for (unsigned i = 0; i < config->seed_count; i++) {
+		find_or_add(&cluster->members, config->seeds[i].name)->address = config->seeds[i].address;
+	}
 	self->up = true;
-	members.self = self->shard;
-}
-
-static uint64_t
-hash_address(const union bb_address *address)
-{
-	struct bb_address_text text = bb_address_format(address);
-
-	return bb_shard_rank(text.text, strlen(text.text), 0);
+	self->address = config->address;
+	cluster->members.self = self->shard;
 }
 
 void
-members_set_address(struct cluster_member *member, const union bb_address *address)
+members_set_founder(struct cluster *cluster, uint32_t shard)
 {
-	member->address = *address;
-	BB_CONTAINER_OF(member, struct seat, member)->address_hash =
-		member->state != CLUSTER_RETIRED ? hash_address(address) : 0;
+	cluster->members.founder = shard;
+	cluster->members.root = cluster_current(cluster, shard);
 }
 
-uint32_t
-members_shard_at(const union bb_address *address)
+void
+members_update(struct cluster *cluster, const struct cluster_member *news)
 {
-	uint64_t hash = hash_address(address);
+	struct members *members = &cluster->members;
+	bool is_new = cluster_find(cluster, news->shard) == NULL;
+	struct cluster_member *member = find_or_add(members, news->name);
+	bool is_notable = is_new || member->up != news->up || member->state != news->state ||
+			  member->stats.boot != news->stats.boot ||
+			  member->stats.health != news->stats.health;
 
-	for (unsigned i = 0; i < members.count; i++) {
-		if (members.seats[i].address_hash == hash) {
-			return members.seats[i].member.shard;
-		}
+	ASSERT_ON(cluster->env);
+	if (member->up && !news->up && news->state != CLUSTER_RETIRED) {
+		env_log(cluster->env, "the target %s is down, or cut off", member->name);
 	}
-	return 0;
-}
-
-void
-members_set_founder(uint32_t shard)
-{
-	members.founder = shard;
-	members.root = cluster_current(g_target.cluster, shard);
-}
-
-void
-members_update(const struct cluster_member *news)
-{
-	bool is_new = cluster_find(g_target.cluster, news->shard) == NULL;
-	struct cluster_member *member = members_need(news->name);
-	struct cluster_watcher *watcher, *next;
-
-	if (member == NULL) {
+	*member = *news;
+	members->root = cluster_current(cluster, members->founder);
+	if (!is_notable) {
 		return;
 	}
-	bool notable = is_new || member->up != news->up || member->state != news->state ||
-		       member->stats.boot != news->stats.boot || member->stats.health != news->stats.health;
-
-	if (member->up && !news->up && news->state != CLUSTER_RETIRED) {
-		log_line("the target %s is down, or cut off", member->name);
-	}
-	member->up = news->up;
-	member->state = news->state;
-	member->successor = news->successor;
-	member->stats = news->stats;
-	if (notable || !addresses_equal(&member->address, &news->address)) {
-		members_set_address(member, &news->address);
-	}
-	members.root = cluster_current(g_target.cluster, members.founder);
-	for (watcher = notable ? LIST_FIRST(&members.watchers) : NULL; watcher != NULL; watcher = next) {
+	for (struct cluster_watcher *watcher = LIST_FIRST(&members->watchers), *next; watcher != NULL;
+	     watcher = next) {
 		next = LIST_NEXT(watcher, link);
 		watcher->changed(watcher, member);
 	}
 }
 
 uint32_t
-cluster_self(struct cluster *context_)
+cluster_self(const struct cluster *cluster)
 {
-	return members.self;
+	return cluster->members.self;
 }
 
 uint32_t
-cluster_root(struct cluster *context_)
+cluster_root(const struct cluster *cluster)
 {
-	return members.root;
+	return cluster->members.root;
 }
 
 unsigned
-cluster_member_count(struct cluster *context_)
+cluster_member_count(const struct cluster *cluster)
 {
-	return members.count;
+	return cluster->members.count;
 }
 
 const struct cluster_member *
-cluster_member_at(struct cluster *context_, unsigned index)
+cluster_member_at(const struct cluster *cluster, unsigned index)
 {
-	return &members.seats[index].member;
+	assert(index < cluster->members.count);
+	return &cluster->members.at[index];
 }
 
 const struct cluster_member *
-cluster_find(struct cluster *context_, uint32_t shard)
+cluster_find(const struct cluster *cluster, uint32_t shard)
 {
-	const struct seat *seat = *bucket_of(shard);
+	unsigned number = cluster->members.by_shard[bucket_of(&cluster->members, shard)];
 
-	return seat != NULL ? &seat->member : NULL;
+	return number != 0 ? &cluster->members.at[number - 1] : NULL;
 }
 
 const struct cluster_member *
-cluster_find_name(struct cluster *context_, const char *name, size_t length)
+cluster_find_name(const struct cluster *cluster, const char *name, size_t length)
 {
-	const struct cluster_member *member = cluster_find(g_target.cluster, shard_of(name, length));
+	const struct cluster_member *member = cluster_find(cluster, shard_of(name, length));
 
-	return member != NULL && strlen(member->name) == length && memcmp(member->name, name, length) == 0
-		       ? member
-		       : NULL;
+	if (member == NULL || strlen(member->name) != length || memcmp(member->name, name, length) != 0) {
+		return NULL;
+	}
+	return member;
 }
 
-/* Two targets that were cut off could each have been made the other's heir, so the walk is bounded. */
+/* Two targets that were cut off could each have written the other off, so the walk is bounded. */
 uint32_t
-cluster_current(struct cluster *context_, uint32_t shard)
+cluster_current(const struct cluster *cluster, uint32_t shard)
 {
-	for (unsigned steps = 0; steps < members.count; steps++) {
-		const struct cluster_member *member = cluster_find(g_target.cluster, shard);
+	for (unsigned steps = 0; steps < cluster->members.count; steps++) {
+		const struct cluster_member *member = cluster_find(cluster, shard);
 
 		if (member == NULL || member->state != CLUSTER_RETIRED) {
 			break;
@@ -188,31 +154,32 @@ cluster_current(struct cluster *context_, uint32_t shard)
 }
 
 void
-cluster_watch(struct cluster *context_, struct cluster_watcher *watcher)
+cluster_watch(struct cluster *cluster, struct cluster_watcher *watcher)
 {
-	LIST_INSERT_HEAD(&members.watchers, watcher, link);
+	LIST_INSERT_HEAD(&cluster->members.watchers, watcher, link);
 }
 
 void
-cluster_unwatch(struct cluster *context_, struct cluster_watcher *watcher)
+cluster_unwatch(struct cluster *cluster, struct cluster_watcher *watcher)
 {
+	ASSERT_ON(cluster->env);
 	LIST_REMOVE(watcher, link);
 }
 
 static struct bb_member
-describe(const struct cluster_member *member)
+describe(const struct cluster *cluster, const struct cluster_member *member)
 {
 	const union bb_address *address = &member->address;
 	struct bb_member record = {
 		.shard = member->shard,
-		.flags = (member->shard == members.root ? BB_MEMBER_ROOT : 0) |
+		.flags = (member->shard == cluster->members.root ? BB_MEMBER_ROOT : 0) |
 			 (member->up ? 0 : BB_MEMBER_DOWN) |
 			 (member->state == CLUSTER_DRAINING ? BB_MEMBER_DRAINING : 0),
 	};
 
 	if (member->state == CLUSTER_RETIRED) {
 		record.flags |= BB_MEMBER_RETIRED;
-		record.heir = cluster_current(g_target.cluster, member->shard);
+		record.heir = cluster_current(cluster, member->shard);
 		return record;
 	}
 	record.family = address->any.sa_family;
@@ -225,25 +192,20 @@ describe(const struct cluster_member *member)
 	return record;
 }
 
+/* A lone target lists none. */
 int
-op_map(struct cluster *context_, struct call *call)
+op_map(struct cluster *cluster, struct call *call)
 {
 	struct bb_member *records = call->result;
-	uint64_t total = members.self != 0 ? members.count : 0;
+	uint64_t total = cluster_is_alone(cluster) ? 0 : cluster->members.count;
 	uint64_t first = bb_min(call->wire->offset, total);
 	uint64_t room = bb_min(call->wire->size ?: BB_INLINE_READ_MAX, BB_INLINE_READ_MAX) / sizeof(*records);
 	uint64_t count = bb_min(total - first, room);
 
 	for (uint64_t i = 0; i < count; i++) {
-		records[i] = describe(&members.seats[first + i].member);
+		records[i] = describe(cluster, &cluster->members.at[first + i]);
 	}
 	call->request->reply.value = total;
 	request_set_result(call->request, count * sizeof(*records));
 	return 0;
-}
-
-uint32_t
-cluster_incarnation(struct cluster *context_)
-{
-	return cluster_find(g_target.cluster, cluster_self(g_target.cluster))->stats.incarnation;
 }

@@ -1,35 +1,34 @@
 /*
- * Settings as entries of the ledger: those that are changed here go into it, and those that come from it take
- * effect here. A lone target has a ledger too, for its store to keep. On the store's reactor, unless it says
- * otherwise.
+ * Settings, quotas and members' states as entries of the ledger. Those that are changed here go into it and
+ * on to the other members, and those that come from it take effect here. A lone target has a ledger too, for
+ * its store to keep. On the store's reactor.
  */
 #pragma once
 
-#include <stdint.h>
+#include "cluster/cluster.h"
 
-#include "bbfs/bbfs.h"
-#include "cluster/ledger.h"
-#include "lifecycle.h"
+/* On a fiber, before any client is admitted: puts in force what the store has kept. */
+int settings_start(struct cluster *cluster);
 
-/* Before SPDK starts. What its configuration then sets are this target's start values. */
-void settings_prepare(bool has_config_file);
+/*
+ * Once the target has joined its cluster, and so may write to its store. Changes may be shared from then on.
+ */
+void settings_open(struct cluster *cluster);
 
-/* The configuration is over. RPC calls that change settings now wait for settings_open(). */
-void settings_end_config(void);
+/* On a fiber. */
+void settings_stop(struct cluster *cluster);
 
-/* Before any client is admitted: puts in force what the store has kept. */
-void settings_start(step_done_fn done);
-void settings_stop(step_done_fn done);
+/*
+ * A setting of the scheduler's has just been changed here. `words` are the fields that were set, as members
+ * of a JSON object with tabs between them, or NULL if it was deleted. `done`, unless it is NULL, is called
+ * when the change is durable on this target, or cannot be. Call this before the reactor polls again: an entry
+ * from another target could otherwise undo the change.
+ */
+void settings_share(struct cluster *cluster, const char *name, const char *words,
+		    void (*done)(void *context, int status), void *context);
 
-/* Once the target has joined its cluster, and so may write to its store. */
-void settings_open(step_done_fn done);
-
-/* A quota has been set in this store. `directory` is NULL for a user's. Calls back when it is durable. */
-void settings_share_quota(struct cluster *cluster, const char *directory, uint32_t uid, uint64_t limit_bytes,
-			  struct bbfs_waiter *waiter);
-
-/* On the ledger's thread. Has the entry take effect, if it is a setting. */
-void settings_apply(const struct ledger_entry *entry);
-
-/* On the envoy. The root, which knows every top-level directory, lets the entry expire if that is gone. */
-void settings_review_directory_quota(const char *key);
+/*
+ * On a fiber, just after a quota has been set in this store. `directory` is NULL for a user's. Returns once
+ * it is durable here.
+ */
+int cluster_share_quota(struct cluster *cluster, const char *directory, uint32_t uid, uint64_t limit_bytes);

@@ -51,6 +51,7 @@ static const struct shape {
 	[BB_OP_CUT] = {.argument_bytes = sizeof(struct bb_object)},
 	[BB_OP_JUDGE] = {.max_data_bytes = BB_OBJECTS_MAX * sizeof(struct bb_object)},
 	[BB_OP_HAND_OVER] = {.max_data_bytes = BB_PEER_DATA_MAX},
+	[BB_OP_RELAY] = {.max_data_bytes = BB_REQUEST_MAX - sizeof(struct bb_request)},
 	[BB_OP_READ] = {.may_rma = true},
 	[BB_OP_WRITE] = {.max_data_bytes = BB_INLINE_WRITE_MAX, .may_rma = true},
 	[BB_OP_APPEND] = {.max_data_bytes = BB_INLINE_WRITE_MAX, .may_rma = true},

@@ -90,6 +90,7 @@ enum bb_op {
 	BB_OP_VACATE,
 	BB_OP_HAND_OVER,
 	BB_OP_ENVOY = 48, /* in place of HELLO: the socket is a link between targets from then on */
+	BB_OP_RELAY,	  /* an operator's call, from another target: cluster/relay/wire.h */
 	BB_OP_STAGE = 52, /* this and the next: proto/stage.h */
 	BB_OP_CACHES,
 	BB_OP_TOTALS = 60,
@@ -160,7 +161,9 @@ struct bb_reply {
 	uint64_t value;
 };
 
-/* ---- HELLO: `offset` is the magic and `size` the version, in every version. Its data is the groups. ---- */
+/*
+ * ---- HELLO: `offset` is the magic and `size` the version, in every version. Its data is the groups. ----
+ */
 
 struct bb_session_key {
 	uint64_t id;
@@ -174,6 +177,7 @@ enum bb_hello_flag {
 	 * key.
 	 */
 	BB_HELLO_PEER = 1 << 2,
+	BB_HELLO_OPERATOR = 1 << 3, /* with BB_HELLO_PEER: the session is for BB_OP_RELAY, and is no job's */
 };
 
 /* The payload of a MUNGE credential. */
@@ -399,7 +403,9 @@ bb_record_span(size_t length)
  */
 int bb_record_frame(const void *bytes, size_t available, size_t header_bytes, size_t max_bytes);
 
-/* Checks a framed request and splits its payload. Returns 0, -ENOSYS for an unknown operation, or -EINVAL. */
+/*
+ * Checks a framed request and splits its payload. Returns 0, -ENOSYS for an unknown operation, or -EINVAL.
+ */
 int bb_request_decode(const struct bb_request *request, const void *payload, struct bb_payload *parts);
 
 /*

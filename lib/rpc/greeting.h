@@ -9,6 +9,12 @@
 #define GREETING_BYTES_MAX \
 	(sizeof(struct bb_request) + sizeof(struct bb_hello) + BB_GROUPS_MAX * sizeof(uint32_t))
 
+static inline bool
+hello_is_operator(const struct bb_hello *hello)
+{
+	return (hello->flags & BB_HELLO_PEER) && (hello->flags & BB_HELLO_OPERATOR);
+}
+
 /* What a session is opened from. */
 struct greeting {
 	struct task task;
@@ -33,6 +39,15 @@ struct greeting {
  */
 int greeting_read(struct server *server, const struct bb_request *record, struct greeting *greeting,
 		  struct bb_payload *payload, struct bb_error *why);
+
+/* Whether a whole HELLO claims to open an operator's session. greeting_read() checks its proof. */
+static inline bool
+greeting_is_operator(const struct bb_request *record)
+{
+	const struct bb_hello *hello = (const void *)(record + 1);
+
+	return record->length >= sizeof(*record) + sizeof(*hello) && hello_is_operator(hello);
+}
 
 struct refusal {
 	struct bb_reply reply;

@@ -47,10 +47,7 @@ peer_key_verify(const struct peer_key *key, const struct bb_request *greeting, u
 	struct signature signature = sign(key, greeting, shard);
 
 	if (sodium_memcmp(&signature.proof, &greeting->file, sizeof(signature.proof)) != 0) {
-		return bb_fail(
-			why, -EACCES,
-			"it has another key, or another name; give every target the same --cluster-key "
-			"and cluster file");
+		return bb_fail(why, -EACCES, PEER_WRONG_KEY);
 	}
 	*answer = signature.answer;
 	return 0;

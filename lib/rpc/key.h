@@ -6,6 +6,10 @@
 
 #define PEER_KEY_BYTES 32
 
+/* Why a target that is there cannot be talked to. */
+#define PEER_WRONG_KEY \
+	"it has another name, or another key; give every target the same --cluster and --cluster-key"
+
 struct peer_key {
 	uint8_t bytes[PEER_KEY_BYTES]; /* the same on every member */
 	/*

@@ -26,6 +26,7 @@ struct peer_identity {
 	const char *job_id;  /* NULL: the user's own job */
 	const char *account; /* may be NULL */
 	uint32_t job_size;   /* 0 if not stated */
+	bool is_operator;    /* in place of all those: see session_is_operator() */
 };
 
 /*

@@ -81,6 +81,22 @@ request_receive(struct conn *conn, const struct bb_request *record)
 	return 0;
 }
 
+/* See session_is_operator(). Such a session has only its control socket, which is on the store's reactor. */
+static int
+start_for_operator(struct request *request)
+{
+	struct buffer *buffer = request->conn->session->own_buffer;
+
+	if (request->wire.op != BB_OP_RELAY || buffer->request != NULL) {
+		return -EPERM;
+	}
+	request->state = REQUEST_WORKING;
+	request->buffer = buffer;
+	buffer->request = request;
+	env_post(request_server(request)->env, &request->task, serve);
+	return 0;
+}
+
 /* Returns 0 if the request now waits its turn, 1 if it needs none, or why it is refused. */
 static int
 admit(struct request *request, const void *payload)
@@ -100,6 +116,9 @@ admit(struct request *request, const void *payload)
 
 	if (rc != 0) {
 		return rc;
+	}
+	if (conn->job == NULL) {
+		return wire->op == BB_OP_PING ? 1 : start_for_operator(request);
 	}
 	if (wire->op == BB_OP_PING) {
 		fairshare_job_heartbeat(conn->job, conn->reactor->env->now_ns);
@@ -146,7 +165,12 @@ request_resume(struct request *request, int status)
 {
 	if (request->conn->closing) {
 		request_finish(request);
-	} else if ((status = status ?: request_enqueue(request)) != 0) {
+		return;
+	}
+	if (status == 0) {
+		status = request->conn->job != NULL ? request_enqueue(request) : start_for_operator(request);
+	}
+	if (status != 0) {
 		request_reply(request, status);
 	}
 }
@@ -314,10 +338,10 @@ request_reply(struct request *request, int status)
 	request->reply.tag = request->wire.tag;
 	request->reply.piece_blocks = request->conn->reactor->piece_bytes / BB_BLOCK_SIZE;
 	request->reply.length = sizeof(request->reply) + request->reply_payload_bytes;
-	if (request->reply_payload_bytes > 0) {
-		begin_awaiting(request);
-	} else if (request->buffer != NULL) {
+	if (request->reply_payload_bytes == 0 && request->buffer != NULL) {
 		release_buffer(request);
+	} else if (request->reply_payload_bytes > 0 && request->conn->job != NULL) {
+		begin_awaiting(request);
 	}
 	conn_queue_reply(request->conn, request, leave_pieces(request) && request->buffer == NULL);
 }
@@ -328,6 +352,11 @@ release_buffer(struct request *request)
 	struct conn *conn = request->conn;
 	struct reactor *reactor = conn->reactor;
 
+	if (conn->job == NULL) {
+		request->buffer->request = NULL;
+		request->buffer = NULL;
+		return;
+	}
 	end_awaiting(request);
 	if (request->at_once) {
 		reactor->at_once_buffers--;

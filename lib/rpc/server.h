@@ -45,7 +45,8 @@ struct server {
 	/* ---- This library's own ---- */
 	struct {
 		struct session *live;
-		unsigned count; /* with those that have ended and are not yet freed */
+		unsigned count;		 /* with those that have ended and are not yet freed */
+		unsigned operator_count; /* among the live ones */
 		uint64_t next_id;
 		struct condition one_freed;
 	} sessions;

@@ -5,6 +5,7 @@
 
 #include "fairshare/control.h"
 #include "rpc/conn.h"
+#include "rpc/request.h"
 
 #define SESSIONS_MAX 262144
 #define PASSES_MAX 1024 /* beyond these, the oldest lapses */
@@ -69,6 +70,32 @@ end_previous(const struct session *session, uint64_t id)
 	}
 }
 
+static int
+admit_client(struct session *session, const struct greeting *greeting, struct bb_error *message)
+{
+	struct server *server = session->server;
+	int rc = join_job(greeting, &session->job, message);
+
+	if (rc == 0 &&
+	    (rc = server->backend->attach(server->backend, session, &greeting->hello, message)) != 0) {
+		fairshare_job_leave(server->fairshare, session->job, server->env->now_ns);
+	}
+	return rc;
+}
+
+static int
+admit_operator(struct session *session, struct bb_error *message)
+{
+	session->own_buffer = calloc(1, sizeof(struct buffer) + BB_INLINE_READ_MAX);
+	if (session->own_buffer == NULL) {
+		return bb_fail(message, -ENOMEM, "it is short of memory");
+	}
+	session->own_buffer->bytes = (char *)(session->own_buffer + 1);
+	session->server->sessions.operator_count++;
+	message->text[0] = '\0';
+	return 0;
+}
+
 int
 session_open(const struct greeting *greeting, struct session **result, struct bb_error *message)
 {
@@ -87,11 +114,9 @@ session_open(const struct greeting *greeting, struct session **result, struct bb
 	}
 	session->server = server;
 
-	int rc = join_job(greeting, &session->job, message);
+	int rc = hello_is_operator(hello) ? admit_operator(session, message)
+					  : admit_client(session, greeting, message);
 
-	if (rc == 0 && (rc = server->backend->attach(server->backend, session, hello, message)) != 0) {
-		fairshare_job_leave(server->fairshare, session->job, server->env->now_ns);
-	}
 	if (rc != 0) {
 		free(session);
 		return rc;
@@ -148,7 +173,8 @@ session_admit_fabric(struct server *server, const struct bb_session_key *key)
 			return session;
 		}
 	}
-	return session != NULL && !server->config.binds_to_user && session->key.secret == key->secret
+	return session != NULL && !session_is_operator(session) && !server->config.binds_to_user &&
+			       session->key.secret == key->secret
 		       ? session
 		       : NULL;
 }
@@ -167,7 +193,11 @@ session_end(struct session *session)
 	LIST_FOREACH(conn, &session->conns, session_link) {
 		conn_evict(conn);
 	}
-	server->backend->session_ended(server->backend, session);
+	if (session_is_operator(session)) {
+		server->sessions.operator_count--;
+	} else {
+		server->backend->session_ended(server->backend, session);
+	}
 }
 
 void
@@ -179,9 +209,12 @@ session_conn_gone(struct session *session)
 		return;
 	}
 	assert(session->ended);
-	fairshare_job_leave(server->fairshare, session->job, server->env->now_ns);
 	runs_leave(server, &session->runs);
-	server->backend->detach(server->backend, session);
+	if (!session_is_operator(session)) {
+		fairshare_job_leave(server->fairshare, session->job, server->env->now_ns);
+		server->backend->detach(server->backend, session);
+	}
+	free(session->own_buffer);
 	free(session->passes);
 	free(session);
 	server->sessions.count--;
@@ -208,7 +241,7 @@ session_is_live(struct server *server, uint64_t id)
 unsigned
 session_count(struct server *server)
 {
-	return HASH_COUNT(server->sessions.live);
+	return HASH_COUNT(server->sessions.live) - server->sessions.operator_count;
 }
 
 void
@@ -216,6 +249,8 @@ sessions_each(struct server *server, void (*visit)(struct session *session, void
 {
 	for (struct session *session = server->sessions.live, *next; session != NULL; session = next) {
 		next = session->hh.next;
-		visit(session, context);
+		if (!session_is_operator(session)) {
+			visit(session, context);
+		}
 	}
 }

@@ -12,9 +12,10 @@ struct session {
 	struct server *server;
 	struct bb_session_key key;
 	UT_hash_handle hh;
-	struct fairshare_job *job;
-	struct runs runs; /* they never change, so every reactor reads them */
-	bool peer;	  /* its client is a target of this cluster */
+	struct fairshare_job *job; /* NULL in an operator's session */
+	struct buffer *own_buffer; /* only there */
+	struct runs runs;	   /* they never change, so every reactor reads them */
+	bool peer;		   /* its client is a target of this cluster */
 	bool ended;
 	LIST_HEAD(, conn) conns;
 	unsigned conn_count;
@@ -30,6 +31,18 @@ struct session {
 	uint32_t real_gid;
 	uint32_t groups[];
 };
+
+/*
+ * Such a session brings an operator's calls from another target, as BB_OP_RELAY. An operator must be able to
+ * look at a target whose queues are full or whose drives have stalled, without changing what there is to see.
+ * So the session is no job's and no client, the back end is not told of it, and its requests, which come one
+ * at a time, pass the scheduler by and use a buffer of its own.
+ */
+static inline bool
+session_is_operator(const struct session *session)
+{
+	return session->own_buffer != NULL;
+}
 
 /* `message` is a refusal's reason, or what the client should be told, or empty. */
 int session_open(const struct greeting *greeting, struct session **session, struct bb_error *message);
@@ -49,6 +62,8 @@ void session_conn_gone(struct session *session);
 
 /* On a fiber: returns when all have been freed. */
 void sessions_end_all(struct server *server);
+
+/* This and sessions_each() leave out operators' sessions. */
 unsigned session_count(struct server *server);
 bool session_is_live(struct server *server, uint64_t id);
 

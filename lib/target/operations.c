@@ -5,6 +5,7 @@
 #include "cache/cache.h"
 #include "cluster/cluster.h"
 #include "cluster/fence.h"
+#include "cluster/relay.h"
 #include "data/data.h"
 #include "meta/clients/requests.h"
 #include "meta/meta.h"
@@ -332,6 +333,11 @@ void
 operations_serve(struct target *target, struct request *request)
 {
 	struct call call = call_of(request);
+
+	if (request->wire.op == BB_OP_RELAY) {
+		request_return(request, op_relay(target->cluster, &call));
+		return;
+	}
 
 	call.caller.token = id_for_store(target, &call);
 

@@ -6,6 +6,7 @@
 #include "cache/cache.h"
 #include "cluster/cluster.h"
 #include "cluster/join.h"
+#include "cluster/relay.h"
 #include "cluster/settings.h"
 #include "data/data.h"
 #include "forward/forward.h"
@@ -36,7 +37,7 @@ target_create(struct target *target, struct env *env, const struct target_config
 		return bb_fail(error, -ENOMEM, "out of memory");
 	}
 
-	target->cluster = MAKE(struct cluster, 0);
+	target->cluster = cluster_create(target->server, &config->cluster);
 
 	target->data = data_create(target->store, target->cluster);
 	target->clients = clients_create(target->server, target->cluster);
@@ -90,7 +91,7 @@ target_destroy(struct target *target)
 	clients_destroy(target->clients);
 	data_destroy(target->data);
 
-	free(target->cluster);
+	cluster_destroy(target->cluster);
 
 	server_destroy(target->server);
 	store_destroy(target->store);
@@ -106,7 +107,7 @@ target_load(struct target *target, struct bb_error *error)
 	}
 	int rc = store_mount(target->store, error);
 
-	rc = rc ?: await_step(cluster_start, error);
+	rc = rc ?: cluster_start(target->cluster, error);
 
 	if (rc == 0) {
 		evictions_load(&target->clients->evictions, target->store);
@@ -127,7 +128,7 @@ target_unload(struct target *target, struct bb_error *error)
 
 	caches_stop(target->caches);
 
-	await_step(cluster_stop, NULL);
+	cluster_stop(target->cluster);
 
 	return store_unmount(target->store, error);
 }
@@ -142,7 +143,7 @@ target_prepare(struct target *target, struct bb_error *error)
 	}
 	rc = rc ?: scrubber_start(target->scrubber, error);
 
-	return rc ?: await_step(settings_start, error);
+	return rc ?: settings_start(target->cluster);
 }
 
 void
@@ -151,7 +152,8 @@ target_dismiss(struct target *target)
 	if (target->forward != NULL) {
 		forward_limit_stop(target->forward);
 	} else {
-		await_step(settings_stop, NULL);
+		relays_stop(target->cluster);
+		settings_stop(target->cluster);
 
 		scrubber_stop(target->scrubber);
 	}
@@ -166,12 +168,12 @@ target_join(struct target *target, struct bb_error *error)
 	if (target->forward != NULL) {
 		return 0;
 	}
-	int rc = await_step(cluster_join, error);
+	int rc = cluster_join(target->cluster, error);
 
 	if (rc != 0 || target->is_stopping) {
 		return rc;
 	}
-	rc = await_step(settings_open, error);
+	settings_open(target->cluster);
 
 	rc = rc ?: await_step(spread_start, error);
 

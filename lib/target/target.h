@@ -16,6 +16,7 @@
  */
 #pragma once
 
+#include "cluster/config.h"
 #include "forward/forward.h"
 #include "rpc/server.h"
 
@@ -24,6 +25,7 @@ struct backing;
 struct target_config {
 	struct store_config store;
 	struct server_config server;
+	struct cluster_config cluster;
 	struct backing *backing;    /* the parallel file system, or NULL */
 	uint32_t stager_uid;	    /* 0 for none */
 	bool believes_clients;	    /* about who they are, with no proof */

@@ -158,3 +158,13 @@ bb_address_is_loopback(const union bb_address *address)
 	}
 	return IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
 }
+
+bool
+bb_address_equals(const union bb_address *a, const union bb_address *b)
+{
+	if (a->any.sa_family != b->any.sa_family || a->v4.sin_port != b->v4.sin_port) {
+		return false;
+	}
+	return a->any.sa_family == AF_INET ? a->v4.sin_addr.s_addr == b->v4.sin_addr.s_addr
+					   : IN6_ARE_ADDR_EQUAL(&a->v6.sin6_addr, &b->v6.sin6_addr);
+}

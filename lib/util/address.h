@@ -2,6 +2,7 @@
 #pragma once
 
 #include <netinet/in.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/un.h>
@@ -26,6 +27,9 @@ int bb_host_port_parse(const char *text, size_t length, struct bb_host_port *par
 int bb_address_resolve(const struct bb_host_port *parts, union bb_address *address, struct bb_error *error);
 
 socklen_t bb_address_length(const union bb_address *address);
+
+/* The same family, host and port. */
+bool bb_address_equals(const union bb_address *a, const union bb_address *b);
 
 struct bb_address_text {
 	char host[INET6_ADDRSTRLEN];

@@ -7,7 +7,6 @@
 #include "spdk/env.h"
 
 #include "cluster/join.h"
-#include "cluster/key.h"
 #include "gate/auth.h"
 #include "gate/local.h"
 #include "legacy.h"
@@ -233,10 +232,12 @@ read_greeting(const struct caller *caller)
 		return;
 	}
 	if (request->op == BB_OP_ENVOY) {
-		cluster_answer(g_target.cluster, fd, request);
+		if (!cluster_accept_link(g_target.cluster, fd, request)) {
+			close(fd);
+		}
 		return;
 	}
-	if (!cluster_has_joined(g_target.cluster)) {
+	if (!cluster_has_joined(g_target.cluster) && !greeting_is_operator(request)) {
 		refuse(fd, request->tag, -EAGAIN, 0, "it is still joining its cluster");
 		return;
 	}
@@ -361,7 +362,7 @@ keep_fabric_gate(void *unused)
 			fabric_listener_next(gate.listener, TICK_MS, &greeting, sizeof(greeting));
 
 		if (knock != NULL && greeting.magic == BB_ENVOY_MAGIC) {
-			cluster_answer_knock(g_target.cluster, knock, &greeting);
+			cluster_accept_knock(g_target.cluster, knock, &greeting);
 		} else if (knock != NULL) {
 			fabric_welcome(g_target.server, knock, &greeting);
 		}

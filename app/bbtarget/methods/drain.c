@@ -129,8 +129,8 @@ rpc_bbtarget_drain(struct spdk_jsonrpc_request *request, const struct spdk_json_
 	if (rc != 0) {
 		rpc_reply(request, rc < 0 ? rc : 0, &error);
 	} else {
-		cluster_set_state(g_target.cluster, cluster_self(g_target.cluster), wanted, 0, on_state_set,
-				  request);
+		legacy_set_state(g_target.cluster, cluster_self(g_target.cluster), wanted, 0, on_state_set,
+				 request);
 	}
 }
 SPDK_RPC_REGISTER("bbtarget_drain", rpc_bbtarget_drain, SPDK_RPC_RUNTIME)

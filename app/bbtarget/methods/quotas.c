@@ -7,10 +7,10 @@
 #include "bdev/fairshare/rpc_params.h"
 #include "cluster/cluster.h"
 #include "cluster/settings.h"
-#include "legacy.h"
 #include "lifecycle.h"
 #include "methods/cluster.h"
-#include "store/store.h"
+#include "methods/method.h"
+#include "store/commit.h"
 #include "util/util.h"
 
 #define NO_UID UINT64_MAX
@@ -19,8 +19,6 @@ struct setting {
 	uint64_t uid;
 	char directory[BBFS_NAME_MAX + 3]; /* with a slash at either end */
 	uint64_t limit_bytes;
-	struct spdk_jsonrpc_request *request;
-	struct bbfs_waiter waiter;
 };
 
 static bool
@@ -36,91 +34,70 @@ is_serving(struct spdk_jsonrpc_request *request)
 }
 
 /* Only the root knows every top-level directory. */
-static void
-ask_root(const struct setting *setting)
+static int
+ask_root(struct spdk_jsonrpc_request *request, const struct setting *setting, struct bb_error *error)
 {
 	json_object *params = json_object_new_object();
 
 	json_object_object_add(params, "directory", json_object_new_string(setting->directory));
 	json_object_object_add(params, "limit_bytes", json_object_new_int64((int64_t)setting->limit_bytes));
-	cluster_rpc_forward(setting->request, cluster_root(g_target.cluster), "bbtarget_set_quota",
-			    json_object_to_json_string(params));
+
+	int rc = cluster_rpc_forward(request, cluster_root(g_target.cluster), "bbtarget_set_quota",
+				     json_object_to_json_string(params), error);
+
 	json_object_put(params);
-}
-
-static void
-finish(struct bbfs_waiter *waiter, int status)
-{
-	struct setting *setting = BB_CONTAINER_OF(waiter, struct setting, waiter);
-	struct bb_error error;
-
-	if (status == -ENOENT && cluster_root(g_target.cluster) != cluster_self(g_target.cluster)) {
-		ask_root(setting);
-		free(setting);
-		return;
-	}
-	if (status == -ENOENT || status == -ENOTDIR) {
-		bb_error_set(&error,
-			     "\"%s\" is not a top-level directory of the store; give one as /project for "
-			     "/bb/project",
-			     setting->directory);
-	} else if (status == -E2BIG) {
-		bb_error_set(&error, "there are %d quotas of this kind, which is the most; clear one",
-			     BBFS_QUOTAS_MAX);
-	} else {
-		bb_error_set(&error, "the store cannot record the quota: %s", spdk_strerror(-status));
-	}
-	rpc_reply(setting->request, status, &error);
-	free(setting);
+	return rc;
 }
 
 static int
-set_for_directory(struct setting *setting)
+explain(const struct setting *setting, int status, struct bb_error *error)
 {
-	char name[sizeof(setting->directory)];
-	size_t length = (size_t)snprintf(name, sizeof(name), "%s",
+	if (status == -ENOENT || status == -ENOTDIR) {
+		return bb_fail(error, status,
+			       "\"%s\" is not a top-level directory of the store; give one as /project for "
+			       "/bb/project",
+			       setting->directory);
+	}
+	if (status == -E2BIG) {
+		return bb_fail(error, status,
+			       "there are %d quotas of this kind, which is the most; clear one",
+			       BBFS_QUOTAS_MAX);
+	}
+	return bb_fail(error, status, "the store cannot record the quota: %s", spdk_strerror(-status));
+}
+
+/* `name` is NULL for a user's. The target may have begun to stop while this waited for the log. */
+static int
+set_in_store(const struct setting *setting, const char *name)
+{
+	if (!g_lifecycle.ready) {
+		return -ESHUTDOWN;
+	}
+	if (name != NULL) {
+		return bbfs_set_directory_quota(g_target.store->fs, name, setting->limit_bytes);
+	}
+	return bbfs_set_user_quota(g_target.store->fs, (uint32_t)setting->uid, setting->limit_bytes);
+}
+
+static int
+set_quota(struct spdk_jsonrpc_request *request, void *arguments, struct bb_error *error)
+{
+	const struct setting *setting = arguments;
+	char bare[sizeof(setting->directory)];
+	const char *name = setting->uid == NO_UID ? bare : NULL;
+	size_t length = (size_t)snprintf(bare, sizeof(bare), "%s",
 					 setting->directory + strspn(setting->directory, "/"));
 
-	while (length > 0 && name[length - 1] == '/') {
-		name[--length] = '\0';
+	while (length > 0 && bare[length - 1] == '/') {
+		bare[--length] = '\0';
 	}
-	int rc = bbfs_set_directory_quota(g_target.store->fs, name, setting->limit_bytes);
+	int rc = STORE_APPLY(g_target.store, set_in_store(setting, name));
 
-	if (rc == 0) {
-		settings_share_quota(g_target.cluster, name, 0, setting->limit_bytes, &setting->waiter);
+	rc = rc ?: cluster_share_quota(g_target.cluster, name, (uint32_t)setting->uid, setting->limit_bytes);
+	if (rc == -ENOENT && cluster_root(g_target.cluster) != cluster_self(g_target.cluster)) {
+		return ask_root(request, setting, error);
 	}
-	return rc;
-}
-
-static int
-set_for_user(struct setting *setting)
-{
-	int rc = bbfs_set_user_quota(g_target.store->fs, setting->uid, setting->limit_bytes);
-
-	if (rc == 0) {
-		settings_share_quota(g_target.cluster, NULL, setting->uid, setting->limit_bytes,
-				     &setting->waiter);
-	}
-	return rc;
-}
-
-static void
-apply(struct bbfs_waiter *waiter, int status)
-{
-	struct setting *setting = BB_CONTAINER_OF(waiter, struct setting, waiter);
-
-	waiter->done = finish;
-	if (status == 0 && !g_lifecycle.ready) {
-		status = -ESHUTDOWN;
-	} else if (status == 0) {
-		status = setting->uid != NO_UID ? set_for_user(setting) : set_for_directory(setting);
-	}
-	if (status == -EAGAIN) {
-		waiter->done = apply;
-		bbfs_sync(g_target.store->fs, waiter);
-	} else if (status != 0) {
-		finish(waiter, status);
-	}
+	return explain(setting, rc, error);
 }
 
 static void
@@ -131,7 +108,7 @@ rpc_bbtarget_set_quota(struct spdk_jsonrpc_request *request, const struct spdk_j
 		{RPC_TEXT(struct setting, directory, 1)},
 		{RPC_COUNT(struct setting, limit_bytes, 0, INT64_MAX), .required = true},
 	};
-	struct setting given = {.uid = NO_UID, .request = request};
+	struct setting given = {.uid = NO_UID};
 	struct bb_error error;
 
 	if (!rpc_params_read(request, params, table, BB_COUNT_OF(table), &given, NULL) ||
@@ -142,14 +119,7 @@ rpc_bbtarget_set_quota(struct spdk_jsonrpc_request *request, const struct spdk_j
 		rpc_reply(request, bb_fail(&error, -EINVAL, "give either uid or directory"), &error);
 		return;
 	}
-	struct setting *setting = malloc(sizeof(*setting));
-
-	if (setting == NULL) {
-		rpc_reply(request, bb_fail(&error, -ENOMEM, "the target is short of memory"), &error);
-		return;
-	}
-	*setting = given;
-	apply(&setting->waiter, 0);
+	method_start(request, set_quota, &given, sizeof(given));
 }
 SPDK_RPC_REGISTER("bbtarget_set_quota", rpc_bbtarget_set_quota, SPDK_RPC_RUNTIME)
 

@@ -7,8 +7,8 @@
 
 #include "bdev/fairshare/rpc_params.h"
 #include "cluster/cluster.h"
-#include "cluster/errand.h"
 #include "cluster/fence.h"
+#include "cluster/relay.h"
 #include "legacy.h"
 #include "lifecycle.h"
 #include "methods/cluster.h"
@@ -40,7 +40,7 @@ await_fence(void *context)
 	struct write_off *write_off = context;
 	struct bb_error error;
 
-	if (fence_now_ns() >= write_off->fenced_ns) {
+	if (fence_now_ns(g_target.env) >= write_off->fenced_ns) {
 		finish(write_off, 0, &error);
 	} else if (!g_lifecycle.ready) {
 		finish(write_off, bb_fail(&error, -ESHUTDOWN, "this target is stopping; ask another"),
@@ -55,7 +55,7 @@ on_retired(void *context, int status)
 	struct write_off *write_off = context;
 	struct bb_error error;
 
-	write_off->fenced_ns = fence_now_ns() + FENCE_WAIT_NS;
+	write_off->fenced_ns = fence_now_ns(g_target.env) + FENCE_WAIT_NS;
 	write_off->poller = status == 0 ? SPDK_POLLER_REGISTER(await_fence, write_off, POLL_US) : NULL;
 	if (write_off->poller == NULL) {
 		status = status ?: -ENOMEM;
@@ -89,8 +89,8 @@ on_counted(void *context, const struct cluster_census *census)
 			       census->silent, census->members, write_off->name),
 		       &error);
 	} else {
-		cluster_set_state(g_target.cluster, write_off->member->shard, CLUSTER_RETIRED,
-				  cluster_self(g_target.cluster), on_retired, write_off);
+		legacy_set_state(g_target.cluster, write_off->member->shard, CLUSTER_RETIRED,
+				 cluster_self(g_target.cluster), on_retired, write_off);
 	}
 }
 
@@ -128,7 +128,7 @@ begin(struct write_off *write_off, struct bb_error *error)
 		return refuse_as_up(member, error);
 	}
 	return check_heir(error)
-		       ?: cluster_take_census(g_target.cluster, member->shard, on_counted, write_off, error);
+		       ?: legacy_take_census(g_target.cluster, member->shard, on_counted, write_off, error);
 }
 
 static void
@@ -136,7 +136,7 @@ rpc_bbtarget_write_off(struct spdk_jsonrpc_request *request, const struct spdk_j
 {
 	static const struct rpc_param table[] = {{RPC_TEXT(struct write_off, name, 1), .required = true},
 						 {RPC_BOOL(struct write_off, force)}};
-	struct write_off *write_off = must_alloc(sizeof(*write_off));
+	struct write_off *write_off = env_must_alloc(g_target.env, sizeof(*write_off));
 	struct bb_error error;
 
 	if (!rpc_params_read(request, params, table, BB_COUNT_OF(table), write_off, NULL)) {

@@ -1,69 +1,37 @@
-/*
- * Every λ each target counts its service and sends that to the hub, which answers with the target's parts.
- * The answer also says when the next round is, so that all count over the same interval. These two go over
- * the fabric, and over the link only while there is no beam.
- */
-#include "cluster/join.h"
-#include "cluster/membership/membership.h"
-#include "cluster/stats.h"
-#include "legacy.h"
+#include "cluster/membership/rounds.h"
 
-#define BEAM_PAUSE_NS BB_NS_PER_SEC
-/* The hub answers when all have been heard, or after this part of λ. */
+#define FIRST_LAMBDA_NS (100 * BB_NS_PER_MS) /* until the first heartbeat has read the setting */
+#define CHANNEL_PAUSE_NS BB_NS_PER_SEC
+
+/* The aggregator answers when all have been heard, or after this part of λ. */
 #define PATIENCE 4
 
-struct rounds_tally g_rounds;
-
-static struct {
-	struct fairshare_hub *hub;
-	struct fairshare_spoke *own_spoke;
-	uint64_t lambda_ns;
-	uint64_t count_due_ns;
-	uint64_t settle_due_ns; /* 0 unless a round is open */
-	struct counting {
-		struct task task;
-		bool away;
-		struct fairshare_count *counts;
-		size_t count;
-	} counting;
-} rounds = {.lambda_ns = 100 * BB_NS_PER_MS};
-
 /* The payload of FRAME_PARTS. */
-struct parts {
+struct parts_frame {
 	uint64_t next_round_ns; /* from now */
 	struct fairshare_part parts[];
 };
 
+/* Any round may be lost, so a frame is dropped rather than queued behind others. */
+static void
+send_to(struct peering *peering, enum frame_type type, const void *payload, size_t size)
+{
+	if (channel_send(peering->channel, type, payload, size)) {
+		peering->membership->status.fabric_messages++;
+	} else if (link_is_idle(peering->link)) {
+		peering->membership->status.control_messages++;
+		link_send(peering->link, type, payload, size);
+	}
+}
+
+/* ---- The end of a round: this target's parts go to its scheduler ---- */
+
 struct delivery {
 	struct task task;
+	struct cluster *cluster;
 	size_t count;
 	struct fairshare_part parts[];
 };
-
-void
-rounds_start(void)
-{
-	rounds.hub = fairshare_hub_create();
-	rounds.own_spoke = rounds.hub != NULL ? fairshare_spoke_create(rounds.hub, NULL) : NULL;
-}
-
-void
-rounds_set_lambda(uint64_t lambda_ms)
-{
-	rounds.lambda_ns = lambda_ms * BB_NS_PER_MS;
-	rounds.count_due_ns = bb_min(rounds.count_due_ns, envoy_now_ns() + rounds.lambda_ns);
-}
-
-static void
-send_to(struct bond *bond, enum frame_type type, const void *payload, size_t size)
-{
-	if (beam_send(bond->beam, type, payload, size)) {
-		g_rounds.fabric_messages++;
-	} else if (bond->link->out.end == 0) {
-		g_rounds.control_messages++;
-		link_send(bond->link, type, payload, size);
-	}
-}
 
 /* On the store's reactor. */
 static void
@@ -71,180 +39,225 @@ take_parts(struct task *task)
 {
 	struct delivery *delivery = BB_CONTAINER_OF(task, struct delivery, task);
 
-	vitals_take_parts(delivery->parts, delivery->count);
+	stats_take_parts(delivery->cluster, delivery->parts, delivery->count);
 	free(delivery);
 }
 
 static void
-deliver(const struct fairshare_part *parts, size_t count)
+deliver(struct membership *membership, const struct fairshare_part *parts, size_t count)
 {
-	struct delivery *delivery = must_alloc(sizeof(*delivery) + count * sizeof(*parts));
+	struct delivery *delivery =
+		env_must_alloc(membership->env, sizeof(*delivery) + count * sizeof(*parts));
 
-	g_rounds.rounds++;
+	membership->status.rounds++;
+	delivery->cluster = membership->cluster;
 	delivery->count = count;
-	memcpy(delivery->parts, parts, count * sizeof(*parts));
-	env_post(g_target.env, &delivery->task, take_parts);
+	if (count > 0) {
+		memcpy(delivery->parts, parts, count * sizeof(*parts));
+	}
+	env_post(membership->cluster->env, &delivery->task, take_parts);
 }
 
-/* ---- As the hub ---- */
+/* ---- As the aggregator ---- */
 
 static void
-answer(void *bond, const struct fairshare_part *parts, size_t count)
+answer(void *owner, const struct fairshare_part *parts, size_t count)
 {
-	if (bond == NULL) {
-		deliver(parts, count);
+	struct peering *peering = owner;
+	struct membership *membership = peering->membership;
+
+	if (peering == &membership->rounds.own) {
+		deliver(membership, parts, count);
 		return;
 	}
-	struct parts *message = must_alloc(sizeof(*message) + count * sizeof(*parts));
+	size_t size = sizeof(struct parts_frame) + count * sizeof(*parts);
+	struct parts_frame *frame = env_must_alloc(membership->env, size);
+	uint64_t due_ns = membership->rounds.count_due_ns;
 
-	message->next_round_ns = rounds.count_due_ns - bb_min(rounds.count_due_ns, envoy_now_ns());
-	memcpy(message->parts, parts, count * sizeof(*parts));
-	send_to(bond, FRAME_PARTS, message, sizeof(*message) + count * sizeof(*parts));
-	free(message);
+	frame->next_round_ns = due_ns - bb_min(due_ns, membership->env->now_ns);
+	if (count > 0) {
+		memcpy(frame->parts, parts, count * sizeof(*parts));
+	}
+	send_to(peering, FRAME_PARTS, frame, size);
+	free(frame);
 }
 
 static void
-settle_if_due(void)
+settle(struct timer *timer)
 {
-	if (rounds.settle_due_ns != 0 &&
-	    (fairshare_hub_has_all(rounds.hub) || envoy_now_ns() >= rounds.settle_due_ns)) {
-		rounds.settle_due_ns = 0;
-		fairshare_hub_settle(rounds.hub, envoy_now_ns(), rounds.lambda_ns, answer);
-	}
+	struct membership *membership = BB_CONTAINER_OF(timer, struct membership, rounds.settle_timer);
+
+	fairshare_hub_settle(membership->rounds.hub, membership->env->now_ns, membership->rounds.lambda_ns,
+			     answer);
 }
 
 static void
-take_counts(struct bond *bond, const struct frame *frame)
+take_counts(struct peering *from, const struct fairshare_count *counts, size_t count)
 {
-	if (bond->spoke == NULL && rounds.hub != NULL) {
-		bond->spoke = fairshare_spoke_create(rounds.hub, bond);
+	struct rounds *rounds = &from->membership->rounds;
+	struct env *env = from->membership->env;
+
+	if (from->spoke == NULL && rounds->hub != NULL) {
+		from->spoke = fairshare_spoke_create(rounds->hub, from);
 	}
-	if (bond->spoke != NULL) {
-		fairshare_spoke_take(bond->spoke, frame->payload,
-				     frame->size / sizeof(struct fairshare_count), envoy_now_ns());
+	if (from->spoke == NULL) {
+		return;
+	}
+	fairshare_spoke_take(from->spoke, counts, count, env->now_ns);
+	if (from == &rounds->own) {
+		timer_set(env, &rounds->settle_timer, env->now_ns + rounds->lambda_ns / PATIENCE, settle);
+	}
+	if (timer_is_running(&rounds->settle_timer) && fairshare_hub_has_all(rounds->hub)) {
+		timer_set(env, &rounds->settle_timer, env->now_ns, settle);
 	}
 }
 
-void
-rounds_receive(struct bond *bond, const struct frame *frame)
-{
-	const struct parts *message = frame->payload;
+/* ---- The start of a round: this target's counts go to the aggregator ---- */
 
-	if (frame->type == FRAME_COUNTS && bond->role == BOND_FOLLOWER) {
-		take_counts(bond, frame);
-	} else if (frame->type == FRAME_PARTS && bond->role == BOND_HUB && frame->size >= sizeof(*message)) {
-		rounds.count_due_ns = envoy_now_ns() + bb_min(message->next_round_ns, rounds.lambda_ns);
-		deliver(message->parts, (frame->size - sizeof(*message)) / sizeof(message->parts[0]));
-	}
-}
+static void begin_round(struct timer *timer);
 
+/* While the store's reactor is counting, the next round waits for it. */
 static void
-on_beam_frame(void *bond, const struct frame *frame)
+schedule_round(struct membership *membership, uint64_t due_ns)
 {
-	rounds_receive(bond, frame);
-}
+	struct rounds *rounds = &membership->rounds;
 
-struct knocking {
-	struct task task;
-	struct fabric_knock *knock;
-	struct bb_session_key key; /* the follower's shard and pass */
-};
-
-static void
-admit(struct task *task)
-{
-	struct knocking *knocking = BB_CONTAINER_OF(task, struct knocking, task);
-	struct bond *bond = gossip_follower((uint32_t)knocking->key.id);
-
-	if (bond != NULL && bond->pass == knocking->key.secret) {
-		beam_close(bond->beam);
-		beam_accept(&bond->beam, knocking->knock, on_beam_frame, bond);
-	} else {
-		fabric_reject(knocking->knock);
-	}
-	free(knocking);
-}
-
-void
-cluster_answer_knock(struct cluster *context_, struct fabric_knock *knock, const struct bb_connect *greeting)
-{
-	struct knocking *knocking = malloc(sizeof(*knocking));
-
-	if (knocking != NULL) {
-		*knocking = (struct knocking){.knock = knock, .key = greeting->session};
-	}
-	if (knocking == NULL || !errand_for_envoy(&knocking->task, admit)) {
-		fabric_reject(knock);
-		free(knocking);
+	rounds->count_due_ns = due_ns;
+	if (!rounds->is_counting) {
+		timer_set(membership->env, &rounds->count_timer, due_ns, begin_round);
 	}
 }
-
-void
-rounds_end_bond(struct bond *bond)
-{
-	beam_close(bond->beam);
-	fairshare_spoke_destroy(bond->spoke);
-	bond->spoke = NULL;
-}
-
-/* ---- As any target ---- */
 
 static void
 send_counts(struct task *task)
 {
-	struct counting *counting = BB_CONTAINER_OF(task, struct counting, task);
+	struct membership *membership = BB_CONTAINER_OF(task, struct membership, rounds.task);
+	struct rounds *rounds = &membership->rounds;
 
-	if (gossip_hub() != NULL) {
-		send_to(gossip_hub(), FRAME_COUNTS, counting->counts,
-			counting->count * sizeof(*counting->counts));
+	if (membership->aggregator != NULL) {
+		send_to(membership->aggregator, FRAME_COUNTS, rounds->counts,
+			rounds->count * sizeof(*rounds->counts));
 	} else {
-		fairshare_spoke_take(rounds.own_spoke, counting->counts, counting->count, envoy_now_ns());
-		rounds.settle_due_ns = envoy_now_ns() + rounds.lambda_ns / PATIENCE;
+		take_counts(&rounds->own, rounds->counts, rounds->count);
 	}
-	free(counting->counts);
-	counting->away = false;
+	free(rounds->counts);
+	rounds->is_counting = false;
+	schedule_round(membership, rounds->count_due_ns);
 }
 
 /* On the store's reactor. */
 static void
-count(struct task *task)
+count_service(struct task *task)
 {
-	struct counting *counting = BB_CONTAINER_OF(task, struct counting, task);
+	struct membership *membership = BB_CONTAINER_OF(task, struct membership, rounds.task);
+	struct cluster *cluster = membership->cluster;
 
-	vitals_count(&counting->counts, &counting->count);
-	errand_for_envoy(task, send_counts);
+	if (cluster->ledger_env != NULL) {
+		stats_count(cluster, &membership->rounds.counts, &membership->rounds.count);
+		env_post(cluster->ledger_env, task, send_counts);
+	}
 }
 
 static void
-keep_beam(struct bond *hub)
+begin_round(struct timer *timer)
 {
-	if (hub->beam == NULL && envoy_now_ns() >= hub->beam_due_ns) {
-		const struct bb_connect greeting = {.magic = BB_ENVOY_MAGIC,
-						    .session = {cluster_self(g_target.cluster), hub->pass}};
+	struct membership *membership = BB_CONTAINER_OF(timer, struct membership, rounds.count_timer);
+	struct rounds *rounds = &membership->rounds;
 
-		hub->beam_due_ns = envoy_now_ns() + BEAM_PAUSE_NS;
-		beam_connect(&hub->beam, &hub->fabric, &greeting, on_beam_frame, hub);
+	rounds->is_counting = true;
+	rounds->count_due_ns = bb_max(rounds->count_due_ns + rounds->lambda_ns,
+				      membership->env->now_ns + rounds->lambda_ns * 3 / 4);
+	env_post(membership->cluster->env, &rounds->task, count_service);
+}
+
+void
+rounds_set_lambda(struct membership *membership, uint64_t lambda_ns)
+{
+	membership->rounds.lambda_ns = lambda_ns;
+	schedule_round(membership,
+		       bb_min(membership->rounds.count_due_ns, membership->env->now_ns + lambda_ns));
+}
+
+/* ---- Frames and channels ---- */
+
+void
+rounds_take(struct peering *peering, const struct frame *frame)
+{
+	struct membership *membership = peering->membership;
+	const struct parts_frame *parts = frame->payload;
+
+	if (frame->type == FRAME_COUNTS && peering->role == PEERING_FOLLOWER) {
+		take_counts(peering, frame->payload, frame->size / sizeof(struct fairshare_count));
+	} else if (frame->type == FRAME_PARTS && peering->role == PEERING_AGGREGATOR &&
+		   frame->size >= sizeof(*parts)) {
+		schedule_round(membership, membership->env->now_ns + bb_min(parts->next_round_ns,
+									    membership->rounds.lambda_ns));
+		deliver(membership, parts->parts, (frame->size - sizeof(*parts)) / sizeof(parts->parts[0]));
 	}
 }
 
-uint64_t
-rounds_tick(void)
+static void
+take_from_channel(void *peering, const struct frame *frame)
 {
-	uint64_t now_ns = envoy_now_ns();
+	rounds_take(peering, frame);
+}
 
-	if (rounds.own_spoke == NULL) {
-		return UINT64_MAX;
+void
+rounds_accept(struct membership *membership, struct fabric_knock *knock, struct bb_session_key key)
+{
+	const struct peer *peer = view_find(&membership->view, (uint32_t)key.id);
+	struct peering *follower = peer != NULL ? peer->follower : NULL;
+
+	if (follower == NULL || follower->pass != key.secret) {
+		fabric_reject(knock);
+		return;
 	}
-	if (gossip_hub() != NULL) {
-		keep_beam(gossip_hub());
+	channel_close(follower->channel);
+	channel_accept(&membership->channels, &follower->channel, knock, take_from_channel, follower);
+}
+
+void
+rounds_tick(struct membership *membership)
+{
+	struct peering *aggregator = membership->aggregator;
+	uint64_t now_ns = membership->env->now_ns;
+
+	if (aggregator == NULL || aggregator->channel != NULL || now_ns < aggregator->channel_due_ns) {
+		return;
 	}
-	settle_if_due();
-	if (!rounds.counting.away && now_ns >= rounds.count_due_ns) {
-		rounds.counting.away = true;
-		rounds.count_due_ns =
-			bb_max(rounds.count_due_ns + rounds.lambda_ns, now_ns + rounds.lambda_ns * 3 / 4);
-		env_post(g_target.env, &rounds.counting.task, count);
+	const struct bb_connect greeting = {
+		.magic = BB_ENVOY_MAGIC, .session = {membership->view.self->member.shard, aggregator->pass}};
+
+	aggregator->channel_due_ns = now_ns + CHANNEL_PAUSE_NS;
+	channel_connect(&membership->channels, &aggregator->channel, &aggregator->fabric, &greeting,
+			take_from_channel, aggregator);
+}
+
+void
+rounds_end_peering(struct peering *peering)
+{
+	channel_close(peering->channel);
+	fairshare_spoke_destroy(peering->spoke);
+	peering->spoke = NULL;
+}
+
+void
+rounds_start(struct membership *membership)
+{
+	membership->rounds.hub = fairshare_hub_create();
+	membership->rounds.own.membership = membership;
+	rounds_set_lambda(membership, FIRST_LAMBDA_NS);
+}
+
+void
+rounds_stop(struct membership *membership)
+{
+	struct rounds *rounds = &membership->rounds;
+
+	timer_cancel(membership->env, &rounds->count_timer);
+	timer_cancel(membership->env, &rounds->settle_timer);
+	rounds_end_peering(&rounds->own);
+	if (rounds->hub != NULL) {
+		fairshare_hub_destroy(rounds->hub);
 	}
-	return bb_min(rounds.counting.away ? UINT64_MAX : rounds.count_due_ns,
-		      rounds.settle_due_ns ?: UINT64_MAX);
 }

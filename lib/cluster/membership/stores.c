@@ -1,24 +1,13 @@
-/*
- * Which store is a member's true one. A member that came back on a blank device by mistake would have the
- * others free all that its files have on them, so only --format lets a new store take the place of one that
- * lasts. Each such store has an entry: when it first joined, or that it has been replaced.
- */
-#include "cluster/membership/membership.h"
-#include "options.h"
+#include "cluster/membership/stores.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "cluster/entries/entries.h"
 
 #define REPLACED "0"
 
-static bool
-is_volatile(void)
-{
-	for (unsigned i = 0; i < g_options.device_count; i++) {
-		if (after_prefix(g_options.devices[i], "ram:") != NULL) {
-			return true;
-		}
-	}
-	return false;
-}
-
+/* UINT64_MAX if it has not, and 0 if it has been replaced. */
 static uint64_t
 joined_at(const struct ledger_entry *entry)
 {
@@ -26,9 +15,10 @@ joined_at(const struct ledger_entry *entry)
 }
 
 int
-stores_check_own(const struct ledger *ledger, uint64_t wall_clock_ns, struct bb_error *error)
+stores_check_own(struct membership *membership, struct bb_error *error)
 {
-	const struct cluster_member *self = &peers_self()->member;
+	const struct ledger *ledger = &membership->entries.ledger;
+	const struct cluster_member *self = &membership->view.self->member;
 	char key[sizeof(KEY_STORE) + CLUSTER_NAME_MAX + 16];
 	size_t name_end = (size_t)snprintf(key, sizeof(key), KEY_STORE "%s/", self->name);
 
@@ -44,27 +34,28 @@ stores_check_own(const struct ledger *ledger, uint64_t wall_clock_ns, struct bb_
 		    joined_at(entry) == 0) {
 			continue;
 		}
-		if (g_options.format) {
+		if (membership->cluster->store->config.erase) {
 			snprintf(former, sizeof(former), "%s", entry->key);
 		} else {
 			is_true &= own < joined_at(entry);
 		}
 	}
 	if (former[0] != '\0') {
-		entries_put(former, REPLACED);
+		entries_put(membership, former, REPLACED);
 	}
 	if (!is_true) {
 		return bb_fail(error, -EINVAL,
 			       "%s is not the store that the cluster knows the target \"%s\" by; give that "
-			       "one, or pass "
-			       "--format to give up all the files that it had",
-			       g_options.devices[0], self->name);
+			       "one, or pass --format to give up all the files that it had",
+			       store_name(membership->cluster->store), self->name);
 	}
-	if (own == UINT64_MAX && identity_is_admitted() && !is_volatile()) {
+	if (own == UINT64_MAX && membership_is_admitted(membership) &&
+	    store_is_persistent(membership->cluster->store)) {
 		char value[24];
 
-		snprintf(value, sizeof(value), "%" PRIu64, wall_clock_ns / BB_NS_PER_MS);
-		entries_put(key, value);
+		snprintf(value, sizeof(value), "%" PRIu64,
+			 env_clock_ns(membership->env, CLOCK_REALTIME) / BB_NS_PER_MS);
+		entries_put(membership, key, value);
 	}
 	return 0;
 }

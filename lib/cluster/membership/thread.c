@@ -1,199 +1,156 @@
-#include <sys/eventfd.h>
+#include "cluster/membership/thread.h"
 
-#include "spdk/env.h"
-#include "spdk/string.h"
-
+#include "cluster/entries/entries.h"
+#include "cluster/entries/expiry.h"
 #include "cluster/join.h"
-#include "cluster/membership/membership.h"
-#include "util/clock.h"
+#include "cluster/membership/admission.h"
+#include "cluster/membership/etcd_sync.h"
+#include "cluster/membership/gossip.h"
+#include "cluster/membership/heartbeat.h"
+#include "cluster/membership/rounds.h"
 
 #define TICK_NS (10 * BB_NS_PER_MS)
 
-static struct {
-	struct mailbox mailbox;
-	_Atomic bool accepts;
-	int wake_fd;
-	bool stopped;
-	uint64_t now_ns;
-	uint64_t tick_ns;
-	struct task joining;
-	struct task stopping;
-} envoy;
-
-static void
-post(struct task *task, void (*run)(struct task *task))
-{
-	mailbox_post(&envoy.mailbox, task, run);
-	eventfd_write(envoy.wake_fd, 1);
-}
-
-bool
-errand_for_envoy(struct task *task, void (*run)(struct task *task))
-{
-	if (!envoy.accepts) {
-		return false;
-	}
-	post(task, run);
-	return true;
-}
-
-uint64_t
-envoy_now_ns(void)
-{
-	return envoy.now_ns;
-}
-
-void
-envoy_flush(void)
-{
-	peers_flush();
-	entries_flush();
-}
-
-/*
- * What has come is read before anybody is found to be silent, as this thread may be the one that was away.
- */
-static void
-take_turn(void)
-{
-	struct pollfd fds[2 + BEAM_WAIT_FDS] = {{envoy.wake_fd, POLLIN, 0}, {links_wait_fd(), POLLIN, 0}};
-
-	envoy.now_ns = bb_clock_ns(CLOCK_MONOTONIC);
-	mailbox_run(&envoy.mailbox);
-	links_poll();
-	if (envoy.now_ns >= envoy.tick_ns && !envoy.stopped) {
-		envoy.tick_ns = envoy.now_ns + TICK_NS;
-		links_tick();
-		gossip_tick();
-		entries_tick();
-		identity_tick();
-		envoy_flush();
-	}
-	links_reap();
-
-	uint64_t due_ns = bb_min(rounds_tick(), envoy.tick_ns);
-	uint64_t wait_ns = bb_min(beams_poll(&fds[2]), due_ns - bb_min(due_ns, envoy.now_ns));
-
-	if (ppoll(fds, BB_COUNT_OF(fds), &(struct timespec){.tv_nsec = (long)wait_ns}, NULL) > 0 &&
-	    fds[0].revents != 0) {
-		eventfd_read(envoy.wake_fd, &(eventfd_t){0});
-	}
-}
-
-static void *
-run(void *unused)
-{
-	struct bb_error error;
-
-	spdk_unaffinitize_thread();
-	envoy.now_ns = bb_clock_ns(CLOCK_MONOTONIC);
-	peers_init();
-	join_answer(false, entries_load(g_briefing.lines, &error), &error);
-	free(g_briefing.lines);
-	while (!envoy.stopped) {
-		take_turn();
-	}
-	links_close_all();
-	registry_stop();
-	join_answer_stop();
-	return unused;
-}
-
 int
-envoy_start(struct bb_error *error)
+membership_start_thread(struct membership *membership, struct bb_error *error)
 {
-	pthread_t thread = 0;
-
-	envoy.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-
-	int rc = envoy.wake_fd < 0 ? -errno : links_start() ?: -pthread_create(&thread, NULL, run, NULL);
+	struct cluster *cluster = membership->cluster;
+	int rc = cluster->env->ops->start_thread(cluster->env, "bbtarget_envoy", &membership->env);
 
 	if (rc != 0) {
-		return bb_fail(error, rc, "cannot start a thread for the cluster: %s", spdk_strerror(-rc));
+		return bb_fail(error, rc, "cannot start a thread for the cluster: %s", strerror(-rc));
 	}
-	pthread_setname_np(thread, "bbtarget_envoy");
-	pthread_detach(thread);
-	envoy.accepts = true;
+	links_init(&membership->links, membership->env, &cluster->config, cluster_self(cluster));
+	membership->channels = (struct channels){.env = membership->env,
+						 .listener = cluster->server->listener,
+						 .fabric = cluster->server->config.fabric};
 	return 0;
 }
 
+/*
+ * The env reads the sockets before it runs the timers. So if this thread was itself stopped for a while, it
+ * has read the heartbeats that came meanwhile before it takes anybody for silent.
+ */
 static void
-begin_joining(struct task *task)
+tick(struct timer *timer)
 {
-	(void)task;
-	identity_begin_join();
-	gossip_start();
-	rounds_start();
+	struct membership *membership = BB_CONTAINER_OF(timer, struct membership, tick);
+
+	timer_set(membership->env, timer, membership->env->now_ns + TICK_NS, tick);
+	links_close_overdue(&membership->links);
+	gossip_tick(membership);
+	heartbeat_tick(membership);
+	rounds_tick(membership);
+	expiry_tick(membership);
+	admission_tick(membership);
+	entries_flush(membership);
 }
 
-void
-envoy_join(void)
+int
+membership_begin(struct membership *membership, void *unused)
 {
-	post(&envoy.joining, begin_joining);
+	(void)unused;
+	admission_begin(membership);
+	gossip_start(membership);
+	rounds_start(membership);
+	tick(&membership->tick);
+	return 0;
 }
 
-static void
-stop(struct task *task)
-{
-	(void)task;
-	envoy.stopped = true;
-}
+/* ---- Stopping ---- */
 
-void
-envoy_stop(void)
-{
-	envoy.accepts = false;
-	post(&envoy.stopping, stop);
-}
-
-/* ---- Links that others dial ---- */
-
-struct caller {
-	struct task task;
-	int fd;
-	uint64_t nonce;
+struct stopping {
+	struct membership *membership;
+	struct completion done;
 };
 
-/* The first frame says what the link is for. */
+/* Nothing is flushed, so the store's reactor does not log that every member is down as its link closes. */
 static void
-hand_over(struct link *link, const struct frame *frame)
+stop(void *argument)
 {
-	if (frame->type == FRAME_INTRO) {
-		gossip_adopt(link);
-	} else {
-		relay_adopt(link);
-	}
-	link->calls->received(link, frame);
-}
+	struct stopping *stopping = argument;
+	struct membership *membership = stopping->membership;
 
-static void
-forget(struct link *link, const char *why, bool refused)
-{
-	(void)link;
-	(void)why;
-	(void)refused;
-}
-
-static void
-accept_caller(struct task *task)
-{
-	static const struct link_calls calls = {.received = hand_over, .closed = forget};
-	struct caller *caller = BB_CONTAINER_OF(task, struct caller, task);
-
-	link_accept(caller->fd, caller->nonce, &calls);
-	free(caller);
+	timer_cancel(membership->env, &membership->tick);
+	links_close_all(&membership->links);
+	rounds_stop(membership);
+	etcd_sync_stop(membership->etcd);
+	channels_stop(&membership->channels);
+	completion_finish(&stopping->done, 0);
 }
 
 void
-cluster_answer(struct cluster *context_, int fd, const struct bb_request *greeting)
+membership_stop_thread(struct membership *membership)
 {
-	struct caller *caller = malloc(sizeof(*caller));
+	struct stopping stopping = {membership, {.env = membership->cluster->env}};
 
-	if (caller != NULL) {
-		*caller = (struct caller){.fd = fd, .nonce = greeting->token};
+	while (fiber_start(membership->env, stop, &stopping) != 0) {
+		fiber_sleep(membership->cluster->env, WORKER_RETRY_NS);
 	}
-	if (caller == NULL || !errand_for_envoy(&caller->task, accept_caller)) {
-		close(fd);
-		free(caller);
+	completion_wait(&stopping.done);
+	membership->env->ops->end_thread(membership->env);
+}
+
+/* ---- What other threads hand it, and ask of it ---- */
+
+struct arrival {
+	struct task task;
+	struct membership *membership;
+	int fd;
+	uint64_t nonce;
+	struct fabric_knock *knock; /* with `key`, in place of those two */
+	struct bb_session_key key;
+};
+
+static void
+accept_arrival(struct task *task)
+{
+	struct arrival *arrival = BB_CONTAINER_OF(task, struct arrival, task);
+
+	if (arrival->knock != NULL) {
+		rounds_accept(arrival->membership, arrival->knock, arrival->key);
+	} else {
+		gossip_accept(arrival->membership, arrival->fd, arrival->nonce);
 	}
+	free(arrival);
+}
+
+static bool
+post_arrival(struct cluster *cluster, struct arrival given)
+{
+	struct arrival *arrival = cluster_is_alone(cluster) ? NULL : malloc(sizeof(*arrival));
+
+	if (arrival != NULL) {
+		*arrival = given;
+		arrival->membership = cluster->membership;
+		env_post(cluster->membership->env, &arrival->task, accept_arrival);
+	}
+	return arrival != NULL;
+}
+
+bool
+cluster_accept_link(struct cluster *cluster, int fd, const struct bb_request *greeting)
+{
+	return post_arrival(cluster, (struct arrival){.fd = fd, .nonce = greeting->token});
+}
+
+void
+cluster_accept_knock(struct cluster *cluster, struct fabric_knock *knock, const struct bb_connect *greeting)
+{
+	if (!post_arrival(cluster, (struct arrival){.knock = knock, .key = greeting->session})) {
+		fabric_reject(knock);
+	}
+}
+
+struct cluster_status
+cluster_get_status(const struct cluster *cluster)
+{
+	const struct membership *membership = cluster->membership;
+
+	return (struct cluster_status){.aggregator = membership->status.aggregator,
+				       .uses_etcd = cluster->config.etcd != NULL,
+				       .etcd_connected = membership->status.etcd_connected,
+				       .rounds = membership->status.rounds,
+				       .fabric_messages = membership->status.fabric_messages,
+				       .control_messages = membership->status.control_messages};
 }

@@ -297,8 +297,8 @@ tend(void *commit_is_durable)
 	}
 	if (arrival.sender == NOT_RETIRED && *(bool *)commit_is_durable) {
 		arrival.sender = RETIRING;
-		cluster_set_state(g_target.cluster, arrival.record.from, CLUSTER_RETIRED,
-				  cluster_self(g_target.cluster), on_sender_retired, NULL);
+		legacy_set_state(g_target.cluster, arrival.record.from, CLUSTER_RETIRED,
+				 cluster_self(g_target.cluster), on_sender_retired, NULL);
 	}
 	return arrival.sender == RETIRED ? tend_entries() : -EBUSY;
 }

@@ -261,8 +261,8 @@ retire(void *unused)
 {
 	if (!handover.retiring && cluster_serves(g_target.cluster, cluster_self(g_target.cluster))) {
 		handover.retiring = true;
-		cluster_set_state(g_target.cluster, cluster_self(g_target.cluster), CLUSTER_RETIRED,
-				  handover.offer.successor, on_retired, unused);
+		legacy_set_state(g_target.cluster, cluster_self(g_target.cluster), CLUSTER_RETIRED,
+				 handover.offer.successor, on_retired, unused);
 	}
 	return 0;
 }

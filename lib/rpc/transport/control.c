@@ -84,7 +84,7 @@ receive(struct control *control)
 				     control->received + control->received_bytes,
 				     sizeof(control->received) - control->received_bytes);
 
-	if (got == 0 && control->ends_process) {
+	if (got == 0 && control->ends_process && !session_is_operator(conn->session)) {
 		backend->process_ended(backend, conn->session);
 	}
 	if (got <= 0) {

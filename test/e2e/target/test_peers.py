@@ -12,7 +12,7 @@ import wire
 from wire import Wire
 
 MAP, ENVOY = 33, 48
-PROOF, REFUSAL, INTRO, FOLLOW, PUSH = 2, 3, 4, 6, 14
+PROOF, REFUSAL, INTRO, FOLLOW = 2, 3, 4, 6
 PEER = 4
 ROOT = 1
 EACCES = 13
@@ -112,7 +112,7 @@ def test_a_link_needs_the_key_and_garbage_on_one_harms_nobody(make_cluster):
     for turn in range(200):
         link, answer = link_to(target, shard)
         assert answer == PROOF
-        kinds = draw.choices([kind for kind in range(20) if kind not in (INTRO, PUSH)], k=8)
+        kinds = draw.choices([kind for kind in range(20) if kind != INTRO], k=8)
         garbage = b"".join(frame(kind, draw.randbytes(draw.choice([0, 7, 56, 400]))) for kind in kinds)
         with link, contextlib.suppress(ConnectionError):
             link.sendall([b"", frame(INTRO, intro) + frame(FOLLOW), draw.randbytes(9)][turn % 3] + garbage)

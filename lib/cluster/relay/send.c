@@ -1,0 +1,302 @@
+/*
+ * The caller's side. Each member is asked by a fiber of its own, in a session that lasts for this one relay.
+ */
+#include "cluster/entries/entries.h"
+#include "cluster/relay.h"
+#include "cluster/relay/wire.h"
+#include "rpc/peer.h"
+
+/*
+ * How long a member may give no sign of life. One that is thought to be down has only a moment to show
+ * otherwise.
+ */
+#define UP_PATIENCE_NS (3 * BB_NS_PER_SEC)
+#define DOWN_PATIENCE_NS (300 * BB_NS_PER_MS)
+
+#define ANSWER_BYTES_MAX (128 * BB_MIB)
+#define FIBERS_PER_POLL 16
+
+struct relay {
+	struct cluster *cluster;
+	LIST_ENTRY(relay) link;
+	struct peer_caller *caller;
+	enum relay_kind kind;
+	char *text;
+	uint64_t cluster_id;
+	struct relay_answers *answers;
+	unsigned started; /* the answers that a fiber has taken on */
+	unsigned running;
+	struct condition all_ended;
+};
+
+/* ---- One member ---- */
+
+/* Sends `text`, or if `offset` is not 0, asks for the answer from there on. The reply goes to `piece`. */
+static int
+send_request(struct relay *relay, struct relay_answer *answer, struct iovec text, uint64_t offset,
+	     char *piece, struct bb_reply *reply)
+{
+	const struct cluster_member *member = cluster_find(relay->cluster, answer->shard);
+	struct peer_call call = {
+		.request = {.op = BB_OP_RELAY,
+			    .offset = offset,
+			    .size = relay->cluster_id,
+			    .arg.mode = relay->kind},
+		.data = text,
+		.result = {piece, BB_INLINE_READ_MAX},
+	};
+	int rc = peer_call(relay->caller, member->shard, &member->address,
+			   member->up ? UP_PATIENCE_NS : DOWN_PATIENCE_NS, &call);
+
+	*reply = call.reply;
+	if (rc == -EREMOTEIO) {
+		bb_error_set(&answer->why_not, "%.*s", (int)(reply->length - sizeof(*reply)), piece);
+	} else if (rc == -ESHUTDOWN) {
+		bb_error_set(&answer->why_not, relay->cluster->relays.is_stopping ? "this target is stopping"
+										  : "it does not answer");
+	} else if (rc == -ENOTCONN) {
+		answer->is_not_running = call.cause == ECONNREFUSED;
+		bb_error_set(&answer->why_not, "%s", call.why.text);
+	} else if (rc != 0) {
+		bb_error_set(&answer->why_not, "%s", strerror(-rc));
+	}
+	return rc;
+}
+
+/* One call, with as many requests as its answer takes. Sets `answer->text`, or says why not. */
+static int
+call_member(struct relay *relay, struct relay_answer *answer, struct iovec text)
+{
+	char piece[BB_INLINE_READ_MAX];
+	struct bb_text whole = {0};
+	struct bb_reply reply;
+	int rc;
+
+	free(answer->text);
+	answer->text = NULL;
+	while ((rc = send_request(relay, answer, text, whole.size, piece, &reply)) == 0) {
+		size_t size_before = whole.size;
+
+		bb_text_add(&whole, "%.*s", (int)(reply.length - sizeof(reply)), piece);
+		if (whole.size == reply.value) {
+			answer->text = bb_text_end(&whole);
+			return 0;
+		}
+		if (whole.size == size_before || reply.value > ANSWER_BYTES_MAX || whole.size > reply.value) {
+			rc = bb_fail(&answer->why_not, -EPROTO, "its answer is malformed, or too long");
+			break;
+		}
+		text = (struct iovec){0};
+	}
+	free(whole.bytes);
+	return rc;
+}
+
+/* Each entry stands by itself, so lines that do not fit in one request go in several pushes. */
+static void
+push_to_member(struct relay *relay, struct relay_answer *answer)
+{
+	char *rest = relay->text;
+	size_t size;
+
+	do {
+		size = strlen(rest);
+
+		const char *newline = memrchr(rest, '\n', bb_min(size, RELAY_TEXT_MAX));
+
+		size = newline != NULL ? (size_t)(newline + 1 - rest) : size;
+		rest += size;
+	} while (call_member(relay, answer, (struct iovec){rest - size, size}) == 0 && rest[0] != '\0');
+}
+
+static void
+ask_next_member(void *argument)
+{
+	struct relay *relay = argument;
+	struct relay_answer *answer = &relay->answers->at[relay->started++];
+
+	if (relay->kind == RELAY_PUSH) {
+		push_to_member(relay, answer);
+	} else {
+		call_member(relay, answer, (struct iovec){relay->text, strlen(relay->text)});
+	}
+	if (--relay->running == 0) {
+		condition_signal(&relay->all_ended);
+	}
+}
+
+/* ---- All of them ---- */
+
+static int
+check_running(const struct cluster *cluster, struct bb_error *error)
+{
+	if (cluster_is_alone(cluster)) {
+		return bb_fail(error, -EBUSY, "this target is in no cluster");
+	}
+	if (!cluster->has_joined || cluster->relays.is_stopping) {
+		return bb_fail(error, -EBUSY, "this target is starting or stopping");
+	}
+	return 0;
+}
+
+static void
+start_fibers(struct relay *relay)
+{
+	struct env *env = relay->cluster->env;
+	unsigned count = 0;
+
+	while (count < relay->answers->count && fiber_start(env, ask_next_member, relay) == 0) {
+		relay->running++;
+		if (++count % FIBERS_PER_POLL == 0) {
+			fiber_yield(env);
+		}
+	}
+	for (; count < relay->answers->count; count++) {
+		bb_error_set(&relay->answers->at[count].why_not, "memory is short");
+	}
+}
+
+static int
+ask_all(struct relay *relay, uint64_t timeout_ns, struct bb_error *error)
+{
+	struct cluster *cluster = relay->cluster;
+	int rc = check_running(cluster, error);
+
+	if (rc != 0) {
+		return rc;
+	}
+	relay->caller = peer_caller_create(cluster->server, &(struct peer_identity){.is_operator = true});
+	if (relay->caller == NULL) {
+		return bb_fail(error, -ENOMEM, "the target is short of memory");
+	}
+	LIST_INSERT_HEAD(&cluster->relays.sent, relay, link);
+	start_fibers(relay);
+	if (relay->running > 0 && !condition_wait(cluster->env, &relay->all_ended, timeout_ns)) {
+		peer_caller_cancel(relay->caller);
+	}
+	while (relay->running > 0) {
+		condition_wait(cluster->env, &relay->all_ended, UINT64_MAX);
+	}
+	peer_caller_destroy(relay->caller);
+	LIST_REMOVE(relay, link);
+	condition_signal(&cluster->relays.one_ended);
+	return 0;
+}
+
+int
+cluster_relay(struct cluster *cluster, const char *request, uint64_t timeout_ns,
+	      struct relay_answers *answers, struct bb_error *error)
+{
+	struct relay relay = {
+		.cluster = cluster, .kind = RELAY_CALL, .text = (char *)request, .answers = answers};
+
+	return ask_all(&relay, timeout_ns, error);
+}
+
+static int
+copy_latest(struct membership *membership, void *argument)
+{
+	struct relay *relay = argument;
+
+	relay->text = entries_latest(&membership->entries);
+	relay->cluster_id = membership->identity.id;
+	return 0;
+}
+
+int
+cluster_push_settings(struct cluster *cluster, uint64_t timeout_ns, struct relay_answers *answers,
+		      struct bb_error *error)
+{
+	struct relay relay = {.cluster = cluster, .kind = RELAY_PUSH, .answers = answers};
+	int rc = check_running(cluster, error);
+
+	/* It does not wait for the inbox, since this target's log may be the reason for the push. */
+	rc = rc ?: entries_peek(cluster, copy_latest, &relay);
+	rc = rc ?: ask_all(&relay, timeout_ns, error);
+	free(relay.text);
+	return rc;
+}
+
+int
+cluster_take_census(struct cluster *cluster, uint32_t suspect, struct cluster_census *census,
+		    struct bb_error *error)
+{
+	struct relay_answers *answers = relay_answers_create(cluster);
+	struct relay relay = {
+		.cluster = cluster, .kind = RELAY_PING, .text = (char[]){""}, .answers = answers};
+
+	*census = (struct cluster_census){0};
+	for (unsigned i = 0; i < cluster_member_count(cluster); i++) {
+		const struct cluster_member *member = cluster_member_at(cluster, i);
+
+		census->members += member->state != CLUSTER_RETIRED;
+		if (member->state != CLUSTER_RETIRED && !member->up) {
+			answers->at[answers->count++].shard = member->shard;
+		}
+	}
+	int rc = ask_all(&relay, RELAY_PUSH_TIMEOUT_NS, error);
+
+	for (const struct relay_answer *answer = answers->at; answer < answers->at + answers->count;
+	     answer++) {
+		census->suspect_answered |= answer->shard == suspect && answer->text != NULL;
+		census->silent += !answer->is_not_running;
+	}
+	relay_answers_destroy(answers);
+	return rc;
+}
+
+void
+relays_stop(struct cluster *cluster)
+{
+	struct relay *relay;
+
+	cluster->relays.is_stopping = true;
+	LIST_FOREACH(relay, &cluster->relays.sent, link) {
+		peer_caller_cancel(relay->caller);
+	}
+	served_calls_interrupt(cluster);
+	while (!LIST_EMPTY(&cluster->relays.sent) || !LIST_EMPTY(&cluster->relays.served)) {
+		condition_wait(cluster->env, &cluster->relays.one_ended, UINT64_MAX);
+	}
+}
+
+/* ---- Lists of answers ---- */
+
+struct relay_answers *
+relay_answers_create(struct cluster *cluster)
+{
+	return env_must_alloc(cluster->env,
+			      sizeof(struct relay_answers) +
+				      cluster_member_count(cluster) * sizeof(struct relay_answer));
+}
+
+void
+relay_answers_destroy(struct relay_answers *answers)
+{
+	for (unsigned i = 0; i < answers->count; i++) {
+		free(answers->at[i].text);
+	}
+	free(answers);
+}
+
+void
+relay_answers_add(struct relay_answers *answers, uint32_t shard)
+{
+	for (unsigned i = 0; i < answers->count; i++) {
+		if (answers->at[i].shard == shard) {
+			return;
+		}
+	}
+	answers->at[answers->count++].shard = shard;
+}
+
+void
+relay_answers_add_all(struct relay_answers *answers, struct cluster *cluster)
+{
+	assert(answers->count == 0);
+	for (unsigned i = 0; i < cluster_member_count(cluster); i++) {
+		if (cluster_member_at(cluster, i)->state != CLUSTER_RETIRED) {
+			answers->at[answers->count++].shard = cluster_member_at(cluster, i)->shard;
+		}
+	}
+}
