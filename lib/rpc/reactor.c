@@ -71,7 +71,10 @@ poll_sockets(struct reactor *reactor, bool look_now)
 		return 0;
 	}
 	reactor->sockets_due_ns = env->now_ns + SOCKETS_PERIOD_NS;
-	return env->ops->poll_sockets(env);
+
+	int work = env->ops->poll_sockets(env);
+
+	return work + mailbox_run(&reactor->after_sockets);
 }
 
 /* Commits what has gathered, and runs the callbacks of what the drives have finished. */

@@ -51,6 +51,7 @@ struct reactor {
 	uint64_t paced_bytes;
 	uint64_t sockets_due_ns;       /* when the env's sockets are next looked at */
 	uint64_t sockets_hot_until_ns; /* until then they are looked at in every poll */
+	struct mailbox after_sockets;  /* tasks that wait for the next look */
 	struct fairshare_queue *queue;
 	struct fabric_domain *domain;
 

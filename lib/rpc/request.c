@@ -272,10 +272,27 @@ set_to_work(struct reactor *reactor, struct request *request)
 	}
 }
 
+/*
+ * A parent that has waited for its killed child must find the child's locks free. The child's end shows on
+ * its control socket, but the parent's request may come by the fabric and reach the store's reactor before
+ * that has looked at its sockets again. So such a request is served only after the next look.
+ */
+static void
+serve_after_sockets(struct task *task)
+{
+	struct reactor *reactor = store_reactor(request_server(BB_CONTAINER_OF(task, struct request, task)));
+
+	mailbox_post(&reactor->after_sockets, task, serve);
+	reactor->sockets_due_ns = 0;
+}
+
 void
 request_go_to_store(struct request *request)
 {
-	env_hand_over(request->conn->reactor->env, request_server(request)->env, &request->task, serve);
+	bool is_for_lock = request->wire.op == BB_OP_SETLK || request->wire.op == BB_OP_GETLK;
+
+	env_hand_over(request->conn->reactor->env, request_server(request)->env, &request->task,
+		      is_for_lock && !request->conn->is_control ? serve_after_sockets : serve);
 }
 
 /* ---- On the store's reactor ---- */
