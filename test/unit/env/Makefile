@@ -1,0 +1,1 @@
+$(call unit_test,env,*.c,env_posix env util)
