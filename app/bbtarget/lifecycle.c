@@ -31,9 +31,9 @@ static struct {
 	} phase;
 	bool has_fiber;
 	struct condition changed;
-	bool store_offered;
-	STAILQ_HEAD(, store_waiter) waiters;
-} state = {.waiters = STAILQ_HEAD_INITIALIZER(state.waiters)};
+	bool is_loaded;
+	unsigned store_waiters;
+} state;
 
 static struct completion *step_ended;
 static struct bb_error *step_error;
@@ -93,7 +93,8 @@ load(struct bb_error *error)
 {
 	int rc = devices_hand_to_store(error) ?: target_load(&g_target, error);
 
-	state.store_offered = rc == 0 && g_target.forward == NULL;
+	state.is_loaded = rc == 0;
+	condition_signal(&state.changed);
 	return rc;
 }
 
@@ -188,15 +189,6 @@ announce(void)
 }
 
 static void
-answer_waiters(void)
-{
-	for (struct store_waiter *waiter; (waiter = STAILQ_FIRST(&state.waiters)) != NULL;) {
-		STAILQ_REMOVE_HEAD(&state.waiters, link);
-		waiter->done(waiter, state.phase < STOPPING);
-	}
-}
-
-static void
 let_spdk_stop(void *unused)
 {
 	(void)unused;
@@ -211,11 +203,10 @@ run_steps(void *unused)
 	size_t begun = 0;
 
 	while (state.phase != UNDOING) {
-		bool store_is_awaited = state.phase == CONFIGURING && !STAILQ_EMPTY(&state.waiters);
+		bool store_is_awaited =
+			state.phase == CONFIGURING && state.store_waiters > 0 && !state.is_loaded;
 
-		if (state.store_offered && !STAILQ_EMPTY(&state.waiters)) {
-			answer_waiters();
-		} else if ((state.phase == STARTING || store_is_awaited) && begun < BB_COUNT_OF(steps)) {
+		if ((state.phase == STARTING || store_is_awaited) && begun < BB_COUNT_OF(steps)) {
 			int rc = steps[begun].run != NULL ? steps[begun].run(&error) : 0;
 
 			begun++;
@@ -276,38 +267,19 @@ lifecycle_check_store(struct bb_error *error)
 					   "the store is not mounted; try again when the target is ready");
 }
 
-struct store_wait {
-	struct store_waiter waiter;
-	struct completion done;
-};
-
-static void
-end_store_wait(struct store_waiter *waiter, bool mounted)
-{
-	completion_finish(&BB_CONTAINER_OF(waiter, struct store_wait, waiter)->done, mounted);
-}
-
 int
 lifecycle_need_store(struct bb_error *error)
 {
-	struct store_wait wait = {.waiter.done = end_store_wait, .done.env = g_target.env};
-
 	if (g_target.forward != NULL) {
 		return lifecycle_check_store(error);
 	}
-	lifecycle_await_store(&wait.waiter);
-	return completion_wait(&wait.done) ? 0 : bb_fail(error, -ESHUTDOWN, "the target is stopping");
-}
-
-void
-lifecycle_await_store(struct store_waiter *waiter)
-{
-	if (state.phase >= STOPPING || state.store_offered || g_target.forward != NULL) {
-		waiter->done(waiter, state.phase < STOPPING && state.store_offered);
-	} else {
-		STAILQ_INSERT_TAIL(&state.waiters, waiter, link);
-		lifecycle_begin();
+	state.store_waiters++;
+	condition_signal(&state.changed);
+	while (!state.is_loaded && state.phase < STOPPING) {
+		condition_wait(g_target.env, &state.changed, UINT64_MAX);
 	}
+	state.store_waiters--;
+	return state.phase < STOPPING ? 0 : bb_fail(error, -ESHUTDOWN, "the target is stopping");
 }
 
 /*
@@ -320,7 +292,6 @@ undo_steps(void)
 {
 	state.phase = UNDOING;
 	g_lifecycle.ready = false;
-	answer_waiters();
 	lifecycle_begin();
 }
 
@@ -342,13 +313,13 @@ lifecycle_stop(void)
 	if (state.phase >= STOPPING) {
 		return;
 	}
-	bool awaited = state.phase == CONFIGURING && !STAILQ_EMPTY(&state.waiters);
+	bool awaited = state.phase == CONFIGURING && state.store_waiters > 0;
 
 	state.phase = STOPPING;
 	g_lifecycle.ready = false;
 	target_interrupt(&g_target);
 	tenants_hurry();
-	answer_waiters();
+	condition_signal(&state.changed);
 
 	/* A configuration that has been refused stops SPDK, which cannot stop in the middle of one. */
 	if (!awaited) {

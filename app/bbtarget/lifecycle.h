@@ -30,18 +30,6 @@ void lifecycle_stop(void);
 /* For a call that needs the store: returns 0, or why there is none. */
 int lifecycle_check_store(struct bb_error *error);
 
-struct store_waiter {
-	void (*done)(struct store_waiter *waiter, bool mounted);
-	STAILQ_ENTRY(store_waiter) link;
-};
-
-/*
- * Calls back, perhaps at once, when the store is mounted or will never be. SPDK loads its configuration
- * before it calls lifecycle_start(), so for a configuration that needs the store this runs the steps that
- * far.
- */
-void lifecycle_await_store(struct store_waiter *waiter);
-
 /*
  * On a fiber: returns 0 once the store is mounted, or why it will never be. For a configuration that needs
  * the store, this runs the steps that far.
