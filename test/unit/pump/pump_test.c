@@ -232,7 +232,11 @@ run_held_copy(void *argument)
 static void
 start_held(struct held_copy *held, struct pump_buffers *buffers, struct pump_limit *limit, uint64_t pieces)
 {
-	*held = (struct held_copy){.copy = {buffers, limit, next_of_held, read_held, write_held},
+	*held = (struct held_copy){.copy = {.buffers = buffers,
+					    .limit = limit,
+					    .next = next_of_held,
+					    .read = read_held,
+					    .write = write_held},
 				   .end = pieces * PIECE_BYTES};
 	start(run_held_copy, held);
 	settle();
@@ -396,7 +400,9 @@ TEST(a_stop_leaves_hung_fibers_behind_and_waits_for_all_others)
 
 	struct pump_buffers *buffers = pump_add_buffers(rig.pump, PIECE_BYTES, 1);
 
-	hung = (struct held_copy){.copy = {buffers, &limit, next_of_held, read_hung}, .end = FILE_BYTES};
+	hung = (struct held_copy){
+		.copy = {.buffers = buffers, .limit = &limit, .next = next_of_held, .read = read_hung},
+		.end = FILE_BYTES};
 	start(run_held_copy, &hung);
 	start_held(&queued, buffers, &limit, 1);
 	sem_wait(&is_hanging);
