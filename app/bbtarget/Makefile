@@ -12,5 +12,5 @@ $(call program,bin/bbtarget,$(BBTARGET_SOURCES), \
 	$$(call spdk_libs,$(BBTARGET_SPDK)) -lsodium -lmunge $(BBTARGET_WRAPS))
 
 # Until the libraries have their contexts.
-$(call compile_with,$(foreach name,data meta repair cache forward target, \
+$(call compile_with,$(foreach name,target, \
 	../../lib/$(name)/*.c ../../lib/$(name)/*/*.c),-include legacy.h -I$(HERE) $$(SPDK_CFLAGS) -Wno-unused-parameter,$(SPDK_READY))

@@ -35,11 +35,3 @@ struct bbio;
 
 struct bbio *cluster_client(const struct cluster_identity *who);
 void cluster_client_destroy(struct bbio *client);
-
-struct cluster_census;
-
-void legacy_set_state(struct cluster *cluster, uint32_t shard, int state, uint32_t successor,
-		      void (*done)(void *context, int status), void *context);
-int legacy_take_census(struct cluster *cluster, uint32_t suspect,
-		       void (*done)(void *context, const struct cluster_census *census), void *context,
-		       struct bb_error *error);

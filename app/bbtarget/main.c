@@ -10,6 +10,7 @@
 #include "bdev/fairshare/tenant.h"
 #include "devices/commands.h"
 #include "devices/devices.h"
+#include "export/bdev_bbfs.h"
 #include "gate/auth.h"
 #include "gate/gate.h"
 #include "legacy.h"
@@ -163,6 +164,7 @@ create_target(const struct cluster_config *cluster, struct bb_error *error)
 	int rc = reactors_open_first_env(&env, error) ?: target_create(&g_target, env, &config, error);
 
 	g_target.backend.start_exported = tenant_io_start;
+	g_target.count_exports = bdev_bbfs_count;
 	return rc;
 }
 

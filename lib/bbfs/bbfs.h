@@ -341,6 +341,7 @@ struct bbfs_io {
 	uint64_t spent_token; /* for a write: that of an earlier one which may now be forgotten, or 0 */
 	bool buffer_is_lost;  /* a read sets it if a device that has hung may yet write to `buffer` */
 	void *origin;
+	void *along_context; /* the caller's own, for the `along` of bbfs_truncate_along() */
 	void (*done)(struct bbfs_io *io, int status);
 	uint64_t private_[56];
 };

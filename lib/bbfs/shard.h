@@ -46,7 +46,7 @@ int bbfs_may_rename(struct bbfs *fs, const struct bbfs_caller *caller, const str
 int bbfs_plant(struct bbfs *fs, const char *name, const struct bbfs_attr *attr);
 
 /* `gone` is called just before a file that has private attributes is freed. It may only look. */
-void bbfs_watch(struct bbfs *fs, void (*gone)(struct bbfs *fs, uint64_t ino));
+void bbfs_watch(struct bbfs *fs, void (*gone)(void *context, uint64_t ino), void *context);
 
 /* ---- Objects: files in a directory that no path reaches, and that count against no quota ---- */
 

@@ -108,9 +108,10 @@ bbfs_get_info(const struct bbfs *fs, struct bbfs_info *info)
 }
 
 void
-bbfs_watch(struct bbfs *fs, void (*gone)(struct bbfs *fs, uint64_t ino))
+bbfs_watch(struct bbfs *fs, void (*gone)(void *context, uint64_t ino), void *context)
 {
 	fs->gone = gone;
+	fs->gone_context = context;
 }
 
 /* ---- Polling ---- */

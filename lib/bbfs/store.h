@@ -239,7 +239,8 @@ struct bbfs {
 	uint64_t complaints_second; /* in which `complaints` lines about files have been logged */
 	unsigned complaints;
 	uint64_t resized_sequence; /* of the latest batch that changes a size */
-	void (*gone)(struct bbfs *fs, uint64_t ino);
+	void (*gone)(void *context, uint64_t ino);
+	void *gone_context;
 
 	struct member members[MEMBERS_MAX];
 	uint32_t member_count;

@@ -1,113 +1,138 @@
 #include "meta/meta.h"
 
-#include "cluster/cluster.h"
-#include "legacy.h"
-#include "meta/layout/layout.h"
-#include "meta/trees/trees.h"
-#include "repair/drain/drain.h"
-#include "repair/gc/tidy.h"
-#include "repair/janitor.h"
+#include <stdlib.h>
+#include <string.h>
+
+#include "meta/layout/pattern.h"
+#include "meta/layout/shrink.h"
+#include "meta/trees/coordinator.h"
+#include "rpc/server.h"
 #include "store/private.h"
-#include "store/store.h"
+
+#define STALLED_NS (5 * BB_NS_PER_SEC)
+
+struct meta *
+meta_create(struct server *server, struct cluster *cluster, struct clients *clients)
+{
+	struct meta *meta = calloc(1, sizeof(*meta));
+
+	if (meta == NULL) {
+		return NULL;
+	}
+	meta->env = server->store->env;
+	meta->store = server->store;
+	meta->server = server;
+	meta->cluster = cluster;
+	meta->clients = clients;
+	meta->trees = calloc(1, sizeof(*meta->trees));
+	meta->candidates = calloc(BB_MEMBERS_MAX, sizeof(*meta->candidates));
+	if (meta->trees == NULL || meta->candidates == NULL) {
+		meta_destroy(meta);
+		return NULL;
+	}
+	meta->trees->meta = meta;
+	return meta;
+}
+
+void
+meta_destroy(struct meta *meta)
+{
+	if (meta != NULL) {
+		drops_free(&meta->garbage.drops);
+		free(meta->candidates);
+		free(meta->trees);
+		free(meta);
+	}
+}
 
 static void
-on_member_changed(struct cluster_watcher *watcher, const struct cluster_member *member)
+on_file_gone(void *meta, uint64_t ino)
 {
-	(void)watcher;
-	intents_note_member(member);
-	tidy_note_member(member);
-	drain_note_member(member);
-}
-
-static struct cluster_watcher watcher;
-
-void
-spread_load(step_done_fn done)
-{
-	struct bb_error error;
-
-	if (cluster_self(g_target.cluster) == 0) {
-		done(0, NULL);
-		return;
-	}
-	bbfs_watch(g_target.store->fs, layout_forget);
-
-	/* Without these it is not known which trees are this target's to serve, or under which names. */
-	int rc = handover_load() ?: arrival_load() ?: intents_load();
-
-	done(rc != 0 ? private_refuse_store(g_target.store, &error) : 0, &error);
-}
-
-void
-spread_start(step_done_fn done)
-{
-	struct bb_error error;
-
-	if (cluster_self(g_target.cluster) == 0) {
-		done(0, NULL);
-		return;
-	}
-	watcher.changed = on_member_changed;
-	cluster_watch(g_target.cluster, &watcher);
-	done(drain_start(&error) ?: intents_start(&error) ?: tidy_start(&error), &error);
-}
-
-void
-spread_stop(step_done_fn done)
-{
-	if (watcher.changed != NULL) {
-		cluster_unwatch(g_target.cluster, &watcher);
-	}
-	janitors_stop(done);
-}
-
-bool
-meta_has_handed_over(struct meta *context_)
-{
-	return cluster_self(g_target.cluster) != 0 &&
-	       (handover_is_frozen() || !cluster_serves(g_target.cluster, cluster_self(g_target.cluster)));
+	layout_forget(meta, ino);
 }
 
 int
-meta_screen(struct meta *context_, struct call *call)
+meta_load(struct meta *meta, struct bb_error *error)
 {
-	uint32_t self = cluster_self(g_target.cluster);
+	ASSERT_ON(meta->env);
+	meta->fs = meta->store->fs;
+	if (cluster_self(meta->cluster) == 0) {
+		return 0;
+	}
+	bbfs_watch(meta->fs, on_file_gone, meta);
+	/* Without the intents it is not known which names the top-level directories have. */
+	return intents_load(meta) != 0 ? private_refuse_store(meta->store, error) : 0;
+}
+
+int
+meta_start(struct meta *meta, struct bb_error *error)
+{
+	return cluster_self(meta->cluster) != 0 ? coordinator_start(meta->trees, error) : 0;
+}
+
+void
+meta_stop(struct meta *meta)
+{
+	coordinator_stop(meta->trees);
+}
+
+bool
+meta_is_draining(struct meta *meta)
+{
+	uint32_t self = cluster_self(meta->cluster);
+
+	return self != 0 && cluster_find(meta->cluster, self)->state == CLUSTER_DRAINING;
+}
+
+bool
+meta_has_handed_over(struct meta *meta)
+{
+	uint32_t self = cluster_self(meta->cluster);
+
+	return self != 0 && (meta->freeze.is_on || !cluster_serves(meta->cluster, self));
+}
+
+int
+meta_screen(struct meta *meta, struct call *call)
+{
+	uint32_t self = cluster_self(meta->cluster);
 
 	if (self == 0) {
 		return 0;
 	}
-	if (!cluster_serves(g_target.cluster, self)) {
-		return call_refer(call, cluster_current(g_target.cluster, self), 0, "");
+	if (!cluster_serves(meta->cluster, self)) {
+		return call_refer(call, cluster_current(meta->cluster, self), 0, "");
 	}
-	if (handover_is_frozen()) {
-		call->request->reply.value = handover_is_getting_on();
+	if (meta->freeze.is_on) {
+		/* For as long as the hand-over gets further, this has the client wait beyond its timeout. */
+		call->request->reply.value = meta->env->now_ns - meta->freeze.progress_ns < STALLED_NS;
 		return -BB_EBUSY;
 	}
-	if (call->wire->file.ino == BBFS_ROOT && cluster_root(g_target.cluster) != self &&
+	if (call->wire->file.ino == BBFS_ROOT && cluster_root(meta->cluster) != self &&
 	    call->request->payload.strings[0][0] == '\0') {
-		return call_refer(call, cluster_root(g_target.cluster), 0, "");
+		return call_refer(call, cluster_root(meta->cluster), 0, "");
 	}
 	return 0;
 }
 
 void
-meta_get_space(struct meta *context_, struct bb_statfs *space)
+meta_get_space(struct meta *meta, struct bb_statfs *space)
 {
-	const struct cluster_member *self = cluster_find(g_target.cluster, cluster_self(g_target.cluster));
+	const struct cluster_member *self = cluster_find(meta->cluster, cluster_self(meta->cluster));
 	struct bbfs_info info;
 
-	bbfs_get_info(g_target.store->fs, &info);
+	bbfs_get_info(meta->fs, &info);
 	*space = (struct bb_statfs){0, info.total_bytes, info.free_bytes, info.inodes, info.free_inodes};
 	memcpy(&space->id, info.uuid, sizeof(space->id));
-	if (cluster_self(g_target.cluster) == 0) {
+	if (cluster_self(meta->cluster) == 0) {
 		return;
 	}
-	space->id = cluster_root(g_target.cluster);
+	space->id = cluster_root(meta->cluster);
 	if (!cluster_takes_data(self)) {
 		space->free_bytes = space->free_inodes = 0;
 	}
-	for (unsigned i = 0; i < cluster_member_count(g_target.cluster); i++) {
-		const struct cluster_member *member = cluster_member_at(g_target.cluster, i);
+	for (unsigned i = 0; i < cluster_member_count(meta->cluster); i++) {
+		const struct cluster_member *member = cluster_member_at(meta->cluster, i);
 		bool takes = cluster_takes_data(member);
 
 		if (member != self && member->state != CLUSTER_RETIRED) {

@@ -21,9 +21,27 @@
 #include "staging/staging.h"
 #include "target/backend.h"
 
-#define MAKE(type, ...) \
-	memcpy(env_must_alloc(env, sizeof(type)), &(type){env, target->store, target->server, __VA_ARGS__}, \
-	       sizeof(type))
+static bool
+is_cached(void *context, uint64_t ino)
+{
+	struct target *target = context;
+
+	return cache_holds(target->caches, ino);
+}
+
+static int
+check_movable(void *context, struct bb_error *error)
+{
+	struct target *target = context;
+
+	if (cache_count(target->caches) > 0) {
+		return bb_fail(error, -EBUSY, "it holds caches; undo those first, with bbstage uncache");
+	}
+	if (target->count_exports != NULL && target->count_exports() > 0) {
+		return bb_fail(error, -EBUSY, "it serves files as bdevs; delete those first");
+	}
+	return 0;
+}
 
 int
 target_create(struct target *target, struct env *env, const struct target_config *config,
@@ -46,8 +64,13 @@ target_create(struct target *target, struct env *env, const struct target_config
 		return bb_fail(error, -ENOMEM, "out of memory");
 	}
 
-	target->meta = MAKE(struct meta, target->cluster, target->clients);
-	target->repair = MAKE(struct repair, target->cluster, target->data, target->clients, target->meta);
+	target->meta = meta_create(target->server, target->cluster, target->clients);
+	target->repair = repair_create(target->meta, target->data, check_movable, target);
+	if (target->meta == NULL || target->repair == NULL) {
+		return bb_fail(error, -ENOMEM, "out of memory");
+	}
+	target->meta->is_cached = is_cached;
+	target->meta->hook_context = target;
 
 	target->caches = caches_create(target->server, target->cluster, target->meta, config->backing);
 	if (target->caches == NULL) {
@@ -84,8 +107,8 @@ target_destroy(struct target *target)
 
 	caches_destroy(target->caches);
 
-	free(target->repair);
-	free(target->meta);
+	repair_destroy(target->repair);
+	meta_destroy(target->meta);
 
 	scrubber_destroy(target->scrubber);
 	clients_destroy(target->clients);
@@ -113,7 +136,7 @@ target_load(struct target *target, struct bb_error *error)
 		evictions_load(&target->clients->evictions, target->store);
 	}
 
-	rc = rc ?: await_step(spread_load, error);
+	rc = rc ?: meta_load(target->meta, error) ?: repair_load(target->repair, error);
 
 	return rc ?: caches_start(target->caches, error);
 }
@@ -175,7 +198,7 @@ target_join(struct target *target, struct bb_error *error)
 	}
 	settings_open(target->cluster);
 
-	rc = rc ?: await_step(spread_start, error);
+	rc = rc ?: meta_start(target->meta, error) ?: repair_start(target->repair, error);
 
 	return rc ?: caches_join(target->caches, error);
 }
@@ -191,7 +214,8 @@ target_leave(struct target *target)
 
 	caches_leave(target->caches);
 
-	await_step(spread_stop, NULL);
+	repair_stop(target->repair);
+	meta_stop(target->meta);
 }
 
 void

@@ -38,6 +38,7 @@ struct target {
 	struct env *env;
 	struct backend backend;
 	bool is_stopping;
+	unsigned (*count_exports)(void); /* the host sets it, if it serves files as block devices */
 
 	struct store *store;
 	struct server *server;

@@ -1,19 +1,17 @@
-/* The JSON-RPC methods that empty a target and take it out of its cluster. */
+/* The JSON-RPC methods that take a target out of its cluster: by emptying it, or by writing it off. */
 #include "spdk/rpc.h"
 
 #include "bdev/fairshare/rpc_params.h"
-#include "legacy.h"
+#include "lifecycle.h"
 #include "methods/cluster.h"
-#include "repair/drain/drain.h"
-#include "store/store.h"
-#include "util/units.h"
+#include "methods/method.h"
+#include "repair/repair.h"
 
 static void
 rpc_bbtarget_get_drain(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
 {
-	struct bb_error line = drain_last_report();
+	struct drain_report report;
 	struct bb_error error;
-	struct bbfs_info info;
 
 	if (!rpc_params_read(request, params, NULL, 0, NULL, NULL)) {
 		return;
@@ -26,111 +24,75 @@ rpc_bbtarget_get_drain(struct spdk_jsonrpc_request *request, const struct spdk_j
 	}
 	struct spdk_json_write_ctx *json = spdk_jsonrpc_begin_result(request);
 
-	bbfs_get_info(g_target.store->fs, &info);
-	rpc_mend_utf8(line.text);
+	repair_get_drain(g_target.repair, &report);
+	rpc_mend_utf8(report.note.text);
 	spdk_json_write_object_begin(json);
-	spdk_json_write_named_string(
-		json, "state",
-		cluster_state_names[cluster_find(g_target.cluster, cluster_self(g_target.cluster))->state]);
-	spdk_json_write_named_uint64(json, "held_bytes", info.total_bytes - info.free_bytes);
-	spdk_json_write_named_uint64(json, "copied_bytes", porter_copied_bytes());
-	spdk_json_write_named_string(json, "note", line.text);
+	spdk_json_write_named_string(json, "state", cluster_state_names[report.state]);
+	spdk_json_write_named_uint64(json, "held_bytes", report.held_bytes);
+	spdk_json_write_named_uint64(json, "copied_bytes", report.copied_bytes);
+	spdk_json_write_named_string(json, "note", report.note.text);
 	spdk_json_write_object_end(json);
 	spdk_jsonrpc_end_result(request, json);
 }
 SPDK_RPC_REGISTER("bbtarget_get_drain", rpc_bbtarget_get_drain, SPDK_RPC_RUNTIME)
 
-static int
-check_room(struct bb_error *error)
-{
-	uint64_t free_bytes = 0;
-	unsigned others = 0;
-	struct bbfs_info info;
-
-	bbfs_get_info(g_target.store->fs, &info);
-	for (unsigned i = 0; i < cluster_member_count(g_target.cluster); i++) {
-		const struct cluster_member *member = cluster_member_at(g_target.cluster, i);
-
-		if (member->shard != cluster_self(g_target.cluster) && cluster_takes_data(member)) {
-			free_bytes += member->stats.free_bytes;
-			others++;
-		}
-	}
-	if (others == 0) {
-		return bb_fail(error, -EHOSTDOWN,
-			       "no other target is up, active and healthy, to take its files");
-	}
-	if (free_bytes < info.total_bytes - info.free_bytes) {
-		return bb_fail(error, -ENOSPC,
-			       "it holds %s and the others have %s free; remove files or add a target",
-			       bb_format_size(info.total_bytes - info.free_bytes).text,
-			       bb_format_size(free_bytes).text);
-	}
-	return 0;
-}
-
-/* A store that cannot record the hand-over would freeze its trees for it, and never thaw them. */
-static int
-check_writable(struct bb_error *error)
-{
-	struct bb_error cause;
-
-	return health_is_read_only(store_health(g_target.store, &cause))
-		       ? bb_fail(error, -EIO,
-				 "its store is read-only (%.300s); restart "
-				 "it first, or stop it and pass --lost",
-				 cause.text)
-		       : 0;
-}
-
-static int
-check_change(enum cluster_state wanted, struct bb_error *error)
-{
-	if (!cluster_serves(g_target.cluster, cluster_self(g_target.cluster)) || handover_is_frozen()) {
-		return wanted == CLUSTER_DRAINING ? 1
-						  : bb_fail(error, -EBUSY,
-							    "it is too late: the target has handed its files "
-							    "over, or is doing so");
-	}
-	if (cluster_find(g_target.cluster, cluster_self(g_target.cluster))->state == wanted) {
-		return 1;
-	}
-	return wanted == CLUSTER_DRAINING ? check_writable(error) ?: drain_check_movable(error) ?: check_room(error) : 0;
-}
-
-static void
-on_state_set(void *request, int status)
-{
-	struct bb_error error;
-
-	bb_error_set(&error, "the cluster cannot record it: %s", strerror(-status));
-	rpc_reply(request, status, &error);
-}
-
-struct command {
-	int action;
+struct drain_params {
+	int action; /* 0 to start, and 1 to stop */
 };
 
+static int
+run_drain(struct spdk_jsonrpc_request *request, void *arguments, struct bb_error *error)
+{
+	const struct drain_params *params = arguments;
+	int rc = cluster_rpc_check_member(error);
+
+	(void)request;
+	if (rc != 0) {
+		return rc;
+	}
+	return params->action == 0 ? repair_start_drain(g_target.repair, error)
+				   : repair_stop_drain(g_target.repair, error);
+}
+
 static void
-rpc_bbtarget_drain(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+rpc_bbtarget_drain(struct spdk_jsonrpc_request *request, const struct spdk_json_val *json)
 {
 	static const char *const actions[] = {"start", "stop", NULL};
 	static const struct rpc_param table[] = {
-		{RPC_CHOICE(struct command, action, actions), .required = true}};
-	struct command command;
-	struct bb_error error;
+		{RPC_CHOICE(struct drain_params, action, actions), .required = true}};
+	struct drain_params params;
 
-	if (!rpc_params_read(request, params, table, BB_COUNT_OF(table), &command, NULL)) {
-		return;
-	}
-	enum cluster_state wanted = command.action == 0 ? CLUSTER_DRAINING : CLUSTER_ACTIVE;
-	int rc = cluster_rpc_check_member(&error) ?: check_change(wanted, &error);
-
-	if (rc != 0) {
-		rpc_reply(request, rc < 0 ? rc : 0, &error);
-	} else {
-		legacy_set_state(g_target.cluster, cluster_self(g_target.cluster), wanted, 0, on_state_set,
-				 request);
+	if (rpc_params_read(request, json, table, BB_COUNT_OF(table), &params, NULL)) {
+		method_start(request, run_drain, &params, sizeof(params));
 	}
 }
 SPDK_RPC_REGISTER("bbtarget_drain", rpc_bbtarget_drain, SPDK_RPC_RUNTIME)
+
+struct write_off_params {
+	char name[CLUSTER_NAME_MAX + 1];
+	bool force;
+};
+
+static int
+run_write_off(struct spdk_jsonrpc_request *request, void *arguments, struct bb_error *error)
+{
+	const struct write_off_params *params = arguments;
+
+	(void)request;
+	return cluster_rpc_check_member(error)
+		       ?: repair_write_off(g_target.repair, params->name, params->force, error);
+}
+
+static void
+rpc_bbtarget_write_off(struct spdk_jsonrpc_request *request, const struct spdk_json_val *json)
+{
+	static const struct rpc_param table[] = {
+		{RPC_TEXT(struct write_off_params, name, 1), .required = true},
+		{RPC_BOOL(struct write_off_params, force)}};
+	struct write_off_params params = {0};
+
+	if (rpc_params_read(request, json, table, BB_COUNT_OF(table), &params, NULL)) {
+		method_start(request, run_write_off, &params, sizeof(params));
+	}
+}
+SPDK_RPC_REGISTER("bbtarget_write_off", rpc_bbtarget_write_off, SPDK_RPC_RUNTIME)

@@ -16,7 +16,7 @@ void
 bbfs_emit_drop(struct bbfs *fs, enum record_type type, uint64_t ino, uint64_t key)
 {
 	if (type == RECORD_INODE_GONE && fs->gone != NULL && bbfs_inode(fs, ino)->xattrs != NULL) {
-		fs->gone(fs, ino);
+		fs->gone(fs->gone_context, ino);
 	}
 	struct drop_record *record = bbfs_log_draft(fs, type, sizeof(*record));
 

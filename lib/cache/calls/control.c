@@ -7,7 +7,7 @@
 #include "cache/state/records.h"
 #include "cache/tasks/refresh.h"
 #include "cluster/cluster.h"
-#include "repair/drain/drain.h"
+#include "meta/meta.h"
 #include "rpc/server.h"
 #include "rpc/session.h"
 
@@ -32,7 +32,7 @@ check_directory(struct caches *caches, const struct call *call, uint64_t ino)
 		return -ENOTEMPTY;
 	}
 	/* A cache cannot move to another target, so none is made on one that is being emptied. */
-	return cluster_self(caches->cluster) != 0 && drain_is_on() ? -EBUSY : 0;
+	return meta_is_draining(caches->meta) ? -EBUSY : 0;
 }
 
 static void

@@ -1,30 +1,13 @@
 #include "meta/layout/layout.h"
 
-#include "cache/cache.h"
-#include "cluster/cluster.h"
-#include "legacy.h"
-#include "meta/layout/pattern.h"
-#include "meta/meta.h"
-#include "repair/gc/tidy.h"
+#include <stdio.h>
+#include <string.h>
+
+#include "cluster/capability.h"
 #include "store/private.h"
-#include "store/store.h"
 
 #define LAYOUT_ATTRIBUTE "layout"
 #define TARGETS_ATTRIBUTE "layout.targets"
-#define TARGETS_MAX (BB_PATH_MAX / 2)
-
-struct zone_name {
-	char text[16];
-};
-
-static struct zone_name
-name_of(unsigned index)
-{
-	struct zone_name name;
-
-	snprintf(name.text, sizeof(name.text), "layout.%u", index % ZONES_MAX);
-	return name;
-}
 
 static bool
 is_stripe_size(uint32_t bytes)
@@ -40,39 +23,43 @@ is_sound(const struct layout *layout)
 }
 
 int
-layout_load(uint64_t ino, struct layout *layout)
+layout_load(struct meta *meta, uint64_t ino, struct layout *layout)
 {
-	int rc = private_load(g_target.store, ino, LAYOUT_ATTRIBUTE, layout, sizeof(*layout));
-	bool is_lost = rc == -ENODATA && bbfs_blocks_elsewhere(g_target.store->fs, ino) > 0;
+	int rc = private_load(meta->store, ino, LAYOUT_ATTRIBUTE, layout, sizeof(*layout));
+	bool is_lost = rc == -ENODATA && bbfs_blocks_elsewhere(meta->fs, ino) > 0;
 
-	return is_lost || (rc == 0 && !is_sound(layout))
-		       ? private_reject(g_target.store, ino, LAYOUT_ATTRIBUTE)
-		       : rc;
+	if (is_lost || (rc == 0 && !is_sound(layout))) {
+		return private_reject(meta->store, ino, LAYOUT_ATTRIBUTE);
+	}
+	return rc;
 }
 
 int
-layout_store(uint64_t ino, const struct layout *layout)
+layout_store(struct meta *meta, uint64_t ino, const struct layout *layout)
 {
-	return bbfs_set_private(g_target.store->fs, ino, LAYOUT_ATTRIBUTE, layout, sizeof(*layout));
+	ASSERT_ON(meta->env);
+	assert(is_sound(layout));
+	return bbfs_set_private(meta->fs, ino, LAYOUT_ATTRIBUTE, layout, sizeof(*layout));
 }
 
 bool
-layout_is_barred(uint64_t ino)
+layout_is_barred(struct meta *meta, uint64_t ino)
 {
-	return cluster_self(g_target.cluster) == 0 || bbfs_is_pinned(g_target.store->fs, ino) ||
-	       cache_holds(g_target.caches, ino);
+	return cluster_self(meta->cluster) == 0 || bbfs_is_pinned(meta->fs, ino) ||
+	       (meta->is_cached != NULL && meta->is_cached(meta->hook_context, ino));
 }
 
 /* Returns how many, or -EINVAL for a name that is no member's. */
 static int
-read_targets(const char *names, uint32_t shards[TARGETS_MAX])
+parse_targets(struct cluster *cluster, const char *names, uint32_t shards[LAYOUT_TARGETS_MAX])
 {
 	int count = 0;
 
-	for (size_t length; *names != '\0' && count < TARGETS_MAX; names += length + (names[length] == ',')) {
+	for (size_t length; *names != '\0' && count < LAYOUT_TARGETS_MAX;
+	     names += length + (names[length] == ',')) {
 		length = strcspn(names, ",");
 
-		const struct cluster_member *member = cluster_find_name(g_target.cluster, names, length);
+		const struct cluster_member *member = cluster_find_name(cluster, names, length);
 
 		if (member == NULL) {
 			return -EINVAL;
@@ -83,17 +70,18 @@ read_targets(const char *names, uint32_t shards[TARGETS_MAX])
 }
 
 int
-layout_create(uint64_t ino, struct bb_placement placement, const char *targets, struct layout *layout)
+layout_create(struct meta *meta, uint64_t ino, struct bb_placement placement, const char *targets,
+	      struct layout *layout)
 {
 	uint32_t stripe_bytes = placement.stripe_bytes ?: BB_STRIPE_BYTES_DEFAULT;
-	uint32_t shards[TARGETS_MAX];
-	int count = read_targets(targets, shards);
+	uint32_t shards[LAYOUT_TARGETS_MAX];
+	int count = parse_targets(meta->cluster, targets, shards);
 
 	if (count < 0 || !is_stripe_size(stripe_bytes)) {
 		return -EINVAL;
 	}
 	size_t size = (size_t)count * sizeof(shards[0]);
-	int rc = bbfs_begin(g_target.store->fs, LAYOUT_CHANGE_BYTES + size, sizeof(*layout) + size);
+	int rc = bbfs_begin(meta->fs, LAYOUT_CHANGE_BYTES + size, sizeof(*layout) + size);
 
 	if (rc != 0) {
 		return rc;
@@ -101,226 +89,112 @@ layout_create(uint64_t ino, struct bb_placement placement, const char *targets, 
 	*layout = (struct layout){
 		.generation = 1,
 		.epoch = 1,
-		.head_bytes = bb_round_up(bbfs_data_end(g_target.store->fs, ino), stripe_bytes),
-		.cut_offset = NO_CUT,
-		.origin = cluster_self(g_target.cluster),
+		.head_bytes = bb_round_up(bbfs_data_end(meta->fs, ino), stripe_bytes),
+		.truncate_offset = NO_TRUNCATION,
+		.origin = cluster_self(meta->cluster),
 		.stripe_bytes = stripe_bytes,
 		.stripe_count = placement.stripe_count,
 	};
-	layout_store(ino, layout);
-	bbfs_set_private(g_target.store->fs, ino, TARGETS_ATTRIBUTE, count > 0 ? shards : NULL, size);
-	bbfs_end(g_target.store->fs);
+	layout_store(meta, ino, layout);
+	bbfs_set_private(meta->fs, ino, TARGETS_ATTRIBUTE, count > 0 ? shards : NULL, size);
+	bbfs_end(meta->fs);
 	return 0;
 }
 
-/* ---- Zones ---- */
+int
+layout_load_targets(struct meta *meta, uint64_t ino, uint32_t shards[LAYOUT_TARGETS_MAX])
+{
+	int size = bbfs_get_private(meta->fs, ino, TARGETS_ATTRIBUTE, shards,
+				    LAYOUT_TARGETS_MAX * sizeof(shards[0]));
+
+	if (size == -ENODATA) {
+		return 0;
+	}
+	if (size <= 0 || size % sizeof(shards[0]) != 0) {
+		return private_reject(meta->store, ino, TARGETS_ATTRIBUTE);
+	}
+	return size / (int)sizeof(shards[0]);
+}
+
+int
+layout_keep_whole(struct meta *meta, uint64_t ino)
+{
+	struct layout layout;
+	int rc = layout_load(meta, ino, &layout);
+
+	if (rc != 0 || layout.head_bytes == ENDLESS) {
+		return rc == -ENODATA ? 0 : rc;
+	}
+	if (layout_next_segment(&layout, 0) < SEGMENTS_MAX) {
+		return -EREMOTE;
+	}
+	layout.generation++;
+	layout.head_bytes = ENDLESS;
+	return layout_store(meta, ino, &layout);
+}
+
+/* ---- Segments ---- */
+
+struct segment_name {
+	char text[16];
+};
+
+static struct segment_name
+name_of(unsigned index)
+{
+	struct segment_name name;
+
+	snprintf(name.text, sizeof(name.text), "layout.%u", index % SEGMENTS_MAX);
+	return name;
+}
 
 unsigned
-layout_next_zone(const struct layout *layout, unsigned index)
+layout_next_segment(const struct layout *layout, unsigned index)
 {
-	while (index < ZONES_MAX && !layout_has_zone(layout, index)) {
+	while (index < SEGMENTS_MAX && !layout_has_segment(layout, index)) {
 		index++;
 	}
 	return index;
 }
 
 int
-layout_load_zone(uint64_t ino, const struct layout *layout, unsigned index, struct zone *zone)
+layout_load_segment(struct meta *meta, uint64_t ino, const struct layout *layout, unsigned index,
+		    struct segment *segment)
 {
-	if (index >= ZONES_MAX || !layout_has_zone(layout, index)) {
+	if (index >= SEGMENTS_MAX || !layout_has_segment(layout, index)) {
 		return -ENODATA;
 	}
-	struct zone_name name = name_of(index);
-	int size = bbfs_get_private(g_target.store->fs, ino, name.text, zone, sizeof(*zone));
+	struct segment_name name = name_of(index);
+	int size = bbfs_get_private(meta->fs, ino, name.text, segment, sizeof(*segment));
 
-	return size >= 0 && zone_is_sound(zone, size) ? 0 : private_reject(g_target.store, ino, name.text);
+	return size >= 0 && segment_is_sound(segment, size) ? 0 : private_reject(meta->store, ino, name.text);
 }
 
 int
-layout_store_zone(uint64_t ino, struct layout *layout, unsigned index, const struct zone *zone)
+layout_store_segment(struct meta *meta, uint64_t ino, struct layout *layout, unsigned index,
+		     const struct segment *segment)
 {
-	bool is_new = !layout_has_zone(layout, index);
-	int rc = bbfs_begin(g_target.store->fs, LAYOUT_CHANGE_BYTES, is_new ? zone_stored_bytes(zone) : 0);
+	size_t size = segment_stored_bytes(segment);
+	int rc = bbfs_begin(meta->fs, LAYOUT_CHANGE_BYTES, layout_has_segment(layout, index) ? 0 : size);
 
+	assert(segment_is_sound(segment, size));
 	if (rc == 0) {
 		layout->placed[index / 64] |= UINT64_C(1) << index % 64;
-		layout_store(ino, layout);
-		bbfs_set_private(g_target.store->fs, ino, name_of(index).text, zone, zone_stored_bytes(zone));
-		bbfs_end(g_target.store->fs);
+		layout_store(meta, ino, layout);
+		bbfs_set_private(meta->fs, ino, name_of(index).text, segment, size);
+		bbfs_end(meta->fs);
 	}
 	return rc;
 }
 
-static struct candidate candidates[BB_MEMBERS_MAX];
-
-static unsigned
-nominate(const struct cluster_member *member, enum health worst, unsigned count)
+void
+layout_remove_segment(struct meta *meta, uint64_t ino, struct layout *layout, unsigned index)
 {
-	if (!member->up || member->state != CLUSTER_ACTIVE || member->stats.incarnation == 0 ||
-	    member->stats.health > worst || count == BB_COUNT_OF(candidates)) {
-		return count;
-	}
-	candidates[count] = (struct candidate){
-		.shard = member->shard,
-		.incarnation = member->stats.incarnation,
-		.bytes_per_sec = member->stats.taking_bytes_per_sec,
-		.free_bytes = member->stats.free_bytes,
-		.total_bytes = member->stats.total_bytes,
-	};
-	return count + 1;
+	bbfs_set_private(meta->fs, ino, name_of(index).text, NULL, 0);
+	layout->placed[index / 64] &= ~(UINT64_C(1) << index % 64);
 }
 
-/*
- * Returns how many, -BB_EBUSY for none, or -EIO. A file waits for the targets that it is held to, unless all
- * of them are leaving the cluster.
- */
-static int
-list_candidates(uint64_t ino, enum health worst)
-{
-	uint32_t shards[TARGETS_MAX];
-	int size = bbfs_get_private(g_target.store->fs, ino, TARGETS_ATTRIBUTE, shards, sizeof(shards));
-	unsigned count = 0;
-	bool is_held = false;
-
-	if (size != -ENODATA && (size <= 0 || size % sizeof(shards[0]) != 0)) {
-		return private_reject(g_target.store, ino, TARGETS_ATTRIBUTE);
-	}
-	for (int i = 0; i < size / (int)sizeof(shards[0]); i++) {
-		const struct cluster_member *member = cluster_find(g_target.cluster, shards[i]);
-
-		if (member != NULL && member->state == CLUSTER_ACTIVE) {
-			is_held = true;
-			count = nominate(member, worst, count);
-		}
-	}
-	for (unsigned i = 0; i < cluster_member_count(g_target.cluster) && !is_held; i++) {
-		count = nominate(cluster_member_at(g_target.cluster, i), worst, count);
-	}
-	return count > 0 ? (int)count : -BB_EBUSY;
-}
-
-/* With no healthy target, a write gets a sick one's error at once, or shows that it has recovered. */
-static int
-list_healthiest(uint64_t ino)
-{
-	int count = -BB_EBUSY;
-
-	for (enum health worst = HEALTH_OK; worst < HEALTH_COUNT && count == -BB_EBUSY; worst++) {
-		count = list_candidates(ino, worst);
-	}
-	return count;
-}
-
-static struct holder
-holder_from(const struct candidate *candidate, const struct layout *layout)
-{
-	return (struct holder){candidate->shard, candidate->incarnation, layout->epoch};
-}
-
-static unsigned
-weigh_for(uint64_t ino, const struct layout *layout, struct zone_span span, unsigned count,
-	  unsigned slots[BB_PATTERN_MAX])
-{
-	return pattern_weighted(candidates, count, ino * ZONES_MAX + span.index,
-				(span.end - span.start) / layout->stripe_bytes, layout->stripe_bytes, slots);
-}
-
-int
-layout_place_zone(uint64_t ino, struct layout *layout, struct zone_span span, struct zone *zone)
-{
-	int count = list_healthiest(ino);
-	unsigned slots[BB_PATTERN_MAX];
-
-	if (count < 0 || span.index >= ZONES_MAX) {
-		return count < 0 ? count : -EFBIG;
-	}
-	unsigned width = layout->stripe_count != 0
-				 ? pattern_fixed(candidates, count, ino, layout->stripe_count,
-						 span.start / layout->stripe_bytes, slots)
-				 : weigh_for(ino, layout, span, count, slots);
-
-	*zone = (struct zone){0};
-	for (unsigned slot = 0; slot < width; slot++) {
-		zone_add_slot(zone, holder_from(&candidates[slots[slot]], layout));
-	}
-	return layout_store_zone(ino, layout, span.index, zone);
-}
-
-static bool
-has_shard(const struct zone *zone, uint32_t shard)
-{
-	for (unsigned i = 0; i < zone->holder_count; i++) {
-		if (zone->holders[i].shard == shard) {
-			return true;
-		}
-	}
-	return false;
-}
-
-/* Keeps the candidates that have room for all that the holder may have, or else the one with most room. */
-static unsigned
-keep_roomy(unsigned count, struct zone_span span, const struct zone *zone, unsigned holder)
-{
-	uint64_t needed_bytes = 0, most_bytes = 0;
-	unsigned kept = 0;
-
-	for (unsigned slot = 0; slot < zone->width; slot++) {
-		needed_bytes += zone->slots[slot] == holder ? (span.end - span.start) / zone->width : 0;
-	}
-	for (unsigned i = 0; i < count; i++) {
-		most_bytes = bb_max(most_bytes, candidates[i].free_bytes);
-	}
-	for (unsigned i = 0; i < count; i++) {
-		if (candidates[i].free_bytes >= bb_min(needed_bytes, most_bytes)) {
-			candidates[kept++] = candidates[i];
-		}
-	}
-	return kept;
-}
-
-/* One that the zone does not use yet, if one of those has its turn early, which keeps the zone as wide. */
-int
-layout_choose_successor(uint64_t ino, const struct layout *layout, struct zone_span span,
-			const struct zone *zone, unsigned leaving, struct holder *successor)
-{
-	int listed = list_candidates(ino, HEALTH_OK);
-
-	if (listed < 0) {
-		return listed;
-	}
-	unsigned count = keep_roomy(listed, span, zone, leaving), slots[BB_PATTERN_MAX];
-	unsigned width = bb_min(weigh_for(ino, layout, span, count, slots), count), slot = 0;
-
-	while (slot < width && has_shard(zone, candidates[slots[slot]].shard)) {
-		slot++;
-	}
-	*successor = holder_from(&candidates[slots[slot < width ? slot : 0]], layout);
-	return 0;
-}
-
-/* ---- What goes ---- */
-
-uint64_t
-layout_keep_bytes(uint64_t ino, const struct layout *layout, uint32_t shard, uint64_t epoch)
-{
-	uint64_t keep_bytes = 0;
-	struct zone zone;
-
-	if (epoch >= layout->epoch) {
-		return BB_KEEP_ALL;
-	}
-	for (unsigned index = 0; (index = layout_next_zone(layout, index)) < ZONES_MAX; index++) {
-		if (layout_load_zone(ino, layout, index, &zone) != 0) {
-			return BB_KEEP_ALL;
-		}
-		for (unsigned i = 0; i < zone.holder_count; i++) {
-			if (zone.holders[i].shard == shard && zone.holders[i].epoch == epoch) {
-				keep_bytes = zone_span_of(index, layout->stripe_bytes).end;
-			}
-		}
-	}
-	return keep_bytes;
-}
+/* ---- Objects ---- */
 
 struct bb_object
 layout_object(uint64_t ino, const struct layout *layout, uint64_t epoch, uint64_t keep_bytes)
@@ -329,124 +203,34 @@ layout_object(uint64_t ino, const struct layout *layout, uint64_t epoch, uint64_
 		.ino = ino, .epoch = epoch, .origin = layout->origin, .keep_bytes = keep_bytes};
 }
 
-static void
-drop_objects(uint64_t ino, const struct layout *layout, unsigned index, uint64_t keep_bytes)
+uint64_t
+layout_keep_bytes(struct meta *meta, uint64_t ino, const struct layout *layout, uint32_t shard,
+		  uint64_t epoch)
 {
-	struct zone zone;
+	uint64_t keep_bytes = 0;
+	struct segment segment;
 
-	if (layout_load_zone(ino, layout, index, &zone) != 0) {
-		tidy_drop_unknown();
-		return;
+	/* Any segment may yet be placed on an object of the current epoch. */
+	if (epoch >= layout->epoch) {
+		return BB_KEEP_ALL;
 	}
-	for (unsigned i = 0; i < zone.holder_count; i++) {
-		tidy_drop(zone.holders[i].shard,
-			  layout_object(ino, layout, zone.holders[i].epoch, keep_bytes));
-	}
-}
-
-/* A copy that came here in a hand-over that failed is not this target's to act on. */
-void
-layout_forget(struct bbfs *fs, uint64_t ino)
-{
-	struct layout layout;
-	int rc = layout_load(ino, &layout);
-
-	(void)fs;
-	if (rc == -EIO) {
-		tidy_drop_unknown();
-	} else if (rc == 0 && cluster_serves(g_target.cluster, layout.origin)) {
-		for (unsigned index = 0; (index = layout_next_zone(&layout, index)) < ZONES_MAX; index++) {
-			drop_objects(ino, &layout, index, 0);
+	LAYOUT_FOREACH_SEGMENT(index, layout) {
+		if (layout_load_segment(meta, ino, layout, index, &segment) != 0) {
+			return BB_KEEP_ALL;
+		}
+		for (unsigned i = 0; i < segment.target_count; i++) {
+			if (segment.targets[i].shard == shard && segment.targets[i].epoch == epoch) {
+				keep_bytes = segment_span_of(index, layout->stripe_bytes).end;
+			}
 		}
 	}
+	return keep_bytes;
 }
 
-static bool
-keeps_zone(const struct layout *layout, struct zone_span span, uint64_t cut_offset)
+struct bb_stripe
+layout_grant(struct meta *meta, uint64_t ino, const struct layout *layout,
+	     const struct storage_target *target, uint32_t uid, uint64_t handle)
 {
-	return bb_max(span.start, layout->head_bytes) < cut_offset;
-}
-
-int
-layout_cut(uint64_t ino, struct layout *layout, uint64_t size)
-{
-	uint64_t cut_offset = bb_min(layout->cut_offset, size), keep_bytes = 0;
-	struct zone_span last = zone_span_at(cut_offset, layout->stripe_bytes);
-	struct zone zone;
-
-	if (keeps_zone(layout, last, cut_offset) &&
-	    layout_load_zone(ino, layout, last.index, &zone) == -EIO) {
-		return -EIO;
-	}
-	for (unsigned index = 0; (index = layout_next_zone(layout, index)) < ZONES_MAX; index++) {
-		struct zone_span span = zone_span_of(index, layout->stripe_bytes);
-
-		if (keeps_zone(layout, span, cut_offset)) {
-			keep_bytes = span.end;
-			continue;
-		}
-		drop_objects(ino, layout, index, keep_bytes);
-		bbfs_set_private(g_target.store->fs, ino, name_of(index).text, NULL, 0);
-		layout->placed[index / 64] &= ~(UINT64_C(1) << index % 64);
-	}
-	uint64_t most_bytes = keep_bytes != 0 ? size - bb_min(layout->head_bytes, size) : 0;
-
-	bbfs_set_blocks_elsewhere(g_target.store->fs, ino,
-				  bb_min(bbfs_blocks_elsewhere(g_target.store->fs, ino),
-					 bb_round_up(most_bytes, BBFS_BLOCK_SIZE) / BBFS_BLOCK_SIZE));
-	layout->generation++;
-	layout->epoch++;
-	layout->cut_offset = keep_bytes != 0 ? cut_offset : NO_CUT;
-	layout_store(ino, layout);
-	if (layout->cut_offset != NO_CUT) {
-		tidy_recount(ino);
-	}
-	return 0;
-}
-
-static int
-follow_truncation(struct bbfs_io *io)
-{
-	struct layout layout;
-	struct bbfs_attr attr;
-	int rc = layout_load(io->ino, &layout) ?: bbfs_getattr(g_target.store->fs, io->ino, &attr);
-
-	if (rc != 0 || io->offset >= attr.size) {
-		return rc == -ENODATA ? 0 : rc;
-	}
-	rc = layout_cut(io->ino, &layout, io->offset);
-	/* A write that waits behind this change has been let into the head as it is. */
-	if (rc == 0 && io->offset < layout.head_bytes &&
-	    bbfs_changes_under_way(g_target.store->fs, io->ino) == 1) {
-		layout.head_bytes = bb_round_up(io->offset, layout.stripe_bytes);
-		layout_store(io->ino, &layout);
-	}
-	return rc;
-}
-
-void
-layout_truncate(struct meta *context_, struct bbfs *fs, struct bbfs_io *io)
-{
-	if (cluster_self(g_target.cluster) != 0) {
-		bbfs_truncate_along(fs, io, follow_truncation);
-	} else {
-		bbfs_truncate(fs, io);
-	}
-}
-
-int
-layout_keep_whole(struct meta *context_, uint64_t ino)
-{
-	struct layout layout;
-	int rc = layout_load(ino, &layout);
-
-	if (rc != 0 || layout.head_bytes == ENDLESS) {
-		return rc == -ENODATA ? 0 : rc;
-	}
-	if (layout_next_zone(&layout, 0) < ZONES_MAX) {
-		return -EREMOTE;
-	}
-	layout.generation++;
-	layout.head_bytes = ENDLESS;
-	return layout_store(ino, &layout);
+	return capability_grant(meta->cluster, layout_object(ino, layout, target->epoch, 0), target->shard,
+				target->incarnation, uid, handle);
 }

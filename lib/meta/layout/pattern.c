@@ -22,7 +22,7 @@
 
 /*
  * And once it has less free than this part of what a target holds on average. Files that are growing will
- * fill their zones, which are up to a quarter of their size, and no figure shows that room as taken.
+ * fill their segments, which are up to a quarter of their size, and no figure shows that room as taken.
  */
 #define SPACE_IS_PROMISED 0.75
 
@@ -69,7 +69,7 @@ usual_speed(const struct candidate *candidates, unsigned count, double mean)
 }
 
 static void
-weigh(struct candidate *candidates, unsigned count, double zone_bytes)
+weigh(struct candidate *candidates, unsigned count, double segment_bytes)
 {
 	double speed_sum = 0, free_sum = 0, total_sum = 0;
 	unsigned measured = 0;
@@ -82,7 +82,7 @@ weigh(struct candidate *candidates, unsigned count, double zone_bytes)
 	}
 	double mean = measured > 0 ? speed_sum / measured : 1;
 	double usual = usual_speed(candidates, count, mean);
-	double wanted_bytes = larger(2 * zone_bytes, SPACE_IS_PROMISED * (total_sum - free_sum) / count);
+	double wanted_bytes = larger(2 * segment_bytes, SPACE_IS_PROMISED * (total_sum - free_sum) / count);
 
 	for (unsigned i = 0; i < count; i++) {
 		struct candidate *candidate = &candidates[i];

@@ -1,4 +1,4 @@
-/* Chooses the targets for a zone's stripes. Nothing here keeps state. */
+/* Chooses the targets for a segment's stripes. Nothing here keeps state. */
 #pragma once
 
 #include "proto/cluster.h"

@@ -2,86 +2,76 @@
  * A home tells the root of its trees whenever either of them starts. The root may have a new store, which
  * lacks their stubs, or a stub that it cannot read.
  */
-#include "bbfs/shard.h"
-#include "legacy.h"
-#include "meta/trees/trees.h"
-#include "store/store.h"
-
-#define ENTRIES_PER_LOOK 256
-
-static struct {
-	unsigned round;
-	uint32_t incarnation;	/* of the root's store when the round began */
-	struct top_entry entry; /* the last that the root has heard of */
-	bool done;
-	bool told_before; /* a round has been completed to this store of the root's */
-} announcing;
+#include "cluster/call.h"
+#include "meta/trees/coordinator.h"
+#include "meta/trees/stubs.h"
 
 void
-announce_note_member(const struct cluster_member *member)
+announce_check_root(struct trees *trees)
 {
-	const struct cluster_member *root = cluster_find(g_target.cluster, cluster_root(g_target.cluster));
+	struct cluster *cluster = trees->meta->cluster;
+	const struct cluster_member *root = cluster_find(cluster, cluster_root(cluster));
+	const struct announcement before = trees->announcement;
 
-	(void)member;
-	if (root != NULL && (!root->up || root->stats.incarnation != announcing.incarnation)) {
-		announcing.told_before = (announcing.told_before || announcing.done) &&
-					 root->stats.incarnation == announcing.incarnation;
-		announcing.incarnation = root->stats.incarnation;
-		announcing.round++;
-		announcing.entry.cookie = 0;
-		announcing.done = false;
+	if (root == NULL || (root->up && root->stats.incarnation == before.incarnation)) {
+		return;
 	}
+	trees->announcement = (struct announcement){
+		.round = before.round + 1,
+		.incarnation = root->stats.incarnation,
+		.was_done_before = (before.was_done_before || before.is_done) &&
+				   root->stats.incarnation == before.incarnation,
+	};
 }
 
-struct notice {
-	bool heard; /* the one before */
-	unsigned round;
-	struct top_entry entry;
-	struct bb_tree tree;
-};
-
-/* Returns 1 if there is more to do, with a tree to tell of unless its order is 0. */
 static int
-find_next(void *argument)
+announce(struct trees *trees, const struct top_entry *entry)
 {
-	struct notice *notice = argument;
+	struct meta *meta = trees->meta;
 	struct bbfs_attr attr;
 
-	if (notice->heard && notice->round == announcing.round) {
-		announcing.entry = notice->entry;
+	if (!tree_is_live(meta, entry->ino) || bbfs_getattr(meta->fs, entry->ino, &attr) != 0) {
+		return 0;
 	}
-	*notice = (struct notice){true, announcing.round, announcing.entry, {0}};
-	announcing.done |= cluster_root(g_target.cluster) == cluster_self(g_target.cluster) ||
-			   !cluster_serves(g_target.cluster, cluster_self(g_target.cluster));
-	for (unsigned i = 0; i < ENTRIES_PER_LOOK && !announcing.done; i++) {
-		announcing.done = !trees_next(&notice->entry);
-		if (tree_is_live(notice->entry.ino) &&
-		    bbfs_getattr(g_target.store->fs, notice->entry.ino, &attr) == 0) {
-			notice->tree = (struct bb_tree){.order = announcing.told_before ? BB_TREE_MEND
-											: BB_TREE_ADOPT,
-							.home = cluster_self(g_target.cluster),
-							.attr = call_attr_to_wire(&attr)};
-			return 1;
-		}
-	}
-	return !announcing.done;
+	struct bb_tree tree = {.order = trees->announcement.was_done_before ? BB_TREE_MEND : BB_TREE_ADOPT,
+			       .home = cluster_self(meta->cluster),
+			       .attr = call_attr_to_wire(&attr)};
+	struct peer_call call = {
+		.request.op = BB_OP_TREE, .arguments = {&tree, sizeof(tree)}, .strings = {entry->name}};
+
+	return cluster_call(meta->cluster, trees->caller, cluster_root(meta->cluster), TREES_CALL_TIMEOUT_NS,
+			    &call)
+		       ?: bb_verdict(&call.reply);
 }
 
 int
-announce_trees(struct janitor *janitor)
+announce_trees(struct trees *trees)
 {
-	struct notice notice = {0};
-	int rc;
+	struct announcement *announcement = &trees->announcement;
+	struct cluster *cluster = trees->meta->cluster;
+	uint32_t self = cluster_self(cluster);
 
-	while ((rc = janitor_look(find_next, &notice)) == 1) {
-		struct bbio_raw raw = {.request.op = BB_OP_TREE,
-				       .arguments = {&notice.tree, sizeof(notice.tree)},
-				       .strings = {notice.entry.name}};
+	for (unsigned count = 1; !announcement->is_done; count++) {
+		struct top_entry entry = {.cookie = announcement->cookie};
+		unsigned round = announcement->round;
 
-		rc = notice.tree.order != 0 ? janitor_call(janitor, cluster_root(g_target.cluster), &raw) : 0;
-		if (rc != 0 || bb_verdict(&raw.reply) != 0) {
-			return rc ?: bb_verdict(&raw.reply);
+		if (cluster_root(cluster) == self || !cluster_serves(cluster, self) ||
+		    !trees_next(trees->meta, &entry)) {
+			announcement->is_done = true;
+			break;
+		}
+		int rc = announce(trees, &entry);
+
+		if (rc == 0 && count % ENTRIES_PER_YIELD == 0) {
+			rc = worker_pause(&trees->worker, 0);
+		}
+		if (rc != 0) {
+			return rc;
+		}
+		/* If the root has restarted during that wait, a new round has begun, from the first entry. */
+		if (announcement->round == round) {
+			announcement->cookie = entry.cookie;
 		}
 	}
-	return rc;
+	return 0;
 }

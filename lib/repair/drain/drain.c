@@ -1,166 +1,123 @@
-/* The steps of a drain, in their order. */
+/* The drain's worker: the steps of a drain, in their order. */
 #include "repair/drain/drain.h"
 
-#include "cache/cache.h"
-#include "export/bdev_bbfs.h"
-#include "legacy.h"
-
-static uint64_t work(struct janitor *janitor);
-
-static struct janitor janitor = {.name = "bbtarget-drain", .work = work, .timeout_ns = 5 * BB_NS_PER_SEC};
-
-/* The reactor only tries the lock. */
-static struct {
-	pthread_mutex_t lock;
-	struct bb_error line;
-} news = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-int
-drain_start(struct bb_error *error)
-{
-	return janitor_start(&janitor, error);
-}
-
-void
-drain_wake(void)
-{
-	janitor_wake(&janitor);
-}
-
-void
-drain_note_member(const struct cluster_member *member)
-{
-	static bool has_said;
-
-	leavers_note_member(member);
-	drain_wake();
-	if (!has_said && !cluster_serves(g_target.cluster, cluster_self(g_target.cluster))) {
-		has_said = true;
-		log_line(handover_is_frozen()
-				 ? "this target is empty and has left the cluster; it can be stopped"
-				 : "this target has been written off, and takes no more changes; stop it");
-	}
-}
-
-bool
-drain_is_on(void)
-{
-	return cluster_find(g_target.cluster, cluster_self(g_target.cluster))->state == CLUSTER_DRAINING;
-}
-
-int
-drain_check_movable(struct bb_error *error)
-{
-	if (cache_count(g_target.caches) > 0) {
-		return bb_fail(error, -EBUSY, "it holds caches; undo those first, with bbstage uncache");
-	}
-	return bdev_bbfs_count() > 0 ? bb_fail(error, -EBUSY, "it serves files as bdevs; delete those first")
-				     : 0;
-}
-
-void
-drain_report(const char *format, ...)
-{
-	va_list arguments;
-
-	va_start(arguments, format);
-	if (pthread_mutex_trylock(&news.lock) == 0) {
-		/* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): it has been started */
-		vsnprintf(news.line.text, sizeof(news.line.text), format, arguments);
-		pthread_mutex_unlock(&news.lock);
-	}
-	va_end(arguments);
-}
-
-struct bb_error
-drain_last_report(void)
-{
-	static struct bb_error line;
-
-	if (pthread_mutex_trylock(&news.lock) == 0) {
-		line = news.line;
-		pthread_mutex_unlock(&news.lock);
-	}
-	return line;
-}
-
-/* ---- The janitor ---- */
-
-struct homes {
-	unsigned count;
-	struct {
-		uint32_t shard;
-		bool is_read_only;
-		char name[CLUSTER_NAME_MAX + 1];
-	} each[BB_MEMBERS_MAX];
-};
-
-enum stage {
-	NOTHING_TO_DO,
-	EMPTYING,
-	OFFERED
-};
-
 static int
-find_stage(void *argument)
+ask_home(struct drain *drain, const struct cluster_member *home)
 {
-	struct homes *homes = argument;
+	struct cluster *cluster = drain->meta->cluster;
+	struct peer_call call = {
+		.request = {.op = BB_OP_VACATE,
+			    .arg = {.uid = cluster_self(cluster), .gid = cluster_incarnation(cluster)}}};
+	int rc = cluster_call(cluster, drain->caller, home->shard, DRAIN_CALL_TIMEOUT_NS, &call)
+			 ?: bb_verdict(&call.reply);
 
-	if (!cluster_serves(g_target.cluster, cluster_self(g_target.cluster)) ||
-	    (!drain_is_on() && !handover_is_frozen())) {
-		return NOTHING_TO_DO;
+	if (rc == -EHOSTDOWN) {
+		bb_error_set(&drain->note, "waiting for %s, which is down", home->name);
+	} else if (rc != 0 && health_is_read_only(home->stats.health)) {
+		bb_error_set(&drain->note, "waiting for %s, which is read-only until it is restarted",
+			     home->name);
+	} else if (rc != 0) {
+		bb_error_set(&drain->note, "waiting for %s to move its files' stripes", home->name);
 	}
-	homes->count = 0;
-	for (unsigned i = 0; i < bb_min(cluster_member_count(g_target.cluster), BB_MEMBERS_MAX); i++) {
-		const struct cluster_member *member = cluster_member_at(g_target.cluster, i);
+	return rc;
+}
 
-		if (member->state != CLUSTER_RETIRED) {
-			homes->each[homes->count].shard = member->shard;
-			homes->each[homes->count].is_read_only = health_is_read_only(member->stats.health);
-			memcpy(homes->each[homes->count++].name, member->name, sizeof(member->name));
-		}
+static unsigned
+count_retired(struct cluster *cluster)
+{
+	unsigned count = 0;
+
+	for (unsigned i = 0; i < cluster_member_count(cluster); i++) {
+		count += cluster_member_at(cluster, i)->state == CLUSTER_RETIRED;
 	}
-	return handover_is_frozen() ? OFFERED : EMPTYING;
+	return count;
 }
 
 /*
- * All must say so in one round, since a zone that has yet to be written shows in no object. A home that hands
- * its files to another meanwhile refers the question, and the round starts again.
+ * Whether no home has a segment here. This target cannot tell by itself, since a segment that has yet to be
+ * written shows in no object. All must say so in one round. If a home that has yet to be asked hands its
+ * files to one that has answered, nobody has answered for those files, so a retirement during the round voids
+ * it.
  */
-static int
-ask_homes(const struct homes *homes)
+static bool
+is_vacated(struct drain *drain)
 {
-	for (unsigned i = 0; i < homes->count; i++) {
-		struct bbio_raw raw = {.request = {.op = BB_OP_VACATE,
-						   .arg = {.uid = cluster_self(g_target.cluster),
-							   .gid = cluster_incarnation(g_target.cluster)}}};
-		int rc = janitor_call(&janitor, homes->each[i].shard, &raw) ?: bb_verdict(&raw.reply);
+	struct cluster *cluster = drain->meta->cluster;
+	unsigned retired = count_retired(cluster);
 
-		if (rc != 0) {
-			const char *why = homes->each[i].is_read_only
-						  ? ", which is read-only until it is restarted"
-						  : " to move its files' stripes";
+	for (unsigned i = 0; i < cluster_member_count(cluster); i++) {
+		const struct cluster_member *home = cluster_member_at(cluster, i);
 
-			drain_report("waiting for %s%s", homes->each[i].name,
-				     rc == -EHOSTDOWN ? ", which is down" : why);
-			return rc;
+		if (home->state != CLUSTER_RETIRED && ask_home(drain, home) != 0) {
+			return false;
 		}
 	}
-	return 0;
+	return count_retired(cluster) == retired;
 }
 
 static uint64_t
-work(struct janitor *self)
+work(struct worker *worker)
 {
-	static struct homes homes;
-	bool is_arriving = arrival_tend() != 0;
-	int rc = porter_pass(self);
-	int stage = janitor_look(find_stage, &homes);
+	struct drain *drain = BB_CONTAINER_OF(worker, struct drain, worker);
+	struct meta *meta = drain->meta;
+	bool is_arriving = takeover_tend(drain) != 0;
+	bool has_moved_all = migrator_pass(drain) == 0;
 
-	if (stage == OFFERED || (stage == EMPTYING && rc == 0 && ask_homes(&homes) == 0)) {
-		handover_run(self);
-	} else if (stage == NOTHING_TO_DO && rc == 0) {
-		drain_report("%s", "");
+	if (cluster_serves(meta->cluster, cluster_self(meta->cluster)) &&
+	    (meta->freeze.is_on || meta_is_draining(meta))) {
+		if (meta->freeze.is_on || (has_moved_all && is_vacated(drain))) {
+			handover_run(drain);
+		}
+		return WORKER_RETRY_NS;
 	}
-	return is_arriving || rc != 0 || stage != NOTHING_TO_DO ? JANITOR_RETRY_NS : JANITOR_IDLE_NS;
+	if (has_moved_all) {
+		drain->note.text[0] = '\0';
+	}
+	return is_arriving || !has_moved_all ? WORKER_RETRY_NS : WORKER_IDLE_NS;
+}
+
+static void
+on_member_changed(struct cluster_watcher *watcher, const struct cluster_member *member)
+{
+	struct drain *drain = BB_CONTAINER_OF(watcher, struct drain, watcher);
+	struct meta *meta = drain->meta;
+
+	if (member->state != CLUSTER_DRAINING) {
+		evacuation_start_over(drain, member->shard);
+	}
+	worker_wake(&drain->worker);
+	if (!drain->has_logged_retirement && !cluster_serves(meta->cluster, cluster_self(meta->cluster))) {
+		drain->has_logged_retirement = true;
+		env_log(meta->env,
+			meta->freeze.is_on
+				? "this target is empty and has left the cluster; it can be stopped"
+				: "this target has been written off, and takes no more changes; stop it");
+	}
+}
+
+int
+drain_start(struct drain *drain, struct bb_error *error)
+{
+	struct meta *meta = drain->meta;
+
+	drain->caller = peer_caller_create(meta->server, &(struct peer_identity){.job_id = "bbtarget-drain"});
+	if (drain->caller == NULL) {
+		return bb_fail(error, -ENOMEM, "out of memory");
+	}
+	drain->watcher.changed = on_member_changed;
+	cluster_watch(meta->cluster, &drain->watcher);
+	return worker_start(&drain->worker, meta->env, work, error);
+}
+
+void
+drain_stop(struct drain *drain)
+{
+	if (drain->caller == NULL) {
+		return;
+	}
+	cluster_unwatch(drain->meta->cluster, &drain->watcher);
+	peer_caller_cancel(drain->caller);
+	worker_stop(&drain->worker);
+	peer_caller_destroy(drain->caller);
+	drain->caller = NULL;
 }

@@ -1,105 +1,121 @@
 /*
  * Emptying a target. Every home moves its files' stripes off it, and it turns the data in its own inodes into
- * stripes elsewhere. Then it stops serving for a moment, and hands its names to an heir, who retires it.
- * On the store's reactor, unless it says otherwise.
+ * stripes elsewhere. Then it stops serving for a moment, and hands its names to a successor, which retires
+ * it.
+ *
+ * Each target has one worker for all its parts in that, whose job is bbtarget-drain: as a home, as the
+ * draining target, and as a successor. On the store's reactor. This header is for this folder; repair.h has
+ * the interface.
  */
 #pragma once
 
-#include "cluster/cluster.h"
-#include "meta/meta.h"
-#include "proto/spread.h"
-#include "repair/janitor.h"
+#include "cluster/call.h"
+#include "meta/layout/layout.h"
+
+#define DRAIN_CALL_TIMEOUT_NS (5 * BB_NS_PER_SEC)
+
+/* How far this home has come in moving its files' data off one draining target. */
+struct evacuation {
+	enum {
+		NOT_LOOKED_AT,
+		SO_FAR_VACATED, /* a pass is under way, and has left nothing on it yet */
+		VACATED
+	} progress;
+	uint32_t incarnation; /* of the store that the last pass took it to have, or 0 for any */
+};
+
+/* As it is stored. */
+struct offer {
+	uint64_t attempt;
+	uint32_t successor;
+	uint32_t reserved;
+};
+
+/* The draining target's side of a hand-over. meta->freeze is part of it. */
+struct handover {
+	struct offer offer;
+	bool is_offered;
+	char successor_name[CLUSTER_NAME_MAX + 1];
+	uint64_t successor_gone_ns; /* when it was first seen to have been retired, or 0 */
+	/* As the last attempt began, and whether the successor then ran out of room. */
+	uint64_t inodes;
+	uint64_t successors_free_inodes;
+	bool lacked_room;
+};
+
+/* The successor's side. meta->arrival is part of it. */
+struct takeover {
+	bool is_abandoned;
+	bool has_retired_sender;
+	uint64_t heard_ns;
+};
+
+struct drain {
+	struct meta *meta;
+	int (*check_movable)(void *context, struct bb_error *error); /* see repair_create() */
+	void *hook_context;
+
+	struct worker worker;
+	struct peer_caller *caller;
+	struct cluster_watcher watcher;
+	struct bb_error note; /* what the worker is doing or waiting for, for the operator */
+	uint64_t copied_bytes;
+	bool has_logged_retirement;
+
+	struct handover handover;
+	struct takeover takeover;
+	struct evacuation evacuations[BB_MEMBERS_MAX]; /* by a member's index */
+};
+
+static inline int
+drain_check_movable(struct drain *drain, struct bb_error *error)
+{
+	return drain->check_movable(drain->hook_context, error);
+}
 
 /* ---- drain.c ---- */
 
-int drain_start(struct bb_error *error);
-void drain_note_member(const struct cluster_member *member);
-void drain_wake(void);
+int drain_start(struct drain *drain, struct bb_error *error);
 
-/* Whether this target is being emptied. */
-bool drain_is_on(void);
+/* On a fiber. Harmless if it has not been started. */
+void drain_stop(struct drain *drain);
 
-/* Whether this target has something that cannot be moved. */
-int drain_check_movable(struct bb_error *error);
+/* ---- evacuation.c ---- */
 
-/* Any thread: what the drain is doing or waiting for, for the operator. */
-__attribute__((format(printf, 1, 2))) void drain_report(const char *format, ...);
+/* Round a pass over all files. The first returns false if no draining target needs one. */
+bool evacuations_begin_pass(struct drain *drain);
+void evacuations_end_pass(struct drain *drain);
 
-struct bb_error drain_last_report(void);
+/* Whether the pass must move the data that this object has. */
+bool evacuations_include(struct drain *drain, const struct storage_target *target);
 
-/* ---- leavers.c ---- */
+/* That target needs another pass: this one has left something on it, or it has stopped draining. */
+void evacuation_start_over(struct drain *drain, uint32_t shard);
 
-struct holder;
+/* All do: files have come here that no pass has seen. */
+void evacuations_start_over(struct drain *drain);
 
-void leavers_note_member(const struct cluster_member *member);
+/* ---- migrator.c ---- */
 
-/* Files have come here that the porter has not seen. */
-void leavers_start_over(void);
+/* On the worker's fiber: goes over the files, if need be. Returns 0 if none is left to move. */
+int migrator_pass(struct drain *drain);
 
-/* Whether its data must be moved. */
-bool leavers_have(const struct holder *holder);
-
-/* Round a pass over all files, as a janitor's steps. The first returns 1 if there is need of one. */
-int leavers_begin_pass(void *unused);
-int leavers_end_pass(void *unused);
-
-/* The pass has left something on that target. */
-void leavers_note_left_over(uint32_t shard);
-
-/* ---- porter.c ---- */
-
-/* While it copies part of a file, that part is not written, nor a zone read. */
-bool porter_holds(uint64_t ino);
-bool porter_holds_head(uint64_t ino);
-bool porter_holds_zone(uint64_t ino, unsigned index);
-
-/* Returns -BB_EBUSY, and has the porter leave a gap for the caller's next try. */
-int porter_turn_away(struct call *call);
-
-uint64_t porter_copied_bytes(void);
-
-/* Whether this store may have any of the file's data, as its home or as a holder. */
-bool porter_finds_here(uint64_t ino);
-
-/* On the janitor's thread: goes over the files, if need be. Returns 0 if none is left to move. */
-int porter_pass(struct janitor *janitor);
-
-/* ---- copy.c, on the janitor's thread ---- */
-
-struct copy {
-	struct bb_stripe from;
-	struct bb_stripe to[BB_PATTERN_MAX]; /* by slot; a shard of 0 for those that stay */
-	unsigned width;
-	uint32_t stripe_bytes;
-	uint64_t pattern_start; /* the offset of a stripe in slot 0 */
-	uint64_t offset;	/* how far it has come */
-	uint64_t end;
-	uint64_t copied_bytes;
-};
-
-/* Copies the data and leaves the holes. It stops between stripes once `deadline_ns` has passed. */
-int copy_stripes(struct janitor *janitor, struct copy *copy, uint64_t deadline_ns);
+/* Whether any of the file's data may be in its own inode, or on a draining target. */
+bool migrator_has_work_in(struct drain *drain, uint64_t ino);
 
 /* ---- handover.c: the side that leaves ---- */
 
-/* The heir keeps each request's records of clients as one attribute. */
+/* The successor keeps each request's records of clients as one attribute. */
 #define RECORDS_PER_REQUEST (BBFS_XATTR_MAX / sizeof(struct record))
 
-int handover_load(void);
-bool handover_is_frozen(void);
-bool handover_is_getting_on(void);
+int handover_load(struct drain *drain);
 
-/* On the janitor's thread. Returns 0 once this target is retired. */
-int handover_run(struct janitor *janitor);
+/* On the worker's fiber: one attempt, or one more question to a successor that has had the offer. */
+void handover_run(struct drain *drain);
 
-/* ---- arrival.c: the heir's side ---- */
+/* ---- takeover.c: the successor's side ---- */
 
-int arrival_load(void);
-bool arrival_is_under_way(void);
+int takeover_load(struct drain *drain);
 
-/* Whether a top-level entry has come in a hand-over that is not over; and that has not taken effect. */
-bool arrival_marks(uint64_t ino);
-bool arrival_hides(uint64_t ino);
-
-/* On the janitor's thread: finishes or undoes one. Returns 0 if there is none. */
-int arrival_tend(void);
+/* On the worker's fiber: finishes or undoes an arrival. Returns 0 if none is left under way. */
+int takeover_tend(struct drain *drain);

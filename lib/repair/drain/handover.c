@@ -1,78 +1,86 @@
 /*
- * The side that leaves. It freezes, checks that no data is left, and sends its names to an heir. It records
- * that it has offered them before it asks the heir to commit, and from then on stays frozen, across a crash
- * too, until the heir has said whether it took them.
+ * The side that leaves. It freezes, checks that no data is left, and sends its names to a successor. It
+ * records that it has offered them before it asks the successor to commit, and from then on stays frozen,
+ * across a crash too, until the successor has said whether it took them.
  */
-#include <sodium.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
-#include "bbfs/shard.h"
-#include "legacy.h"
 #include "meta/clients/restore.h"
-#include "meta/trees/trees.h"
+#include "meta/trees/intents.h"
+#include "meta/trees/stubs.h"
 #include "repair/drain/drain.h"
+#include "store/commit.h"
 #include "store/private.h"
-#include "store/store.h"
 
 #define OFFER_ATTRIBUTE "spread.offer"
-#define FILES_PER_LOOK 1024
-#define STALLED_NS (5 * BB_NS_PER_SEC)
+#define FILES_PER_YIELD 1024
 #define NO_ROOM_RETRY_NS (60 * BB_NS_PER_SEC)
-
-struct offer {
-	uint64_t attempt;
-	uint32_t successor;
-	uint32_t reserved;
-};
-
-static struct {
-	bool frozen;
-	bool offered;
-	bool retiring;
-	struct offer offer;
-	char heir_name[CLUSTER_NAME_MAX + 1];
-	uint64_t got_on_ns;
-	uint64_t heir_gone_ns; /* when it was first seen to have been retired, or 0 */
-	/* As the last attempt began, and whether the heir then ran out of room. */
-	uint64_t inodes;
-	uint64_t heirs_free_inodes;
-	bool lacked_room;
-} handover;
+#define RETIREMENT_NEWS_NS (5 * BB_NS_PER_SEC)
 
 int
-handover_load(void)
+handover_load(struct drain *drain)
 {
-	int rc = private_load(g_target.store, BBFS_ROOT, OFFER_ATTRIBUTE, &handover.offer,
-			      sizeof(handover.offer));
+	struct meta *meta = drain->meta;
+	struct handover *handover = &drain->handover;
+	int rc = private_load(meta->store, BBFS_ROOT, OFFER_ATTRIBUTE, &handover->offer,
+			      sizeof(handover->offer));
 
-	if (rc == 0 && (handover.offer.successor == 0 || handover.offer.reserved != 0)) {
-		return private_reject(g_target.store, BBFS_ROOT, OFFER_ATTRIBUTE);
+	if (rc == 0 && (handover->offer.successor == 0 || handover->offer.reserved != 0)) {
+		return private_reject(meta->store, BBFS_ROOT, OFFER_ATTRIBUTE);
 	}
-	handover.frozen = handover.offered = rc == 0;
-	snprintf(handover.heir_name, sizeof(handover.heir_name), "its heir");
+	meta->freeze.is_on = handover->is_offered = rc == 0;
+	snprintf(handover->successor_name, sizeof(handover->successor_name), "its heir");
 	return rc == -ENODATA ? 0 : rc;
 }
 
-bool
-handover_is_frozen(void)
+static void
+note_progress(struct meta *meta)
 {
-	return handover.frozen;
+	meta->freeze.progress_ns = meta->env->now_ns;
 }
 
-bool
-handover_is_getting_on(void)
+/* Returns the call's status or else the verdict, and leaves the reply in `call`. */
+static int
+tell_successor(struct drain *drain, enum bb_hand_over_step step, struct peer_call *call)
 {
-	return janitor_now_ns() - handover.got_on_ns < STALLED_NS;
+	struct cluster *cluster = drain->meta->cluster;
+	struct handover *handover = &drain->handover;
+
+	call->request.op = BB_OP_HAND_OVER;
+	call->request.offset = handover->offer.attempt;
+	call->request.arg.flags = step;
+	call->request.arg.uid = cluster_self(cluster);
+
+	int rc = cluster_call(cluster, drain->caller, handover->offer.successor, DRAIN_CALL_TIMEOUT_NS, call);
+
+	if (rc != 0) {
+		call->reply.value = 0; /* it is no verdict */
+	}
+	int verdict = bb_verdict(&call->reply);
+
+	handover->lacked_room |= verdict == -ENOSPC;
+	if (rc != 0 || verdict != 0) {
+		/* The protocol's own statuses have no text. */
+		int cause = rc < -BB_EESCAPED ? -EBUSY : rc;
+
+		bb_error_set(&drain->note, "cannot hand its directories to %s yet: %s",
+			     handover->successor_name, strerror(-(cause ?: verdict)));
+	}
+	return rc ?: verdict;
 }
 
-/* ---- Steps on the store's reactor ---- */
+/* ---- Up to the offer ---- */
 
 static const struct cluster_member *
-choose_heir(void)
+choose_successor(struct cluster *cluster)
 {
 	const struct cluster_member *best = NULL;
 
-	for (unsigned i = 0; i < cluster_member_count(g_target.cluster); i++) {
-		const struct cluster_member *member = cluster_member_at(g_target.cluster, i);
+	for (unsigned i = 0; i < cluster_member_count(cluster); i++) {
+		const struct cluster_member *member = cluster_member_at(cluster, i);
 
 		if (cluster_takes_data(member) &&
 		    (best == NULL || member->stats.free_inodes > best->stats.free_inodes)) {
@@ -83,277 +91,239 @@ choose_heir(void)
 }
 
 static int
-prepare(void *unused)
+begin_attempt(struct drain *drain)
 {
-	const struct cluster_member *successor = choose_heir();
-	struct bb_error why = {"no other target is up and healthy, to take its directories"};
+	struct meta *meta = drain->meta;
+	struct handover *handover = &drain->handover;
+	const struct cluster_member *successor = choose_successor(meta->cluster);
 	struct bbfs_info info;
 
-	(void)unused;
-	if (successor == NULL || drain_check_movable(&why) != 0) {
-		drain_report("%s", why.text);
+	if (successor == NULL) {
+		return bb_fail(&drain->note, -EBUSY,
+			       "no other target is up and healthy, to take its directories");
+	}
+	if (drain_check_movable(drain, &drain->note) != 0) {
 		return -EBUSY;
 	}
-	bbfs_get_info(g_target.store->fs, &info);
-	/* Each attempt holds up this target's trees and fills the heir's log. */
-	if (handover.lacked_room && janitor_now_ns() - handover.got_on_ns < NO_ROOM_RETRY_NS &&
-	    info.inodes >= handover.inodes && successor->stats.free_inodes <= handover.heirs_free_inodes) {
-		drain_report("no target has room for the names of its %" PRIu64
-			     " files; remove files or add a target",
-			     info.inodes);
-		return -EBUSY;
+	bbfs_get_info(meta->fs, &info);
+	/* Each attempt holds up this target's trees and fills the successor's log, so a hopeless one is not
+	 * repeated. */
+	if (handover->lacked_room && meta->env->now_ns - meta->freeze.progress_ns < NO_ROOM_RETRY_NS &&
+	    info.inodes >= handover->inodes &&
+	    successor->stats.free_inodes <= handover->successors_free_inodes) {
+		return bb_fail(&drain->note, -EBUSY,
+			       "no target has room for the names of its %" PRIu64
+			       " files; remove files or add a target",
+			       info.inodes);
 	}
-	handover.lacked_room = false;
-	handover.inodes = info.inodes;
-	handover.heirs_free_inodes = successor->stats.free_inodes;
-	handover.heir_gone_ns = 0;
-	handover.offer = (struct offer){.successor = successor->shard};
-	randombytes_buf(&handover.offer.attempt, sizeof(handover.offer.attempt));
-	memcpy(handover.heir_name, successor->name, sizeof(handover.heir_name));
+	*handover = (struct handover){
+		.offer = {.attempt = env_random64(meta->env), .successor = successor->shard},
+		.inodes = info.inodes,
+		.successors_free_inodes = successor->stats.free_inodes,
+	};
+	memcpy(handover->successor_name, successor->name, sizeof(handover->successor_name));
+	return tell_successor(drain, BB_HAND_OVER_BEGIN, &(struct peer_call){0});
+}
+
+static int
+freeze(struct drain *drain)
+{
+	struct meta *meta = drain->meta;
+
+	if (!meta_is_draining(meta) || meta_has_arrival(meta) || intents_are_pending(meta) ||
+	    drain_check_movable(drain, NULL) != 0) {
+		return bb_fail(&drain->note, -EBUSY, "waiting for changes to top-level directories to end");
+	}
+	assert(meta->hold.ino == 0);
+	meta->freeze.is_on = true;
+	note_progress(meta);
+	bb_error_set(&drain->note, "handing its directories to %s", drain->handover.successor_name);
 	return 0;
 }
 
 static int
-freeze(void *unused)
+check_file(struct drain *drain, uint64_t ino)
 {
-	(void)unused;
-	if (!drain_is_on() || arrival_is_under_way() || intents_are_pending() ||
-	    drain_check_movable(NULL) != 0) {
-		drain_report("waiting for changes to top-level directories to end");
+	struct meta *meta = drain->meta;
+	struct bbfs_attr attr;
+
+	if (bbfs_getattr(meta->fs, ino, &attr) != 0 || attr.uid == BBFS_OBJECT_UID) {
+		return 0;
+	}
+	/* A change that began before the freeze ends soon, now that no other can begin. */
+	while (bbfs_changes_under_way(meta->fs, ino) > 0) {
+		if (worker_pause(&drain->worker, BB_NS_PER_MS) != 0) {
+			return -ESHUTDOWN;
+		}
+		note_progress(meta);
+	}
+	if (stub_is_unreadable(meta, ino)) {
+		return bb_fail(&drain->note, -EIO,
+			       "the home of a top-level directory is not known; see its log");
+	}
+	if (migrator_has_work_in(drain, ino)) {
+		evacuations_start_over(drain);
 		return -EBUSY;
 	}
-	handover.frozen = true;
-	handover.got_on_ns = janitor_now_ns();
 	return 0;
 }
 
-/* Returns 1 while there is more. A change that is under way ends soon, now that no other can begin. */
+/* A hand-over carries no data. Some may have been written here between the migrator's last pass and the
+ * freeze. */
 static int
-check_files(void *cursor)
+check_files(struct drain *drain)
 {
-	uint64_t *ino = cursor;
+	unsigned count = 0;
+	int rc = 0;
 
-	handover.got_on_ns = janitor_now_ns();
-	for (unsigned i = 0; i < FILES_PER_LOOK && *ino != 0;
-	     i++, *ino = bbfs_next_inode(g_target.store->fs, *ino)) {
-		struct bbfs_attr attr;
-
-		if (bbfs_getattr(g_target.store->fs, *ino, &attr) != 0 || attr.uid == BBFS_OBJECT_UID) {
-			continue;
-		}
-		if (bbfs_changes_under_way(g_target.store->fs, *ino) > 0) {
-			return 1;
-		}
-		if (stub_is_unreadable(*ino)) {
-			drain_report("the home of a top-level directory is not known; see its log");
-			return -EIO;
-		}
-		if (porter_finds_here(*ino)) {
-			leavers_start_over();
-			return -EBUSY;
+	for (uint64_t ino = BBFS_ROOT; ino != 0 && rc == 0; ino = bbfs_next_inode(drain->meta->fs, ino)) {
+		rc = check_file(drain, ino);
+		if (rc == 0 && ++count % FILES_PER_YIELD == 0) {
+			note_progress(drain->meta);
+			rc = worker_pause(&drain->worker, 0);
 		}
 	}
-	return *ino != 0;
+	return rc;
 }
 
+/* The root sends its stubs too, but for those of the successor's own trees. */
 static bool
-goes_to_heir(uint64_t ino, void *unused)
+goes_to_successor(uint64_t ino, void *argument)
 {
-	(void)unused;
-	return cluster_root(g_target.cluster) == cluster_self(g_target.cluster)
-		       ? tree_home(ino) != handover.offer.successor
-		       : tree_is_live(ino);
+	struct drain *drain = argument;
+	struct meta *meta = drain->meta;
+
+	if (cluster_root(meta->cluster) == cluster_self(meta->cluster)) {
+		return tree_home(meta, ino) != drain->handover.offer.successor;
+	}
+	return tree_is_live(meta, ino);
 }
 
-struct shipment {
-	struct bbfs_export export;
+static int
+send_names(struct drain *drain)
+{
+	struct meta *meta = drain->meta;
+	struct bbfs_export export = {.with_root = cluster_root(meta->cluster) == cluster_self(meta->cluster),
+				     .takes = goes_to_successor,
+				     .argument = drain};
 	uint64_t parcels[BB_PEER_DATA_MAX / sizeof(uint64_t)];
-};
+	size_t size;
+	int rc = 0;
 
-static int
-pack(void *argument)
-{
-	struct shipment *shipment = argument;
-
-	handover.got_on_ns = janitor_now_ns();
-	return (int)bbfs_export(g_target.store->fs, &shipment->export, shipment->parcels,
-				sizeof(shipment->parcels));
+	while (rc == 0 && (size = bbfs_export(meta->fs, &export, parcels, sizeof(parcels))) > 0) {
+		note_progress(meta);
+		rc = tell_successor(drain, BB_HAND_OVER_PARCELS,
+				    &(struct peer_call){.data = {parcels, size}});
+	}
+	return rc;
 }
 
-struct client_records {
-	struct record *each;
+/* Nothing opens, closes or locks a file here any more. If a process ends meanwhile, the successor's probe
+ * finds out. */
+static int
+send_clients(struct drain *drain)
+{
 	size_t count;
-};
+	struct record *records = clients_export(drain->meta->clients, &count);
+	int rc = records != NULL ? 0 : -ENOMEM;
 
-static int
-export_clients(void *argument)
-{
-	struct client_records *records = argument;
+	for (size_t at = 0; rc == 0 && at < count; at += RECORDS_PER_REQUEST) {
+		struct peer_call call = {
+			.request.size = at / RECORDS_PER_REQUEST,
+			.data = {&records[at], bb_min(count - at, RECORDS_PER_REQUEST) * sizeof(*records)}};
 
-	records->each = clients_export(g_target.clients, &records->count);
-	return records->each != NULL ? 0 : -ENOMEM;
+		note_progress(drain->meta);
+		rc = tell_successor(drain, BB_HAND_OVER_CLIENTS, &call);
+	}
+	free(records);
+	return rc;
 }
 
 static int
-note_progress(void *unused)
+store_offer(struct drain *drain)
 {
-	(void)unused;
-	handover.got_on_ns = janitor_now_ns();
-	return 0;
-}
+	struct meta *meta = drain->meta;
 
-static int
-make_offer(void *unused)
-{
-	/*
-	 * The drain may have been stopped as it froze. The offer is no growth: a full store must be able to *
-	 * leave.
-	 */
-	int rc = drain_is_on() ? bbfs_begin(g_target.store->fs, BBFS_CALL_BYTES, 0) : -EBUSY;
+	/* The operator may have stopped the drain just before it froze. */
+	if (!meta_is_draining(meta)) {
+		return -EBUSY;
+	}
+	/* The offer is not counted as growth, since a full store must be able to leave. */
+	int rc = bbfs_begin(meta->fs, BBFS_CALL_BYTES, 0);
 
-	(void)unused;
 	if (rc == 0) {
-		bbfs_set_private(g_target.store->fs, BBFS_ROOT, OFFER_ATTRIBUTE, &handover.offer,
-				 sizeof(handover.offer));
-		bbfs_end(g_target.store->fs);
-		handover.offered = true;
+		bbfs_set_private(meta->fs, BBFS_ROOT, OFFER_ATTRIBUTE, &drain->handover.offer,
+				 sizeof(drain->handover.offer));
+		bbfs_end(meta->fs);
+		drain->handover.is_offered = true;
+		note_progress(meta);
 	}
 	return rc;
 }
 
 static int
-thaw(void *unused)
+thaw(struct drain *drain)
 {
-	int rc = bbfs_set_private(g_target.store->fs, BBFS_ROOT, OFFER_ATTRIBUTE, NULL, 0);
+	struct meta *meta = drain->meta;
+	int rc = bbfs_set_private(meta->fs, BBFS_ROOT, OFFER_ATTRIBUTE, NULL, 0);
 
-	(void)unused;
 	if (rc == 0) {
-		handover.frozen = handover.offered = false;
-		intents_review();
+		meta->freeze.is_on = drain->handover.is_offered = false;
+		intents_review(meta);
 	}
 	return rc;
 }
+
+static int
+make_offer(struct drain *drain)
+{
+	struct store *store = drain->meta->store;
+	int rc = begin_attempt(drain) ?: freeze(drain) ?: check_files(drain);
+
+	rc = rc ?: send_names(drain) ?: send_clients(drain) ?: STORE_COMMIT(store, store_offer(drain));
+	if (!drain->handover.is_offered) {
+		STORE_APPLY(store, thaw(drain));
+	}
+	return rc;
+}
+
+/* ---- From the offer on ---- */
 
 /*
- * Had it committed, this target's own retirement would be heard of together with its heir's, or soon after.
+ * Whether the successor has been written off without committing. Had it committed, it would have retired this
+ * target first, and that news would come with the news of its own retirement, or soon after.
  */
-static int
-has_lost_heir(void *unused)
+static bool
+has_lost_successor(struct drain *drain)
 {
-	(void)unused;
-	if (cluster_current(g_target.cluster, handover.offer.successor) == handover.offer.successor ||
-	    !cluster_serves(g_target.cluster, cluster_self(g_target.cluster))) {
+	struct meta *meta = drain->meta;
+	struct handover *handover = &drain->handover;
+
+	if (cluster_current(meta->cluster, handover->offer.successor) == handover->offer.successor ||
+	    !cluster_serves(meta->cluster, cluster_self(meta->cluster))) {
 		return false;
 	}
-	handover.heir_gone_ns = handover.heir_gone_ns ?: janitor_now_ns();
-	return janitor_now_ns() - handover.heir_gone_ns > STALLED_NS;
+	handover->successor_gone_ns = handover->successor_gone_ns ?: meta->env->now_ns;
+	return meta->env->now_ns - handover->successor_gone_ns > RETIREMENT_NEWS_NS;
 }
 
-static void
-on_retired(void *unused, int status)
+void
+handover_run(struct drain *drain)
 {
-	(void)unused;
-	handover.retiring = status == 0;
-}
+	struct meta *meta = drain->meta;
+	uint32_t self = cluster_self(meta->cluster);
+	struct peer_call commit = {0};
 
-static int
-retire(void *unused)
-{
-	if (!handover.retiring && cluster_serves(g_target.cluster, cluster_self(g_target.cluster))) {
-		handover.retiring = true;
-		legacy_set_state(g_target.cluster, cluster_self(g_target.cluster), CLUSTER_RETIRED,
-				 handover.offer.successor, on_retired, unused);
+	if (!drain->handover.is_offered && make_offer(drain) != 0) {
+		return;
 	}
-	return 0;
-}
-
-/* ---- On the janitor's thread ---- */
-
-static int
-tell_heir(struct janitor *janitor, enum bb_hand_over_step step, uint64_t index, struct iovec data,
-	  int *verdict)
-{
-	struct bbio_raw raw = {.request = {.op = BB_OP_HAND_OVER,
-					   .offset = handover.offer.attempt,
-					   .size = index,
-					   .arg = {.flags = step, .uid = cluster_self(g_target.cluster)}},
-			       .data = data};
-	int rc = janitor_call(janitor, handover.offer.successor, &raw);
-
-	*verdict = rc == 0 ? bb_verdict(&raw.reply) : 0;
-	handover.lacked_room |= *verdict == -ENOSPC;
-	if (rc != 0 || *verdict != 0) {
-		drain_report("cannot hand its directories to %s yet: %s", handover.heir_name,
-			     strerror(rc == 0		  ? -*verdict
-				      : rc < -BB_EESCAPED ? EBUSY
-							  : -rc));
-	}
-	return rc ?: *verdict;
-}
-
-static int
-send_names(struct janitor *janitor)
-{
-	static struct shipment shipment;
-	uint64_t ino = BBFS_ROOT;
-	int rc, verdict;
-
-	drain_report("handing its directories to %s", handover.heir_name);
-	while ((rc = janitor_look(check_files, &ino)) == 1) {
-		janitor_pause(0);
-	}
-	shipment.export = (struct bbfs_export){.with_root = cluster_root(g_target.cluster) ==
-							    cluster_self(g_target.cluster),
-					       .takes = goes_to_heir};
-	while (rc == 0 && (rc = janitor_look(pack, &shipment)) > 0) {
-		rc = tell_heir(janitor, BB_HAND_OVER_PARCELS, 0, (struct iovec){shipment.parcels, rc},
-			       &verdict);
-	}
-	return rc;
-}
-
-/*
- * Nothing opens, closes or locks a file here any more. A process that ends meanwhile is found out by the *
- * heir.
- */
-static int
-send_clients(struct janitor *janitor)
-{
-	struct client_records records = {0};
-	int rc = janitor_look(export_clients, &records), verdict;
-
-	for (size_t at = 0; at < records.count && rc == 0; at += RECORDS_PER_REQUEST) {
-		const struct iovec data = {&records.each[at],
-					   bb_min(records.count - at, RECORDS_PER_REQUEST) *
-						   sizeof(struct record)};
-
-		rc = tell_heir(janitor, BB_HAND_OVER_CLIENTS, at / RECORDS_PER_REQUEST, data, &verdict)
-			     ?: janitor_look(note_progress, NULL);
-	}
-	free(records.each);
-	return rc;
-}
-
-int
-handover_run(struct janitor *janitor)
-{
-	int rc, verdict;
-
-	if (!handover.offered) {
-		rc = janitor_look(prepare, NULL)
-			     ?: tell_heir(janitor, BB_HAND_OVER_BEGIN, 0, (struct iovec){0}, &verdict);
-		rc = rc ?: janitor_look(freeze, NULL) ?: send_names(janitor);
-		rc = rc ?: send_clients(janitor) ?: janitor_change(make_offer, NULL);
-		if (!handover.offered) {
-			janitor_look(thaw, NULL);
+	assert(meta->freeze.is_on);
+	if (tell_successor(drain, BB_HAND_OVER_COMMIT, &commit) == 0) {
+		/* The successor has retired this target, and its answer has come sooner than the news. */
+		if (cluster_serves(meta->cluster, self)) {
+			cluster_set_state(meta->cluster, self, CLUSTER_RETIRED, drain->handover.offer.successor);
 		}
-		if (rc != 0) {
-			return rc;
-		}
+	} else if (bb_verdict(&commit.reply) != 0 || has_lost_successor(drain)) {
+		STORE_APPLY(meta->store, thaw(drain));
 	}
-	rc = tell_heir(janitor, BB_HAND_OVER_COMMIT, 0, (struct iovec){0}, &verdict);
-	if (verdict != 0 || (rc != 0 && janitor_look(has_lost_heir, NULL) == 1)) {
-		janitor_look(thaw, NULL);
-	}
-	return rc ?: janitor_look(retire, NULL);
 }

@@ -67,7 +67,7 @@ TEST(objects_last_out_of_sight_and_count_against_no_quota)
 static uint64_t last_gone;
 
 static void
-note_gone(struct bbfs *fs, uint64_t ino)
+note_gone(void *fs, uint64_t ino)
 {
 	last_gone = bbfs_blocks_elsewhere(fs, ino) > 0 ? ino : 0;
 }
@@ -95,7 +95,7 @@ TEST(blocks_elsewhere_count_for_the_file_its_owner_and_its_directory)
 	ASSERT_EQ(bbfs_set_blocks_elsewhere(rig->fs, ino, 45), 0);
 	bbfs_set_user_abroad(rig->fs, 7, 2 * BLOCK);
 	ASSERT_EQ(bbfs_quota_room(rig->fs, ino), 3 * BLOCK);
-	bbfs_watch(rig->fs, note_gone);
+	bbfs_watch(rig->fs, note_gone, rig->fs);
 	ASSERT_EQ(bbfs_hold(rig->fs, ino), 0);
 	ASSERT_EQ(unlink_at("/p/a"), 0);
 	ASSERT_EQ(last_gone, 0);

@@ -2,14 +2,14 @@
 
 #include "cluster/gauge.h"
 #include "meta/layout/pattern.h"
-#include "meta/layout/zone.h"
+#include "meta/layout/segment.h"
 #include "unit/unit.h"
 #include "util/util.h"
 
 #define STRIPE BB_STRIPE_BYTES_DEFAULT
-#define ZONES 2000
+#define SEGMENTS 2000
 
-TEST(zones_tile_the_largest_file_in_whole_stripes)
+TEST(segments_tile_the_largest_file_in_whole_stripes)
 {
 	static const uint32_t sizes[] = {BB_STRIPE_BYTES_UNIT, 3 * BB_STRIPE_BYTES_UNIT, BB_STRIPE_BYTES_MAX};
 
@@ -17,44 +17,44 @@ TEST(zones_tile_the_largest_file_in_whole_stripes)
 		unsigned index = 0;
 
 		for (uint64_t offset = 0; offset < UINT64_C(1) << 60; index++) {
-			struct zone_span span = zone_span_at(offset, sizes[i]);
+			struct segment_span span = segment_span_at(offset, sizes[i]);
 
 			ASSERT_EQ(span.index, index);
 			ASSERT_EQ(span.start, offset);
 			ASSERT_EQ(span.end % sizes[i], 0);
-			ASSERT_EQ(zone_span_at(span.end - 1, sizes[i]).index, index);
-			ASSERT_EQ(zone_span_of(index, sizes[i]).end, span.end);
+			ASSERT_EQ(segment_span_at(span.end - 1, sizes[i]).index, index);
+			ASSERT_EQ(segment_span_of(index, sizes[i]).end, span.end);
 			offset = span.end;
 		}
-		CU_ASSERT(index <= ZONES_MAX);
-		CU_ASSERT(zone_span_at(INT64_MAX, sizes[i]).end > INT64_MAX);
+		CU_ASSERT(index <= SEGMENTS_MAX);
+		CU_ASSERT(segment_span_at(INT64_MAX, sizes[i]).end > INT64_MAX);
 	}
 }
 
-TEST(a_holder_is_replaced_from_the_start_of_its_zone_onwards)
+TEST(a_target_is_replaced_from_the_start_of_its_segment_onwards)
 {
-	const struct zone_span span = zone_span_of(1, STRIPE);
-	struct zone zone = {0};
+	const struct segment_span span = segment_span_of(1, STRIPE);
+	struct segment segment = {0};
 
 	for (uint32_t slot = 0; slot < 4; slot++) {
-		zone_add_slot(&zone, (struct holder){.shard = 10 + slot % 2});
+		segment_add_slot(&segment, (struct storage_target){.shard = 10 + slot % 2});
 	}
-	ASSERT_EQ(zone.holder_count, 2);
-	ASSERT_EQ(zone_slot_at(&zone, span, STRIPE, span.start + 7 * BB_MIB + 1), 3);
-	zone_begin_move(&zone, span, 1, (struct holder){.shard = 20});
-	ASSERT_EQ(zone_holder(&zone, 1, span.start)->shard, 11);
-	CU_ASSERT_FALSE(zone_advance_move(&zone, span, span.start + 8 * BB_MIB));
-	CU_ASSERT_TRUE(zone_is_sound(&zone, zone_stored_bytes(&zone)));
-	ASSERT_EQ(zone_holder(&zone, 0, span.start)->shard, 10);
-	ASSERT_EQ(zone_holder(&zone, 3, span.start + 7 * BB_MIB)->shard, 20);
-	ASSERT_EQ(zone_holder(&zone, 1, span.start + 9 * BB_MIB)->shard, 11);
-	CU_ASSERT_TRUE(zone_advance_move(&zone, span, span.end));
-	ASSERT_EQ(zone.holder_count, 2);
-	ASSERT_EQ(zone_holder(&zone, 1, span.end - 1)->shard, 20);
-	CU_ASSERT_TRUE(zone_is_sound(&zone, zone_stored_bytes(&zone)));
-	CU_ASSERT_FALSE(zone_is_sound(&zone, zone_stored_bytes(&zone) - 1));
-	zone.slots[2] = 2;
-	CU_ASSERT_FALSE(zone_is_sound(&zone, zone_stored_bytes(&zone)));
+	ASSERT_EQ(segment.target_count, 2);
+	ASSERT_EQ(segment_slot_at(&segment, span, STRIPE, span.start + 7 * BB_MIB + 1), 3);
+	segment_begin_move(&segment, span, 1, (struct storage_target){.shard = 20});
+	ASSERT_EQ(segment_target(&segment, 1, span.start)->shard, 11);
+	CU_ASSERT_FALSE(segment_advance_move(&segment, span, span.start + 8 * BB_MIB));
+	CU_ASSERT_TRUE(segment_is_sound(&segment, segment_stored_bytes(&segment)));
+	ASSERT_EQ(segment_target(&segment, 0, span.start)->shard, 10);
+	ASSERT_EQ(segment_target(&segment, 3, span.start + 7 * BB_MIB)->shard, 20);
+	ASSERT_EQ(segment_target(&segment, 1, span.start + 9 * BB_MIB)->shard, 11);
+	CU_ASSERT_TRUE(segment_advance_move(&segment, span, span.end));
+	ASSERT_EQ(segment.target_count, 2);
+	ASSERT_EQ(segment_target(&segment, 1, span.end - 1)->shard, 20);
+	CU_ASSERT_TRUE(segment_is_sound(&segment, segment_stored_bytes(&segment)));
+	CU_ASSERT_FALSE(segment_is_sound(&segment, segment_stored_bytes(&segment) - 1));
+	segment.slots[2] = 2;
+	CU_ASSERT_FALSE(segment_is_sound(&segment, segment_stored_bytes(&segment)));
 }
 
 static struct candidate candidates[1024];
@@ -77,15 +77,16 @@ place_many(unsigned count)
 	unsigned slots[BB_PATTERN_MAX];
 
 	memset(shares, 0, sizeof(shares));
-	for (unsigned seed = 0; seed < ZONES; seed++) {
-		ASSERT_EQ(pattern_weighted(candidates, count, seed, ZONE_STRIPES_MIN, STRIPE, slots),
-			  ZONE_STRIPES_MIN);
-		for (unsigned slot = 0; slot < ZONE_STRIPES_MIN; slot++) {
+	for (unsigned seed = 0; seed < SEGMENTS; seed++) {
+		ASSERT_EQ(pattern_weighted(candidates, count, seed, SEGMENT_STRIPES_MIN, STRIPE, slots),
+			  SEGMENT_STRIPES_MIN);
+		for (unsigned slot = 0; slot < SEGMENT_STRIPES_MIN; slot++) {
 			shares[slots[slot]]++;
 		}
 	}
 	for (unsigned i = 0; i < count; i++) {
-		shares[i] = (shares[i] * 1000 + ZONES * ZONE_STRIPES_MIN / 2) / (ZONES * ZONE_STRIPES_MIN);
+		shares[i] = (shares[i] * 1000 + SEGMENTS * SEGMENT_STRIPES_MIN / 2) /
+			    (SEGMENTS * SEGMENT_STRIPES_MIN);
 	}
 }
 
@@ -114,7 +115,7 @@ TEST(a_target_that_is_short_of_space_gets_less_and_a_full_one_nothing)
 	CU_ASSERT(shares[0] > 300 && shares[1] > 300 && shares[2] > 300);
 }
 
-TEST(a_fast_target_is_given_no_more_of_a_zone_than_it_has_room_for)
+TEST(a_fast_target_is_given_no_more_of_a_segment_than_it_has_room_for)
 {
 	make_equals(2);
 	candidates[0].free_bytes = 8 * BB_MIB;
@@ -132,7 +133,7 @@ percent_filled(unsigned count, unsigned files, uint64_t least_gib)
 {
 	static unsigned slots[FILES_MAX][BB_PATTERN_MAX], widths[FILES_MAX];
 	uint64_t total_bytes = 0, used_bytes = 0;
-	struct zone_span span = {0};
+	struct segment_span span = {0};
 
 	make_equals(count);
 	candidates[0].free_bytes = candidates[0].total_bytes = least_gib * BB_GIB;
@@ -140,20 +141,20 @@ percent_filled(unsigned count, unsigned files, uint64_t least_gib)
 		total_bytes += candidates[i].total_bytes;
 	}
 	for (uint64_t offset = 0;; offset += STRIPE) {
-		span = offset == span.end ? zone_span_at(offset, STRIPE) : span;
+		span = offset == span.end ? segment_span_at(offset, STRIPE) : span;
 		for (unsigned file = 0; file < files; file++, used_bytes += STRIPE) {
 			if (offset == span.start) {
 				widths[file] = pattern_weighted(
-					candidates, count, file * ZONES_MAX + span.index,
+					candidates, count, file * SEGMENTS_MAX + span.index,
 					(span.end - span.start) / STRIPE, STRIPE, slots[file]);
 			}
-			struct candidate *holder =
+			struct candidate *target =
 				&candidates[slots[file][(offset - span.start) / STRIPE % widths[file]]];
 
-			if (holder->free_bytes == 0) {
+			if (target->free_bytes == 0) {
 				return used_bytes * 100 / total_bytes;
 			}
-			holder->free_bytes -= STRIPE;
+			target->free_bytes -= STRIPE;
 		}
 	}
 }
@@ -186,7 +187,7 @@ TEST(a_pattern_that_repeats_gives_equal_targets_equal_parts)
 	}
 }
 
-TEST(fixed_placement_goes_round_the_same_targets_across_zones)
+TEST(fixed_placement_goes_round_the_same_targets_across_segments)
 {
 	unsigned first[BB_PATTERN_MAX], second[BB_PATTERN_MAX];
 
