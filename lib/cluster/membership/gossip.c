@@ -41,7 +41,7 @@ end_role(struct peering *peering)
 	if (peering->role == PEERING_AGGREGATOR) {
 		become_aggregator(membership);
 	} else if (peering->role == PEERING_FOLLOWER) {
-		assert(peering->peer->follower == peering);
+		assert(peering->peer != NULL && peering->peer->follower == peering);
 		peering->peer->follower = NULL;
 		membership->follower_count--;
 	}

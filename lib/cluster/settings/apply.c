@@ -130,11 +130,10 @@ apply_entry(struct cluster *cluster, const struct ledger_entry *entry)
 void
 apply_retry(struct cluster *cluster)
 {
-	struct change *change;
-
-	while ((change = LIST_FIRST(&cluster->settings.unapplied)) != NULL &&
-	       take_effect(change, NULL) == 0) {
-		LIST_REMOVE(change, link); // NOLINT(clang-analyzer-unix.Malloc): it misreads the list
+	for (struct change *change = LIST_FIRST(&cluster->settings.unapplied), *next;
+	     change != NULL && take_effect(change, NULL) == 0; change = next) {
+		next = LIST_NEXT(change, link);
+		LIST_REMOVE(change, link);
 		free(change);
 	}
 }
