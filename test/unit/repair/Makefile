@@ -1,0 +1,1 @@
+$(call unit_test,repair,*.c,repair env_posix env util)
