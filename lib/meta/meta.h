@@ -13,8 +13,10 @@
 /* In place of a segment's index: the part of a file that is in its own inode. */
 #define PART_HEAD SEGMENTS_MAX
 
-/* The part of a file that the migrator is copying. Clients cannot write to it, nor read it if it is a
- * segment. */
+/*
+ * The part of a file that the migrator is copying. Clients cannot write to it, nor read it if it is a
+ * segment.
+ */
 struct hold {
 	uint64_t ino; /* 0 for none */
 	unsigned part;
@@ -98,23 +100,23 @@ int trees_resolve_here(struct meta *meta, const char *path, struct bbfs_place *p
 
 /* ---- trees/changes.c: each does what the store's call does, unless other targets have a part in it ---- */
 
-int intents_mkdir(struct meta *meta, struct call *call, const struct bbfs_place *place, uint32_t mode);
-int intents_rmdir(struct meta *meta, struct call *call, const struct bbfs_place *place);
-int intents_rename(struct meta *meta, struct call *call, const struct bbfs_place *from,
-		   const struct bbfs_place *to, uint32_t flags);
+int trees_mkdir(struct meta *meta, struct call *call, const struct bbfs_place *place, uint32_t mode);
+int trees_rmdir(struct meta *meta, struct call *call, const struct bbfs_place *place);
+int trees_rename(struct meta *meta, struct call *call, const struct bbfs_place *from,
+		 const struct bbfs_place *to, uint32_t flags);
 
 /* ---- layout/ ---- */
 
 /* Whether a READ, WRITE, APPEND or SEEK may go to call->ino itself: 0, -BB_EELSEWHERE, -BB_EBUSY or -EIO. */
-int placing_check_plain(struct meta *meta, struct call *call);
+int layout_check_plain(struct meta *meta, struct call *call);
 
 #define LAYOUT_XATTR "bbtarget.layout"
 
 /* As bbfs_getxattr(), of lines that say where a file's data is. `text` has room for BB_INLINE_READ_MAX. */
-int describe_layout(struct meta *meta, uint64_t ino, char *text, size_t size);
+int layout_describe(struct meta *meta, uint64_t ino, char *text, size_t size);
 
 /* As bbfs_truncate(), and the layout follows. */
-void layout_truncate(struct meta *meta, struct bbfs *fs, struct bbfs_io *io);
+void layout_truncate(struct meta *meta, struct bbfs_io *io);
 
 /* Has all of a file's data stay here from now on. -EREMOTE if some is elsewhere already. */
 int layout_keep_whole(struct meta *meta, uint64_t ino);

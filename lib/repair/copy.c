@@ -1,5 +1,5 @@
 /*
- * The caller's fiber finds the data, and cuts it into pieces that lie in one stripe. Each piece has a fiber
+ * The caller's fiber finds the data, and splits it into pieces that lie in one stripe. Each piece has a fiber
  * of its own, which reads and then writes it, so the reads of some overlap the writes of others.
  */
 #include "repair/copy.h"

@@ -25,7 +25,7 @@ enum effect {
 static int
 check_plain(struct meta *meta, struct call *call)
 {
-	return call->repeated || !is_in_range(call->wire) ? 0 : placing_check_plain(meta, call);
+	return call->repeated || !is_in_range(call->wire) ? 0 : layout_check_plain(meta, call);
 }
 
 static int
@@ -97,8 +97,8 @@ static const struct operation {
 
 	[BB_OP_READ] = {LOOKS, BB_HANDLE_READ, .meta = check_plain, .data = op_read},
 	[BB_OP_WRITE] = {CHANGES, BB_HANDLE_WRITE, .meta = check_plain, .data = op_write},
-	[BB_OP_APPEND] = {CHANGES_ONCE, BB_HANDLE_WRITE, .meta = placing_check_plain, .data = op_append},
-	[BB_OP_SEEK] = {LOOKS, BB_HANDLE_OPEN, .meta = placing_check_plain, .data = op_seek},
+	[BB_OP_APPEND] = {CHANGES_ONCE, BB_HANDLE_WRITE, .meta = layout_check_plain, .data = op_append},
+	[BB_OP_SEEK] = {LOOKS, BB_HANDLE_OPEN, .meta = layout_check_plain, .data = op_seek},
 	[BB_OP_DROP] = {CHANGES, ANY_HANDLE, .data = op_drop},
 	[BB_OP_CUT] = {CHANGES, ANY_HANDLE, .data = op_truncate_object},
 

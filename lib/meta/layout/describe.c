@@ -52,7 +52,7 @@ describe(struct meta *meta, FILE *text, uint64_t ino)
 }
 
 int
-describe_layout(struct meta *meta, uint64_t ino, char *text, size_t size)
+layout_describe(struct meta *meta, uint64_t ino, char *text, size_t size)
 {
 	if (cluster_self(meta->cluster) == 0) {
 		return -ENODATA;

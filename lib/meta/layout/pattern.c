@@ -112,7 +112,7 @@ earliest(const struct candidate *candidates, unsigned count)
 }
 
 /*
- * Stride scheduling. A pattern that repeats is cut at the length at which its slots come out most evenly, or
+ * Stride scheduling. A pattern that repeats ends at the length at which its slots come out most evenly, or
  * one target would get a slot too many in every round.
  */
 unsigned

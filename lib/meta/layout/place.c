@@ -40,7 +40,7 @@ wants_layout(struct meta *meta, const struct call *call)
 }
 
 int
-placing_check_plain(struct meta *meta, struct call *call)
+layout_check_plain(struct meta *meta, struct call *call)
 {
 	const struct bb_request *wire = call->wire;
 	bool writes = wire->op == BB_OP_WRITE || wire->op == BB_OP_APPEND;

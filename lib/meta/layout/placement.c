@@ -116,8 +116,10 @@ has_shard(const struct segment *segment, uint32_t shard)
 	return false;
 }
 
-/* Keeps the candidates that have room for all that the leaving target may have, or else the one with most
- * room. */
+/*
+ * Keeps the candidates that have room for all that the leaving target may have, or else the one with most
+ * room.
+ */
 static void
 keep_roomy(struct candidates *candidates, struct segment_span span, const struct segment *segment,
 	   unsigned leaving)

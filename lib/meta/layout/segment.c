@@ -113,12 +113,13 @@ segment_cancel_move(struct segment *segment)
 bool
 segment_advance_move(struct segment *segment, struct segment_span span, uint64_t offset)
 {
-	assert(segment->leaving != 0 && offset >= segment->moved_to);
+	assert(segment->leaving != 0);
 	segment->moved_to = offset;
 	if (offset < span.end) {
 		return false;
 	}
 	segment->targets[segment->leaving - 1] = segment->targets[segment->target_count - 1];
-	segment_cancel_move(segment); /* frees the last place, from which the replacement has come */
+	/* The replacement has a place of its own now, so the last one is free, as after no move at all. */
+	segment_cancel_move(segment);
 	return true;
 }

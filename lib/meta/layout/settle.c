@@ -6,7 +6,8 @@
 
 #include "meta/layout/shrink.h"
 
-/* The blocks of an earlier try have been counted already, so a try that gained none may have passed it too.
+/*
+ * The blocks of an earlier try have been counted already, so a try that gained none may have passed it too.
  */
 static bool
 passes_quota(struct meta *meta, const struct call *call, const struct bbfs_attr *attr)
@@ -48,7 +49,8 @@ settle_write(struct meta *meta, struct call *call, const struct bbfs_attr *attr)
 		garbage_doubt_count(&meta->garbage, call->ino);
 	}
 	call->request->reply.value = bb_max(attr->size, end);
-	/* Even an overwrite waits if the size that covers it is another write's doing, and not yet durable.
+	/*
+	 * Even an overwrite waits if the size that covers it is another write's doing, and not yet durable.
 	 */
 	if (gained > 0 || (attr->mode & (S_ISUID | S_ISGID)) || !bbfs_sizes_are_durable(meta->fs)) {
 		return call_sync(call);
@@ -56,7 +58,8 @@ settle_write(struct meta *meta, struct call *call, const struct bbfs_attr *attr)
 	return 0;
 }
 
-/* One stripe's target was full. Later stripes may have landed on others, beyond what the call says it wrote.
+/*
+ * One stripe's target was full. Later stripes may have landed on others, beyond what the call says it wrote.
  */
 static int
 settle_short_write(struct meta *meta, struct call *call, struct layout *layout, const struct bbfs_attr *attr)
@@ -104,8 +107,10 @@ op_settle(struct meta *meta, struct call *call)
 		return rc;
 	}
 	if (generation_used != 0 && generation_used != layout.generation) {
-		/* The client will write again. If the blocks of this try have stayed, that write reports
-		 * none. */
+		/*
+		 * The client will write again. If the blocks of this try have stayed, that write reports
+		 * none.
+		 */
 		if (wrote && wire->arg.mode > 0) {
 			garbage_doubt_count(&meta->garbage, call->ino);
 		}

@@ -35,7 +35,8 @@ layout_forget(struct meta *meta, uint64_t ino)
 	if (rc == -EIO) {
 		drop_unknown_objects(meta);
 	}
-	/* Undoing a hand-over frees the inodes that had arrived. Their objects are still the sender's files'.
+	/*
+	 * Undoing a hand-over frees the inodes that had arrived. Their objects are still the sender's files'.
 	 */
 	if (rc != 0 || !cluster_serves(meta->cluster, layout.origin)) {
 		return;
@@ -113,12 +114,12 @@ follow_truncation(struct bbfs_io *io)
 }
 
 void
-layout_truncate(struct meta *meta, struct bbfs *fs, struct bbfs_io *io)
+layout_truncate(struct meta *meta, struct bbfs_io *io)
 {
 	if (cluster_self(meta->cluster) != 0) {
 		io->along_context = meta;
-		bbfs_truncate_along(fs, io, follow_truncation);
+		bbfs_truncate_along(meta->fs, io, follow_truncation);
 	} else {
-		bbfs_truncate(fs, io);
+		bbfs_truncate(meta->fs, io);
 	}
 }

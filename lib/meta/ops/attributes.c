@@ -113,7 +113,7 @@ op_getxattr(struct meta *meta, struct call *call)
 		return rc;
 	}
 	if (strcmp(name, LAYOUT_XATTR) == 0) {
-		return set_value_result(call, describe_layout(meta, ino, call->result, room));
+		return set_value_result(call, layout_describe(meta, ino, call->result, room));
 	}
 	return set_value_result(call, bbfs_getxattr(call->fs, &call->caller, ino, name, call->result, room));
 }

@@ -205,8 +205,7 @@ op_mkdir(struct meta *meta, struct call *call)
 	struct bbfs_place place;
 
 	return call_resolve(meta, call, 0, BBFS_ENTRY_ONLY, &place)
-		       ?: intents_mkdir(meta, call, &place,
-					S_IFDIR | (call->wire->arg.mode & PERMISSION_BITS));
+		       ?: trees_mkdir(meta, call, &place, S_IFDIR | (call->wire->arg.mode & PERMISSION_BITS));
 }
 
 /* The store makes only regular files, but says first what else is wrong with the path. */
@@ -267,7 +266,7 @@ op_rmdir(struct meta *meta, struct call *call)
 {
 	struct bbfs_place place;
 
-	return call_resolve(meta, call, 0, BBFS_ENTRY_ONLY, &place) ?: intents_rmdir(meta, call, &place);
+	return call_resolve(meta, call, 0, BBFS_ENTRY_ONLY, &place) ?: trees_rmdir(meta, call, &place);
 }
 
 int
@@ -277,7 +276,7 @@ op_rename(struct meta *meta, struct call *call)
 	int rc = call_resolve(meta, call, 0, BBFS_ENTRY_ONLY, &from);
 
 	rc = rc ?: call_resolve(meta, call, 1, BBFS_ENTRY_ONLY, &to);
-	return rc ?: intents_rename(meta, call, &from, &to, call->wire->arg.flags);
+	return rc ?: trees_rename(meta, call, &from, &to, call->wire->arg.flags);
 }
 
 struct listing {

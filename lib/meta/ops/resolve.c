@@ -33,3 +33,13 @@ call_find(struct meta *meta, struct call *call, uint64_t *ino)
 	*ino = rc == 0 ? place.ino : 0;
 	return rc == 0 && *ino == 0 ? -ENOENT : rc;
 }
+
+int
+op_locate(struct meta *meta, struct call *call)
+{
+	enum bbfs_follow follow = call->wire->flags & BB_FLAG_NOFOLLOW ? BBFS_NOFOLLOW : BBFS_FOLLOW;
+	struct bbfs_place place;
+
+	return call_resolve(meta, call, 0, call->wire->arg.flags & BB_LOCATE_ENTRY ? BBFS_ENTRY_ONLY : follow,
+			    &place);
+}

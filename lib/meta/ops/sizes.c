@@ -26,7 +26,7 @@ call_truncate(struct meta *meta, struct call *call, uint64_t ino, uint64_t size,
 	io->ino = ino;
 	io->offset = size;
 	io->length = 0;
-	layout_truncate(meta, call->fs, io);
+	layout_truncate(meta, io);
 }
 
 static int

@@ -45,7 +45,7 @@ choose_home(struct cluster *cluster, const char *name)
 }
 
 int
-intents_mkdir(struct meta *meta, struct call *call, const struct bbfs_place *place, uint32_t mode)
+trees_mkdir(struct meta *meta, struct call *call, const struct bbfs_place *place, uint32_t mode)
 {
 	uint32_t self = cluster_self(meta->cluster);
 	bool is_top = self != 0 && place->parent == BBFS_ROOT && place->ino == 0;
@@ -63,8 +63,10 @@ intents_mkdir(struct meta *meta, struct call *call, const struct bbfs_place *pla
 	if (slot < 0) {
 		return slot;
 	}
-	/* If the stub were logged with the request's id, the client's next try would succeed before the
-	 * home's part. */
+	/*
+	 * If the stub were logged with the request's id, the client's next try would succeed before the
+	 * home's part.
+	 */
 	intent.request_id = caller.token;
 	caller.token = 0;
 
@@ -124,7 +126,7 @@ intend(struct meta *meta, const struct call *call, struct intent intent)
  * there is one, its home announces it at its next start.
  */
 int
-intents_rmdir(struct meta *meta, struct call *call, const struct bbfs_place *place)
+trees_rmdir(struct meta *meta, struct call *call, const struct bbfs_place *place)
 {
 	if (stub_is_unreadable(meta, place->ino)) {
 		return call->caller.uid == 0 ? bbfs_remove(meta->fs, &call->caller, place, true) : -EIO;
@@ -139,8 +141,8 @@ intents_rmdir(struct meta *meta, struct call *call, const struct bbfs_place *pla
 }
 
 int
-intents_rename(struct meta *meta, struct call *call, const struct bbfs_place *from,
-	       const struct bbfs_place *to, uint32_t flags)
+trees_rename(struct meta *meta, struct call *call, const struct bbfs_place *from, const struct bbfs_place *to,
+	     uint32_t flags)
 {
 	if (!is_stub(meta, from) && !is_stub(meta, to)) {
 		return bbfs_rename(meta->fs, &call->caller, from, to, flags);
@@ -151,8 +153,10 @@ intents_rename(struct meta *meta, struct call *call, const struct bbfs_place *fr
 	if (from->parent != to->parent) {
 		return -EXDEV;
 	}
-	/* As in Linux, a caller who lacks the rights hears that before these two refusals, but after any
-	 * other. */
+	/*
+	 * As in Linux, a caller who lacks the rights hears that before these two refusals, but after any
+	 * other.
+	 */
 	int refusal = bbfs_may_rename(meta->fs, &superuser, from, to, flags);
 
 	if (from->ino == to->ino || (refusal != 0 && refusal != -ENOTEMPTY && refusal != -EISDIR)) {

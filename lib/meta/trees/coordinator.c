@@ -1,4 +1,5 @@
-/* Sees the intents through: has the homes do their part, and then does the root's. intents.h tells the whole.
+/*
+ * Sees the intents through: has the homes do their part, and then does the root's. intents.h tells the whole.
  */
 #include "meta/trees/coordinator.h"
 
@@ -111,8 +112,10 @@ do_own_part(struct meta *meta, const struct attempt *attempt, const struct bbfs_
 		confirm_or_drop(meta, &subjects[0], &places[0], verdict == 0);
 		return verdict;
 	case INTENT_REMOVE:
-		/* If the root has succeeded the home meanwhile, it gave the order to itself, and the name is
-		 * gone. */
+		/*
+		 * If the root has succeeded the home meanwhile, it gave the order to itself, and the name is
+		 * gone.
+		 */
 		if (verdict != 0 || places[0].ino == 0) {
 			return verdict;
 		}
@@ -129,7 +132,8 @@ do_own_part(struct meta *meta, const struct attempt *attempt, const struct bbfs_
 	}
 }
 
-/* Frees the slot, unless the intent is a rename: that becomes a claim, which tells the homes the new names.
+/*
+ * Frees the slot, unless the intent is a rename: that becomes a claim, which tells the homes the new names.
  */
 static int
 conclude(struct meta *meta, const struct attempt *attempt)
@@ -191,7 +195,8 @@ advance(struct trees *trees, unsigned slot)
 	for (unsigned i = 0; i < 2; i++) {
 		look_up_subject(meta, attempt.intent.names[i], &attempt.subjects[i]);
 	}
-	/* If a home obeyed and a crash then undid the intent, nothing would bring the root into step with it.
+	/*
+	 * If a home obeyed and a crash then undid the intent, nothing would bring the root into step with it.
 	 */
 	int rc = store_sync(meta->store);
 

@@ -63,8 +63,10 @@ int intents_load(struct meta *meta);
 
 struct intent intent_for(enum intent_kind kind, const char *first, const char *second);
 
-/* Begins a change of the store that is to record a new intent, and returns its slot. -BB_EBUSY if none is
- * free. */
+/*
+ * Begins a change of the store that is to record a new intent, and returns its slot. -BB_EBUSY if none is
+ * free.
+ */
 int intents_begin(struct meta *meta, bool grows);
 
 /* Within a change. An intent of INTENT_NONE frees the slot. */

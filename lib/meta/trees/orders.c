@@ -1,5 +1,7 @@
-/* The TREE operation: what a home does on the root's orders, and what the root does when a home announces a
- * tree. */
+/*
+ * The TREE operation: what a home does on the root's orders, and what the root does when a home announces a
+ * tree.
+ */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -122,7 +124,8 @@ op_tree(struct meta *meta, struct call *call)
 		return verdict;
 	}
 	call->request->reply.value = (uint64_t)cluster_incarnation(meta->cluster) << 32 | (uint32_t)-verdict;
-	/* This request may have changed nothing because an earlier copy of it did, which is not yet durable.
+	/*
+	 * This request may have changed nothing because an earlier copy of it did, which is not yet durable.
 	 */
 	return call_sync(call);
 }

@@ -115,13 +115,3 @@ trees_resolve_here(struct meta *meta, const char *path, struct bbfs_place *place
 	return bb_fail(error, -EREMOTE, "the top-level directory of %s is on %s; ask that target", path,
 		       member->name);
 }
-
-int
-op_locate(struct meta *meta, struct call *call)
-{
-	enum bbfs_follow follow = call->wire->flags & BB_FLAG_NOFOLLOW ? BBFS_NOFOLLOW : BBFS_FOLLOW;
-	struct bbfs_place place;
-
-	return call_resolve(meta, call, 0, call->wire->arg.flags & BB_LOCATE_ENTRY ? BBFS_ENTRY_ONLY : follow,
-			    &place);
-}

@@ -10,7 +10,8 @@
 
 #define STUB_ATTRIBUTE "tree"
 
-/* An empty private attribute, on each entry that a hand-over has brought, until that is finished or undone.
+/*
+ * An empty private attribute, on each entry that a hand-over has brought, until that is finished or undone.
  */
 #define ARRIVAL_MARK_ATTRIBUTE "spread.arriving"
 

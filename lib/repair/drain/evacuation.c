@@ -1,5 +1,7 @@
-/* How far this home has come in moving its files' data off each draining target, which asks for that by
- * VACATE. */
+/*
+ * How far this home has come in moving its files' data off each draining target, which asks for that by
+ * VACATE.
+ */
 #include "repair/drain/drain.h"
 #include "repair/repair.h"
 

@@ -106,8 +106,10 @@ begin_attempt(struct drain *drain)
 		return -EBUSY;
 	}
 	bbfs_get_info(meta->fs, &info);
-	/* Each attempt holds up this target's trees and fills the successor's log, so a hopeless one is not
-	 * repeated. */
+	/*
+	 * Each attempt holds up this target's trees and fills the successor's log, so a hopeless one is not
+	 * repeated.
+	 */
 	if (handover->lacked_room && meta->env->now_ns - meta->freeze.progress_ns < NO_ROOM_RETRY_NS &&
 	    info.inodes >= handover->inodes &&
 	    successor->stats.free_inodes <= handover->successors_free_inodes) {
@@ -168,8 +170,10 @@ check_file(struct drain *drain, uint64_t ino)
 	return 0;
 }
 
-/* A hand-over carries no data. Some may have been written here between the migrator's last pass and the
- * freeze. */
+/*
+ * A hand-over carries no data. Some may have been written here between the migrator's last pass and the
+ * freeze.
+ */
 static int
 check_files(struct drain *drain)
 {
@@ -218,8 +222,10 @@ send_names(struct drain *drain)
 	return rc;
 }
 
-/* Nothing opens, closes or locks a file here any more. If a process ends meanwhile, the successor's probe
- * finds out. */
+/*
+ * Nothing opens, closes or locks a file here any more. If a process ends meanwhile, the successor's probe
+ * finds out.
+ */
 static int
 send_clients(struct drain *drain)
 {
@@ -321,7 +327,8 @@ handover_run(struct drain *drain)
 	if (tell_successor(drain, BB_HAND_OVER_COMMIT, &commit) == 0) {
 		/* The successor has retired this target, and its answer has come sooner than the news. */
 		if (cluster_serves(meta->cluster, self)) {
-			cluster_set_state(meta->cluster, self, CLUSTER_RETIRED, drain->handover.offer.successor);
+			cluster_set_state(meta->cluster, self, CLUSTER_RETIRED,
+					  drain->handover.offer.successor);
 		}
 	} else if (bb_verdict(&commit.reply) != 0 || has_lost_successor(drain)) {
 		STORE_APPLY(meta->store, thaw(drain));

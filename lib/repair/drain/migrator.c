@@ -19,8 +19,9 @@
 #define FILES_PER_YIELD 256
 #define STEP_NS BB_NS_PER_SEC
 #define HEAD_STEP_BYTES (32 * BB_MIB)
-#define GAP_NS (100 * BB_NS_PER_MS) /* between two steps, in which a client that was refused gets its turn \
-				     */
+#define GAP_NS \
+	(100 * BB_NS_PER_MS) /* between two steps, in which a client that was refused gets its turn \
+			      */
 
 /* In place of a step. */
 #define NOTHING_TO_MOVE 1
@@ -350,8 +351,10 @@ static int
 copy_part(struct drain *drain, struct step *step)
 {
 	struct meta *meta = drain->meta;
-	/* A crash must not undo the new generation, or the segment, once data has been written on their
-	 * account. */
+	/*
+	 * A crash must not undo the new generation, or the segment, once data has been written on their
+	 * account.
+	 */
 	int rc = store_sync(meta->store);
 
 	/* The writes that were let into a head before it was held must land before it is read. */
@@ -362,7 +365,8 @@ copy_part(struct drain *drain, struct step *step)
 	return rc ?: copy_stripes(meta->env, meta->cluster, drain->caller, &step->copy);
 }
 
-/* Lets the reactor poll. Another draining target may be frozen, waiting for this one to take its names over.
+/*
+ * Lets the reactor poll. Another draining target may be frozen, waiting for this one to take its names over.
  */
 static int
 give_way(struct drain *drain, uint64_t duration_ns)

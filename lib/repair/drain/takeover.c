@@ -161,7 +161,8 @@ take_step(struct drain *drain, struct call *call)
 		return bbfs_set_private(meta->fs, BBFS_ROOT, clients_attribute(call->wire->size).text,
 					payload->data, payload->data_bytes);
 	}
-	/* If the log is busy halfway, this handler runs again. The reply's value keeps its place meanwhile.
+	/*
+	 * If the log is busy halfway, this handler runs again. The reply's value keeps its place meanwhile.
 	 */
 	size_t done = call->request->reply.value;
 	int rc = bbfs_import(meta->fs, payload->data, payload->data_bytes, &done, ARRIVAL_MARK_ATTRIBUTE);
@@ -272,7 +273,8 @@ retire_sender(struct drain *drain)
 	if (rc != 0) {
 		return rc;
 	}
-	rc = cluster_set_state(meta->cluster, meta->arrival.from, CLUSTER_RETIRED, cluster_self(meta->cluster));
+	rc = cluster_set_state(meta->cluster, meta->arrival.from, CLUSTER_RETIRED,
+			       cluster_self(meta->cluster));
 	drain->takeover.has_retired_sender = rc == 0 || cluster_serves(meta->cluster, meta->arrival.from);
 	return drain->takeover.has_retired_sender ? 0 : rc;
 }

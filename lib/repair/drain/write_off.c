@@ -48,7 +48,8 @@ retire(struct meta *meta, const struct cluster_member *member, bool force, struc
 	if (member->up) {
 		return refuse_as_up(member, error);
 	}
-	int rc = check_successor(meta, error) ?: cluster_take_census(meta->cluster, member->shard, &census, error);
+	int rc = check_successor(meta, error)
+			 ?: cluster_take_census(meta->cluster, member->shard, &census, error);
 
 	if (rc != 0) {
 		return rc;
@@ -97,7 +98,8 @@ repair_write_off(struct repair *repair, const char *name, bool force, struct bb_
 	}
 	repair->write_off_count++;
 
-	/* If it is retired already, the call that did so may have been interrupted, or may still be waiting.
+	/*
+	 * If it is retired already, the call that did so may have been interrupted, or may still be waiting.
 	 */
 	int rc = member->state == CLUSTER_RETIRED ? 0 : retire(meta, member, force, error);
 

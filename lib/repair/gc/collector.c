@@ -34,8 +34,10 @@ static bool
 send_drops(struct gc *gc)
 {
 	drops_move(&gc->drops, &gc->meta->garbage.drops);
-	/* If an object went before its file's removal was durable, a crash would bring back a file without
-	 * data. */
+	/*
+	 * If an object went before its file's removal was durable, a crash would bring back a file without
+	 * data.
+	 */
 	if (gc->drops.object_count == 0 || store_sync(gc->meta->store) != 0) {
 		return true;
 	}
@@ -127,7 +129,8 @@ truncate_and_count(struct gc *gc, struct tally *tally, const struct counted_obje
 	return rc;
 }
 
-/* -EBADMSG if a target has tried to truncate its object and cannot. The others truncate theirs all the same.
+/*
+ * -EBADMSG if a target has tried to truncate its object and cannot. The others truncate theirs all the same.
  */
 static int
 visit_objects(struct gc *gc, struct tally *tally)
@@ -142,8 +145,10 @@ visit_objects(struct gc *gc, struct tally *tally)
 		}
 		int rc = truncate_and_count(gc, tally, counted, 0);
 
-		/* Force comes only at a second try, so that one failed read of the last block does not lose
-		 * it. */
+		/*
+		 * Force comes only at a second try, so that one failed read of the last block does not lose
+		 * it.
+		 */
 		if (rc == -EBADMSG && tally->wanted.by_force) {
 			rc = truncate_and_count(gc, tally, counted, BB_CUT_FORCE);
 		}
@@ -182,8 +187,10 @@ store_tally(struct meta *meta, const struct tally *tally)
 	return 0;
 }
 
-/* Returns 0 if the file can leave the queue. `wanted` is in the queue, where requests may change it
- * meanwhile. */
+/*
+ * Returns 0 if the file can leave the queue. `wanted` is in the queue, where requests may change it
+ * meanwhile.
+ */
 static int
 recount_file(struct gc *gc, const struct recount *wanted)
 {
@@ -193,15 +200,18 @@ recount_file(struct gc *gc, const struct recount *wanted)
 	if (list_objects(gc, &tally) != 0) {
 		return 0;
 	}
-	/* What the migrator has read must land before the objects are truncated, or it would bring old bytes
-	 * back. */
+	/*
+	 * What the migrator has read must land before the objects are truncated, or it would bring old bytes
+	 * back.
+	 */
 	if (meta->hold.ino == wanted->ino) {
 		return -EBUSY;
 	}
 	meta->garbage.counted_ino = wanted->ino;
 	tally.blocks_before = bbfs_blocks_elsewhere(meta->fs, wanted->ino);
 
-	/* Objects are truncated only once the file's truncation is durable, and counted only after its drops.
+	/*
+	 * Objects are truncated only once the file's truncation is durable, and counted only after its drops.
 	 */
 	int rc = store_sync(meta->store);
 
@@ -220,8 +230,10 @@ recount_file(struct gc *gc, const struct recount *wanted)
 				 "a target cannot truncate its stripes; see that target's log");
 		return 0;
 	}
-	/* Files that wait for a target to return must leave room in the queue. A file's next use brings it
-	 * back. */
+	/*
+	 * Files that wait for a target to return must leave room in the queue. A file's next use brings it
+	 * back.
+	 */
 	if (rc == -EHOSTDOWN && meta->garbage.recount_count > RECOUNTS_MAX / 2) {
 		return 0;
 	}

@@ -1,5 +1,7 @@
-/* The storage target's side: it asks each object's home how much of it is still of use, and the home's
- * answer. */
+/*
+ * The storage target's side: it asks each object's home how much of it is still of use, and the home's
+ * answer.
+ */
 #include <string.h>
 
 #include "data/objects.h"
@@ -30,8 +32,10 @@ check_object(struct meta *meta, struct bb_object *object, uint32_t asker)
 	}
 	if (bbfs_getattr(meta->fs, object->ino, &(struct bbfs_attr){0}) == -ESTALE) {
 		object->keep_bytes = 0;
-		/* A target that was started on the wrong store would otherwise have all its files' stripes
-		 * freed. */
+		/*
+		 * A target that was started on the wrong store would otherwise have all its files' stripes
+		 * freed.
+		 */
 		return asker == cluster_self(meta->cluster) || cluster_knows_store(meta->cluster) ? 0
 												  : -BB_EBUSY;
 	}
