@@ -58,8 +58,10 @@ layout_has_segment(const struct layout *layout, unsigned index)
 /* The first segment from `index` on that has been placed, or SEGMENTS_MAX. */
 unsigned layout_next_segment(const struct layout *layout, unsigned index);
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares `index` */
 #define LAYOUT_FOREACH_SEGMENT(index, layout) \
 	for (unsigned index = 0; ((index) = layout_next_segment(layout, index)) < SEGMENTS_MAX; (index)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* -ENODATA if it has not been placed, and -EIO as for layout_load(). */
 int layout_load_segment(struct meta *meta, uint64_t ino, const struct layout *layout, unsigned index,
