@@ -8,7 +8,7 @@ BBTARGET_WRAPS := -Wl,--wrap=spdk_free -Wl,--wrap=spdk_dma_free
 $(call compile_with,$(BBTARGET_SOURCES),-include legacy.h -Wno-unused-parameter -I$(HERE) $$(SPDK_CFLAGS),$(SPDK_READY))
 $(call program,bin/bbtarget,$(BBTARGET_SOURCES), \
 	target forward admin staging namespace cache repair meta data cluster rpc store pump env_posix env \
-	bdev_fairshare bdev_file bdev_ram bdev_slow disk backing bbfs fairshare etcd cluster_file bbio_core fabric proto util, \
+	bdev_fairshare bdev_file bdev_ram bdev_slow disk backing bbfs fairshare etcd cluster_file fabric proto util, \
 	$$(call spdk_libs,$(BBTARGET_SPDK)) -lsodium -lmunge $(BBTARGET_WRAPS))
 
 # Until the libraries have their contexts.

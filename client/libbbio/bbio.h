@@ -49,7 +49,7 @@ struct bbio_options {
 	uint64_t timeout_ns;
 	uint64_t spin_ns;	      /* how long a wait polls before it sleeps */
 	uint64_t runs[BBIO_RUNS_MAX]; /* of `bbrun --summary`, innermost first, up to the first 0 */
-	const struct bbio_peer *peer; /* NULL, but for a target's own clients */
+	const void *reserved;	      /* NULL */
 };
 
 /* One setting, for front ends that offer them all: "job_id" is BBIO_JOB_ID, --job-id and bb_job_id. */

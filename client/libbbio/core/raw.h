@@ -1,6 +1,4 @@
-/*
- * Any request of the wire protocol, for the project's own tools and for a target that is its peers' client.
- */
+/* Requests of the wire protocol that bbio.h has no call for, for the project's own tools. */
 #pragma once
 
 #include <sys/uio.h>
@@ -11,9 +9,8 @@
 struct bbio_raw {
 	struct bb_request request; /* all but its length, tag and request id */
 	struct iovec arguments;
-	const char *strings[2]; /* NULL for those that the operation does not have */
 	struct iovec data;
-	struct iovec result; /* receives the reply's payload, whatever its status */
+	struct iovec result; /* receives the payload of a success */
 	struct bb_reply reply;
 };
 
@@ -22,9 +19,6 @@ struct bbio_raw {
  * as any call does, and returns the reply's status. A referral is not followed.
  */
 int bbio_call(struct bbio *client, uint32_t shard, struct bbio_raw *raw);
-
-/* Sends it to the home of `at`, whose base is its file and whose path, unless NULL, is its first string. */
-int bbio_call_at(struct bbio *client, const struct bbio_at *at, struct bbio_raw *raw);
 
 /* Lists the cluster as it is now. Returns how many members it has: 0 for a target that is alone. */
 int bbio_members(struct bbio *client, struct bb_member *members, size_t max);

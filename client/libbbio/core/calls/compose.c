@@ -19,7 +19,8 @@ call_add_string(struct call *call, const char *text)
 	call_add_part(call, text, length + 1);
 }
 
-void
+/* A NULL `file` is the root. */
+static void
 call_set_base(struct call *call, unsigned index, const struct bbio_file *file)
 {
 	if (file != NULL) {

@@ -14,8 +14,7 @@ void call_add_part(struct call *call, const void *bytes, size_t size);
 /* A string that is too long marks the call as failed, which running it then reports. */
 void call_add_string(struct call *call, const char *text);
 
-/* `index` is 0, or 1 for the second path of a rename or a link. A NULL `file` is the root. */
-void call_set_base(struct call *call, unsigned index, const struct bbio_file *file);
+/* `index` is 0, or 1 for the second path of a rename or a link. */
 void call_add_path(struct call *call, const struct bbio_at *at, unsigned index);
 
 /* Adds the first path, and whether its last link is followed. */

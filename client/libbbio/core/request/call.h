@@ -19,7 +19,6 @@ struct call {
 	struct bb_file second_base;
 	uint32_t shards[2];  /* of the two bases. Afterwards the first is the one that answered */
 	struct iovec result; /* receives the payload of a success */
-	bool wants_refusal;  /* and that of a failure */
 	char *escapes[2];
 	char *referral;
 	uint64_t request_id; /* 0 until it is first sent */

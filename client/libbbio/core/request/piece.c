@@ -178,7 +178,7 @@ answer_call(struct call *call, const struct bb_reply *reply)
 	call->reply = *reply;
 	if (rest != NULL) {
 		*(char *)mempcpy(rest, reply + 1, bb_min(size, BB_PATH_MAX - 1)) = '\0';
-	} else if ((reply->status == 0 || call->wants_refusal) && call->result.iov_len > 0) {
+	} else if (reply->status == 0 && call->result.iov_len > 0) {
 		memcpy(call->result.iov_base, reply + 1, bb_min(size, call->result.iov_len));
 	}
 	return reply->status;

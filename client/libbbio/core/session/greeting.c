@@ -1,5 +1,4 @@
 /* Opening a session at one address: the HELLO, its credential, and the welcome that answers it. */
-#include "core/peer.h"
 #include "core/session/session.h"
 #include "core/sys.h"
 #include "util/crc32c.h"
@@ -133,11 +132,7 @@ greet_once(struct target *target, const union bb_address *address, const struct 
 	hello->listener.timeout_sec =
 		bb_min(target->client->options.timeout_ns / BB_NS_PER_SEC + 1, UINT32_MAX);
 
-	const struct bbio_peer *peer = target->client->options.peer;
-	uint64_t answer =
-		peer != NULL ? peer->sign(peer, address, session->challenge, control_request_buffer(target))
-			     : 0;
-	int rc = peer == NULL && session->challenge != 0 ? add_credential(target, session->challenge) : 0;
+	int rc = session->challenge != 0 ? add_credential(target, session->challenge) : 0;
 
 	if (rc != 0) {
 		return rc;
@@ -155,10 +150,6 @@ greet_once(struct target *target, const union bb_address *address, const struct 
 			     "cannot reach a target at %s: %s; start bbtarget there%s", server.text,
 			     sys_describe(rc), target->shard == 0 ? ", or set BBIO_SERVERS" : "");
 	}
-	if (rc == 0 && peer != NULL && session->welcome.session.secret != answer) {
-		rc = bb_fail(&target->message, -EIO, "what listens at %s lacks the cluster's key",
-			     server.text);
-	}
 	if (rc != 0 && session->fd >= 0) {
 		control_abort(session->fd);
 	}
@@ -172,8 +163,7 @@ greeting_send(struct target *target, const union bb_address *address, const stru
 	struct bbio *client = target->client;
 	struct greeting own;
 
-	/* What a target opens on another lasts no longer than its session. */
-	if (greeting->is_own && client->options.peer == NULL) {
+	if (greeting->is_own) {
 		own = (struct greeting){.key = client->key,
 					.previous_session = target->session.welcome.session.id,
 					.listener = listener_ensure(client, address)};
