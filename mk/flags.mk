@@ -22,3 +22,5 @@ FLAVOURS := opt asan tsan
 FLAGS_opt = $(CFLAGS) -fPIC -fvisibility=hidden -ffunction-sections
 FLAGS_asan := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
 FLAGS_tsan := -O1 -g -fsanitize=thread
+# As shared libraries, gcc's two runtimes each have their own settings, and UBSan's ignores log_path.
+SANITIZER_LDFLAGS := -static-libasan -static-libubsan

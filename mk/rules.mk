@@ -50,7 +50,10 @@ $(BUILD)/$1: $(call objects,$5,$(call sources,$2)) $(call archives,$5,$3) $(HERE
 endef
 
 # $(call program,PATH UNDER BUILD,SOURCES,LIBRARIES[,LINK FLAGS])
-program = $(eval PRODUCTS += $(BUILD)/$1)$(eval $(call link_rule,$1,$2,$3,$4,opt))
+program = $(eval PRODUCTS += $(BUILD)/$1)$(eval $(call link_rule,$1,$2,$3,$4,opt))$(call sanitized,$1,$2,$3,$4)
+
+# $(call sanitized,PATH,SOURCES,LIBRARIES[,LINK FLAGS]): under ASan and UBSan, at $(BUILD)/test/asan/PATH, if asked for.
+sanitized = $(eval $(call link_rule,test/asan/$1,$2,$3,$4 $(SANITIZER_LDFLAGS),asan))
 
 # $(call shared_library,PATH UNDER BUILD,SOURCES,LIBRARIES[,LINK FLAGS])
 SHARED_LDFLAGS := -shared -Wl,--gc-sections -Wl,-z,now

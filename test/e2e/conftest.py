@@ -12,6 +12,7 @@ Fixtures for tests of real processes. Target and Process, in scripts/perf/bbperf
         target.bbctl("status").stdout
 
 Every command has a timeout, and fails the test unless it exits with 0 or is given check=False.
+One that must fail is read by `.refusal`, which is its stderr once its status has been checked.
 bbperf.process has run() for a command without the preload, and wait_until().
 """
 
@@ -36,6 +37,27 @@ CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.S
 
 # Touching SPDK's default pool, of eight times as many, is a fifth of a start's work.
 Target.spdk_options = ("--msg-mempool-size", "32767")
+
+# `make e2e-reactors` sets it.
+REACTORS = int(os.environ.get("BB_TEST_REACTORS") or 0)
+Target.least_reactors = REACTORS or 1
+# For each target that a test of the current file has left running: how many reactors have served requests.
+_serving_reactors = []
+
+
+def pytest_configure(config):
+    config.pluginmanager.import_plugin("skips")
+    if os.environ.get("BB_SANITIZED"):
+        config.pluginmanager.import_plugin("sanitizers")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def every_reactor_serves():
+    """A file whose clients all kept to the first reactor would pass `make e2e-reactors` and show nothing."""
+    _serving_reactors.clear()
+    yield
+    if REACTORS:
+        assert max(_serving_reactors, default=0) >= REACTORS, "no target of this file used all its reactors"
 
 
 @contextlib.contextmanager
@@ -78,7 +100,7 @@ def own_network():
     as_user = [] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]
     words = ["unshare", "--net", *as_user, "sh", "-ec", 'ip link set lo up; exec "$@"', "sh"]
     if run([*words, "true"], check=False).returncode != 0:
-        pytest.skip("no network namespace can be made here")
+        pytest.skip("needs namespaces: no network namespace can be made here")
     return words
 
 
@@ -86,13 +108,22 @@ def own_network():
 def network():
     """Nodes that can be cut off or lose their power: see network.py."""
     if os.geteuid() != 0:
-        pytest.skip("only root can join network namespaces by a bridge")
+        pytest.skip("needs root: it joins network namespaces by a bridge")
     with contextlib.closing(Network()) as made:
         yield made
 
 
+def count_serving_reactors(target):
+    target.process.signal(signal.SIGCONT)
+    reactors = target.rpc("bbtarget_get_reactors")
+    assert len(reactors) >= REACTORS
+    _serving_reactors.append(sum(each["requests"] > 0 for each in reactors))
+
+
 def check_end(target):
     if target.running:
+        if REACTORS:
+            count_serving_reactors(target)
         target.stop()
     elif target.started and -target.process.returncode in CRASHES:
         raise target.process.failure("crashed")

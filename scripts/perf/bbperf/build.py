@@ -7,11 +7,15 @@ CHECKOUT = Path(__file__).resolve().parents[3]
 
 
 class Build:
-    """A build folder: `root`, or the one that BB_BUILD names, or the checkout's own."""
+    """
+    A build folder: `root`, or the one that BB_BUILD names, or the checkout's own.
+    If BB_SANITIZED is set, `bbtarget` is the one that is built with ASan and UBSan.
+    """
 
     def __init__(self, root: Path | None = None) -> None:
         self.root = (root or Path(os.environ.get("BB_BUILD") or CHECKOUT / "build")).resolve()
-        self.bbtarget = self.root / "bin/bbtarget"
+        self.sanitized = self.root / "test/asan"
+        self.bbtarget = (self.sanitized if os.environ.get("BB_SANITIZED") else self.root) / "bin/bbtarget"
         self.bbctl = self.root / "bin/bbctl"
         self.bbrun = self.root / "bin/bbrun"
         self.bbstage = self.root / "bin/bbstage"

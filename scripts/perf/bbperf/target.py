@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from .build import Build
 from .fio import Fio, Options
 from .ports import reserve_port
-from .process import Command, Process, Word, run
+from .process import Command, Process, Word, cpus, run
 from .spdk import Application
 
 
@@ -16,6 +16,9 @@ class Target(Application):
     `options` are further words for its command line. They, `devices` and `cores` may be changed between runs.
     It keeps one port through all its runs. BB_ENDPOINT, if set, is its --endpoint.
     """
+
+    # For all that this process starts. One that is given fewer `cores` gets more, even if they must repeat.
+    least_reactors: ClassVar[int] = 1
 
     def __init__(
         self,
@@ -27,6 +30,8 @@ class Target(Application):
         user: str | None = None,
     ) -> None:
         super().__init__(cores, user)
+        while len(self.cores) < self.least_reactors:
+            self.cores = [*self.cores, min(cpus(), key=self.cores.count)]
         self.build = build
         self.options = list(options)
         self.devices = list(devices)

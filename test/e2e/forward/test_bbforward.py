@@ -119,7 +119,7 @@ def test_a_mistake_gets_one_line(bbforward, words, status, complaint):
     assert done.returncode == status and complaint in done.stderr and done.stderr.count("\n") == 1
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="it acts as another user")
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root: it acts as another user")
 def test_another_user_of_the_node_cannot_act_as_the_jobs_owner(bbforward, backing, ordinary_user):
     script = 'umask 077; echo secret >"$1/private"; echo $BBIO_IO_NODES; exec sleep 600'
     job = bbforward("-n", 1, "--backing", backing, "sh", "-c", script, "-", backing)

@@ -18,7 +18,7 @@ from bbperf.wire import MKDIR, STAT, Session
 OPEN, CLOSE, TRUNCATE, SETLK, RESERVE = 3, 4, 17, 24, 29
 CLAIM = 1
 CREATE_EXCLUSIVELY, RESENT, ESCAPED = 15, 4, -1000
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="it acts as several users")
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root: it acts as several users")
 
 
 def python(script, *words):

@@ -22,7 +22,7 @@ ENDLESS = {"rw": "randwrite", "bs": "128k", "size": "16m", "time_based": 1, "run
 @pytest.fixture
 def store(build):
     if why := why_no_fuse():
-        pytest.skip(f"FUSE cannot be mounted: {why}")
+        pytest.skip(f"needs FUSE: {why}")
     with SlowStore(build, "64M") as made:
         yield made
 

@@ -35,8 +35,10 @@ NAMESPACES = ["unshare", "--mount", "--net", "--pid", "--ipc", "--uts", "--kill-
 
 def run_on_a_copy(build, given, script, timeout=300):
     """The folder `given` is /mnt/given there. The checkout, the build and the cache cannot be seen."""
-    if os.geteuid() != 0 or run([*NAMESPACES, "true"], check=False).returncode != 0:
-        pytest.skip("it needs root, with namespaces")
+    if os.geteuid() != 0:
+        pytest.skip("needs root: it installs into a copy of this machine")
+    if run([*NAMESPACES, "true"], check=False).returncode != 0:
+        pytest.skip("needs namespaces: it installs into a copy of this machine")
     (given / "mount").mkdir(exist_ok=True)
     cache = build.fio.resolve().parents[1]
     command = ["bash", "-e", "-c", ENTER, "bash", given / "mount", given, script, cache, build.root, CHECKOUT]

@@ -138,7 +138,7 @@ def test_each_entry_of_the_compilation_database_is_a_real_source_and_can_be_comp
         run([*shlex.split(entries[name]["command"]), "-fsyntax-only"], cwd=entries[name]["directory"])
 
 
-@pytest.mark.skipif(not os.environ.get("BB_TEST_CLONE"), reason="it builds everything anew: make test-clone")
+@pytest.mark.skipif(not os.environ.get("BB_TEST_CLONE"), reason="runs in make test-clone")
 def test_a_clone_installs_and_runs_the_demo_when_it_is_gone(build, tmp_path):
     run(["git", "clone", "-q", "--depth=1", f"file://{CHECKOUT}", tmp_path / "clone"])
     make("install", "BUILD=build", f"DESTDIR={tmp_path}", "PREFIX=/opt/bb", checkout=tmp_path / "clone")

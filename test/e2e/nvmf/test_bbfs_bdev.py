@@ -39,7 +39,7 @@ def test_an_exported_file_cannot_be_truncated_or_removed(target):
     target.run("truncate -s 0 /bb/a.img; rm /bb/a.img")
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="it acts as another user")
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root: it acts as another user")
 def test_a_file_that_a_user_made_under_the_default_name_is_not_exported(target):
     target.run("touch /bb/a.img", user="daemon")
     refused = target.bbctl(*export_words("a", "--size", "32M"), check=False)

@@ -11,7 +11,7 @@ import pytest
 from bbperf.process import Process, run, wait_until
 
 MIB = 1 << 20
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="it acts as several users")
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root: it acts as several users")
 
 
 def rows(text):

@@ -43,12 +43,12 @@ def fuse():
     try:
         device = os.open("/dev/fuse", os.O_RDWR)
     except OSError as error:
-        pytest.skip(f"FUSE cannot be mounted: {error}")
+        pytest.skip(f"needs FUSE: {error}")
     os.close(device)
     if os.geteuid() == 0 and run(["unshare", "--mount", "true"], check=False).returncode != 0:
-        pytest.skip("FUSE cannot be mounted: this root may not mount")
+        pytest.skip("needs FUSE: this root may not mount")
     if os.geteuid() != 0 and not os.stat(shutil.which("fusermount3") or "/").st_mode & 0o4000:
-        pytest.skip("FUSE cannot be mounted: there is no set-uid fusermount3")
+        pytest.skip("needs FUSE: there is no set-uid fusermount3")
 
 
 @contextlib.contextmanager
@@ -132,7 +132,7 @@ def test_a_program_finds_on_the_mount_the_libraries_that_it_is_linked_to(nodes):
     assert run([there / "main"], check=False).returncode == 7
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="every other test is then an ordinary user's")
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root: otherwise every test is an ordinary user's")
 def test_an_ordinary_user_mounts_and_unmounts_through_fusermount3(fuse, shared_target, scratch):
     as_user = f"""
         mkdir bb; {shared_target.build.bbmount} $PWD/bb
@@ -159,7 +159,7 @@ def test_random_calls_are_as_in_a_local_directory(fuse, shared_target, scratch):
         as_user = ["unshare", "--map-user=61001", "--map-group=61001", "--keep-caps", "--mount"]
         without_powers = "setpriv --inh-caps=-all --ambient-caps=-all"
         if run([*as_user, "true"], user="nobody", check=False).returncode != 0:
-            pytest.skip("there are no user namespaces")
+            pytest.skip("needs namespaces: a user can make no user namespace here")
         as_user = [*AS_NOBODY, *as_user]
     # The kernel holds nothing for O_PATH, checks types before permissions, and sends the last close late.
     left_out = "--without tmpfile --without o-path --without refusals --without locks"

@@ -94,7 +94,7 @@ def enter_network(namespace):
 def in_own_network(own_network):
     """All that the test starts, and the fixtures that it names after this one, share an own_network."""
     if os.geteuid() != 0:
-        pytest.skip("only root can come back from a network namespace")
+        pytest.skip("needs root: it comes back from a network namespace")
     with Process([*own_network, "sh", "-c", "echo ready; exec sleep 600"]) as holder:
         wait_until(lambda: holder.stdout, "the network")
         with open("/proc/thread-self/ns/net") as outer, open(f"/proc/{holder.pid}/ns/net") as inner:

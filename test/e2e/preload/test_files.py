@@ -6,7 +6,7 @@ import pytest
 
 pytestmark = pytest.mark.also_on("three targets", "narrow stripes over rdm")
 
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can be two users")
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root: it acts as two users")
 
 
 def test_an_overwrite_keeps_the_rest_and_a_truncation_leaves_zeros(job):

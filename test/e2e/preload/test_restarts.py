@@ -40,6 +40,22 @@ def test_a_lock_keeps_others_out_and_its_holder_notices_nothing(job, lock, endin
     wait_for_no_holder(job.target)
 
 
+def test_a_holder_writes_through_all_its_connections_after_a_crash(job):
+    """A client spreads its data over a target's reactors by the MiB, and connects to each again."""
+    script = """
+        before, after = os.urandom(8 << 20), os.urandom(8 << 20)
+        fcntl.lockf(fd, fcntl.LOCK_EX)
+        assert os.pwrite(fd, before, 0) == len(before)
+        compute()
+        assert os.pwrite(fd, after, len(before)) == len(after)
+        assert os.pread(fd, 32 << 20, 0) == before + after
+    """
+    with computing(job, script) as holder:
+        crash(job.target)
+        assert locked_bytes(job) == [0]
+    assert holder.stderr == ""
+
+
 def test_what_was_unlocked_or_closed_just_before_a_crash_stays_so(job):
     script = """
         fcntl.lockf(fd, fcntl.LOCK_EX, 8, 1)

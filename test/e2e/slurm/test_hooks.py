@@ -10,7 +10,7 @@ from hooks import HookFailed, Job, install_scripts, settings_for
 
 from bbperf.process import run, wait_until
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="it acts for several users")
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root: it acts for several users")
 
 
 class Site:
@@ -140,7 +140,7 @@ def test_of_a_jobs_buffers_only_the_lost_one_is_staged_in_again(site):
 
 def test_a_job_is_staged_as_its_uid_even_if_that_is_another_accounts_name(site):
     if run(["unshare", "--mount", "true"], check=False).returncode != 0:
-        pytest.skip("root may not mount")
+        pytest.skip("needs namespaces: root may not mount")
     accounts = site.folder / "passwd"
     accounts.write_text(Path("/etc/passwd").read_text() + "65534:x:61002:61002::/:/bin/false\n")
     settings = settings_for(site.target)

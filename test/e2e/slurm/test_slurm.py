@@ -14,7 +14,7 @@ from bbperf.ports import reserve_port
 from bbperf.process import Process, run, wait_until
 from bbperf.target import Target
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="slurmd starts jobs as another user")
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root: slurmd starts jobs as another user")
 
 SLURM_CONF = """
 ClusterName=test

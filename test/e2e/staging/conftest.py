@@ -23,6 +23,6 @@ def target(make_target, pfs):
 def make_store(build):
     """make_store(size=..., speed=...): a SlowStore."""
     if reason := why_no_fuse():
-        pytest.skip(f"FUSE cannot be mounted: {reason}")
+        pytest.skip(f"needs FUSE: {reason}")
     with contextlib.ExitStack() as cleanup:
         yield lambda **how: cleanup.enter_context(SlowStore(build, **how))

@@ -11,7 +11,7 @@ from trees import MIB, describe, describe_in_buffer, noise, plant
 
 from bbperf.process import Process, wait_until
 
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="it acts as several users")
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root: it acts as several users")
 STEPS = 600
 CHURN = [sys.executable, Path(__file__).with_name("churn.py")]
 

@@ -8,7 +8,7 @@ import struct
 import pytest
 from caches import contents, directory_on, python, status
 
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="it acts as several users")
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root: it acts as several users")
 OWNER, NAMED_USER, GROUP, NAMED_GROUP, MASK, OTHER = 1, 2, 4, 8, 16, 32
 
 

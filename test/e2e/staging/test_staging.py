@@ -12,7 +12,7 @@ from trees import MIB, describe, describe_in_buffer, noise, plant
 
 from bbperf.process import Process, run, wait_until
 
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="it acts as several users")
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root: it acts as several users")
 SLOW, FAST = "2MiB/s", "100GiB/s"
 
 

@@ -17,7 +17,7 @@ ACCESS, REAL = 7, 1
 USER, GROUP, OTHER_GROUP = 2002, 2003, 2004
 AS_USER = ["setpriv", f"--reuid={USER}", f"--regid={GROUP}", "--clear-groups"]
 
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can be several users")
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root: it acts as several users")
 everywhere = pytest.mark.also_on("three targets", "an I/O node")
 
 
@@ -57,7 +57,7 @@ def test_only_a_target_that_is_asked_to_believes_them(make_target):
 def test_root_in_a_user_namespace_is_the_user_who_made_it(target):
     fake_root = [*AS_USER, "unshare", "--map-root-user"]
     if run([*fake_root, "true"], check=False).returncode != 0:
-        pytest.skip("a user can make no user namespace here")
+        pytest.skip("needs namespaces: a user can make no user namespace here")
     target.run("umask 077; echo secret >/bb/private")
     script = f"""
         cat /bb/private; test -r /bb/private || echo closed

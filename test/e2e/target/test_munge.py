@@ -20,7 +20,7 @@ from bbperf.target import Target
 ACCESS, REAL = 7, 1
 PASS = 1
 NOBODY = 65534
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="it acts as several users")
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root: it acts as several users")
 
 
 class Munged:
@@ -201,7 +201,7 @@ def joins_over_the_fabric(client, secret):
 
 def test_a_fabric_connection_takes_a_pass_that_works_once(target, munged):
     if target.status()["endpoint"] != "msg":
-        pytest.skip("it speaks the handshake of FI_EP_MSG")
+        pytest.skip("runs without BB_ENDPOINT=rdm")
     with log_in(target, munged) as client:
         one_pass = client.call(wire.PING, arg=(PASS,)).value
         assert not joins_over_the_fabric(client, key_of(client)[1])

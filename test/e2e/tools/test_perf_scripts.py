@@ -66,7 +66,7 @@ def test_an_interrupted_demo_leaves_nothing_running(build, scratch, ending):
     wait_until(lambda: not processes_of(scratch), "its children to end")
 
 
-@pytest.mark.skipif(len(cpus()) < 2, reason="the benchmark needs two cores")
+@pytest.mark.skipif(len(cpus()) < 2, reason="needs two cores")
 def test_the_benchmark_measures_both_sides(build, scratch):
     brief = ["--seconds", 1, "--rounds", 1, "--no-warm-up", "--working-set", "16M"]
     with start(build, scratch, "bench", "write-1m", *brief, "--json", scratch / "out.json") as bench:
@@ -77,7 +77,7 @@ def test_the_benchmark_measures_both_sides(build, scratch):
     assert_nothing_is_left(scratch)
 
 
-@pytest.mark.skipif(len(cpus()) < 2, reason="the benchmark needs two cores")
+@pytest.mark.skipif(len(cpus()) < 2, reason="needs two cores")
 def test_the_benchmark_times_the_preload(build, scratch):
     words = [
         "preload-first-read",
@@ -96,7 +96,7 @@ def test_the_benchmark_times_the_preload(build, scratch):
     assert_nothing_is_left(scratch)
 
 
-@pytest.mark.skipif(len(cpus()) < 2, reason="the benchmark needs two cores")
+@pytest.mark.skipif(len(cpus()) < 2, reason="needs two cores")
 def test_a_job_goes_on_beside_each_nuisance(build, scratch):
     brief = ["--seconds", 1, "--rounds", 1, "--no-warm-up", "--ours-only", "--target-options=--idle sleep"]
     with start(build, scratch, "bench", "nuisance-*", *brief, "--json", scratch / "out.json") as bench:
@@ -131,7 +131,7 @@ def test_the_soaks_client_catches_a_wrong_byte_and_a_lost_append(scratch):
     assert "does not have the 3 appends" in step()
 
 
-@pytest.mark.skipif(len(cpus()) < 2, reason="the benchmark needs two cores")
+@pytest.mark.skipif(len(cpus()) < 2, reason="needs two cores")
 def test_the_benchmark_times_metadata_beside_the_fabric_and_an_idle_target(build, scratch):
     brief = ["--seconds", 1, "--rounds", 1, "--working-set", "16M", "--json", scratch / "out.json"]
     with start(build, scratch, "bench", "trips-create", "idle", *brief) as bench:

@@ -1,0 +1,2 @@
+$(call sanitized,misbehave,misbehave.c)
+TEST_PROGRAMS += $(BUILD)/test/asan/misbehave
