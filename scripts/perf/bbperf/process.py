@@ -139,6 +139,13 @@ class Process:
         return _text(self._err)
 
     @property
+    def refusal(self) -> str:
+        """The stderr of a command that should have failed. Fails if it has succeeded, or died of a signal."""
+        if self.returncode is None or self.returncode <= 0:
+            raise self.failure(f"should have exited with an error, and has the status {self.returncode}")
+        return self.stderr
+
+    @property
     def returncode(self) -> int | None:
         """None while it runs; the negative signal if one ended it."""
         return self._popen.poll()

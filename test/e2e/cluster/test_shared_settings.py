@@ -284,10 +284,10 @@ def test_quotas_are_set_through_any_target_and_hold_for_all_together(make_cluste
     cluster.run("mkdir /bb/tree{0..11}")
     for target, i in zip(itertools.cycle(cluster), range(12)):
         target.bbctl("set-quota", f"/tree{i}", "64K")
-        assert "quota" in cluster.run(f"head -c 128K /dev/zero >/bb/tree{i}/x", check=False).stderr
+        assert "quota" in cluster.run(f"head -c 128K /dev/zero >/bb/tree{i}/x", check=False).refusal
         target.bbctl("set-quota", f"/tree{i}", "0")
     for target in cluster:
-        assert "not a top-level directory" in target.bbctl("set-quota", "/absent", "1M", check=False).stderr
+        assert "not a top-level directory" in target.bbctl("set-quota", "/absent", "1M", check=False).refusal
 
     cluster.run("for tree in /bb/tree*; do head -c 512K /dev/zero >$tree/x; done")
     used = [sum(each["used_bytes"] for each in target.rpc("bbtarget_get_quotas")) for target in cluster]

@@ -127,5 +127,5 @@ def test_another_user_of_the_node_cannot_act_as_the_jobs_owner(bbforward, backin
     with Session(io_node, uid=pwd.getpwnam(ordinary_user).pw_uid) as other:
         opened = other.call(OPEN, b"/private\0", arg=(1,))
     job.signal(signal.SIGTERM)
-    job.wait(check=False)
+    assert job.wait(check=False).returncode == 128 + signal.SIGTERM
     assert opened.status == -errno.EACCES

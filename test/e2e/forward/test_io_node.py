@@ -98,20 +98,20 @@ def test_a_fifo_is_listed_and_never_opened(io_node, backing):
     os.mkfifo(backing / "fifo")
     assert io_node.run("stat -c %F /bb/fifo").stdout == "fifo\n"
     for script in ("cat /bb/fifo", "echo x >/bb/fifo"):
-        assert "No such device or address" in io_node.run(script, check=False).stderr
+        assert "No such device or address" in io_node.run(script, check=False).refusal
 
 
 @needs_root
 def test_root_acts_as_each_user_and_anyone_else_only_for_itself(make_io_node, backing):
     (backing / "private").touch(0o600)
     as_root = make_io_node()
-    assert "Permission denied" in as_root.run("cat /bb/private", user="nobody", check=False).stderr
+    assert "Permission denied" in as_root.run("cat /bb/private", user="nobody", check=False).refusal
     as_root.run("umask 0; echo x >/bb/made", user="nobody")
     assert ((backing / "made").owner(), (backing / "made").stat().st_mode & 0o777) == ("nobody", 0o666)
 
     as_user = make_io_node(user="nobody")
     assert as_user.run("cat /bb/made", user="nobody").stdout == "x\n"
-    assert "Permission denied" in as_user.run("cat /bb/made", user="daemon", check=False).stderr
+    assert "Permission denied" in as_user.run("cat /bb/made", user="daemon", check=False).refusal
 
 
 @needs_root
@@ -245,7 +245,7 @@ def test_a_direct_lock_is_met_and_named(io_node, backing):
     with open(backing / "f", "w") as file:
         fcntl.lockf(file, fcntl.LOCK_EX, 3, 4)
         refused = io_node.run(python(script), check=False)
-    assert refused.stdout == f"4 3 {os.getpid()}\n" and "BlockingIOError" in refused.stderr
+    assert refused.stdout == f"4 3 {os.getpid()}\n" and "BlockingIOError" in refused.refusal
 
 
 def test_a_counter_under_a_lock_loses_nothing_across_two_io_nodes(make_io_node, backing):
@@ -271,7 +271,7 @@ def test_working_directories_take_bounded_descriptors_and_old_ones_still_work(io
             for index in range(1, 600):
                 os.chdir(f"/bb/{index}")
             os._exit(0)
-        os.wait()
+        assert os.wait()[1] == 0
         open("made", "w").close()
         print(os.getcwd())
     """
@@ -296,7 +296,7 @@ def test_after_a_restart_old_descriptors_are_stale_and_paths_work(io_node, backi
         io_node.restart()
         (scratch / "restarted").touch()
         program.wait(check=False)
-    assert program.stdout == "written\nbefore\n" and "Stale file handle" in program.stderr
+    assert program.stdout == "written\nbefore\n" and "Stale file handle" in program.refusal
 
 
 def test_each_compute_node_uses_one_io_node_and_neighbours_the_same(make_io_node):
@@ -340,11 +340,11 @@ def test_settings_change_live_and_are_saved(make_io_node, scratch):
     ],
 )
 def test_a_wrong_option_is_named(make_io_node, options, complaint):
-    assert complaint in make_io_node(*options, start=False).spawn().wait(check=False).stderr
+    assert complaint in make_io_node(*options, start=False).spawn().wait(check=False).refusal
 
 
 def test_no_command_of_the_operator_crashes_on_the_missing_store(io_node):
-    assert "no store" in io_node.bbctl("call", "bbtarget_get_quotas", check=False).stderr
+    assert "no store" in io_node.bbctl("call", "bbtarget_get_quotas", check=False).refusal
     for method in io_node.rpc("rpc_get_methods"):
         if method.startswith(("bbtarget_", "fairshare_")):
             with contextlib.suppress(rpc.RpcError):
@@ -353,4 +353,4 @@ def test_no_command_of_the_operator_crashes_on_the_missing_store(io_node):
     with pytest.raises(rpc.RpcError, match="no store"):
         io_node.rpc("bdev_bbfs_create", name="a", path="/a", job="a", size_bytes=1 << 20)
     io_node.run("echo x >/bb/x")
-    assert "no store" in io_node.bbctl("purge", "--older-than", "1s", check=False).stderr
+    assert "no store" in io_node.bbctl("purge", "--older-than", "1s", check=False).refusal

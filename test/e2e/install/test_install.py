@@ -53,7 +53,9 @@ def test_the_packages_run_the_demo_and_the_unit_and_go_without_a_trace(build, pa
         truncate -s 64M blank
         (bbctl fsck blank 2>&1 || true) | grep 'no part of a store'
         dpkg --purge bbtarget-tools bbtarget bbtarget-client
-        ! ls -d /usr/{{bin/bbrun,lib/libbbio*,lib/bbtarget}} /etc/default/bbtarget 2>/dev/null | grep .
+        for path in /usr/{{bin/bbrun,lib/libbbio*,lib/bbtarget}} /etc/default/bbtarget; do
+            [ ! -e $path ] || {{ echo "$path is left" >&2; exit 1; }}
+        done
     """
     ran = run_on_a_copy(build, packages, script)
     check_demo(ran, packages)

@@ -33,7 +33,7 @@ def test_an_exported_file_cannot_be_truncated_or_removed(target):
         "mv /bb/a.img /bb/b",
     ]
     for attempt in attempts:
-        assert "Device or resource busy" in target.run(attempt, check=False).stderr
+        assert "Device or resource busy" in target.run(attempt, check=False).refusal
     assert target.run("stat -c %s /bb/a.img").stdout == f"{32 * MIB}\n"
     target.bbctl("unexport", "a")
     target.run("truncate -s 0 /bb/a.img; rm /bb/a.img")
@@ -58,7 +58,7 @@ def test_a_full_store_refuses_new_blocks_and_still_overwrites(make_target):
     target = make_target(devices=["ram:64M"])
     with Host(export(target, "a")) as host:
         host.write(0, b"1" * PIECE)
-        assert "No space" in target.run("cat /dev/zero >/bb/filler", check=False).stderr
+        assert "No space" in target.run("cat /dev/zero >/bb/filler", check=False).refusal
         with pytest.raises(Refused, match=hex(CAPACITY_EXCEEDED)):
             for at in range(PIECE, 32 * MIB, PIECE):
                 host.write(at, bytes(PIECE))

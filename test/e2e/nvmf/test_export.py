@@ -42,7 +42,7 @@ def test_throttled_hosts_that_hold_all_they_can_leave_buffers_for_the_last(targe
         export(target, f"h{index}", "--job", "slow" if index < 7 else "free") for index in range(8)
     )
     refusal = target.bbctl(*export_words("ninth", "--size", "1M"), check=False)
-    assert "raise large_pool_count" in refusal.stderr
+    assert "raise large_pool_count" in refusal.refusal
     target.bbctl("set-job", "slow", "--cap", "1")
     with contextlib.ExitStack() as stack:
         held = sum(fill_every_queue(disk, stack) for disk in throttled)
@@ -90,9 +90,9 @@ def test_a_failed_export_says_why_and_leaves_nothing(shared_target, words, messa
 
 def test_a_second_export_cannot_take_the_name_or_resize_the_queues(target):
     export(target, "a")
-    assert "exported already" in target.bbctl(*export_words("a"), check=False).stderr
-    assert "--depth 64" in target.bbctl(*export_words("b", "--depth", "8"), check=False).stderr
-    assert "has made no" in target.bbctl("unexport", "b", check=False).stderr
+    assert "exported already" in target.bbctl(*export_words("a"), check=False).refusal
+    assert "--depth 64" in target.bbctl(*export_words("b", "--depth", "8"), check=False).refusal
+    assert "has made no" in target.bbctl("unexport", "b", check=False).refusal
 
 
 def test_bdevs_are_made_listed_and_deleted(target):
@@ -101,4 +101,4 @@ def test_bdevs_are_made_listed_and_deleted(target):
     rows = [" ".join(line.split()) for line in target.bbctl("bdevs").stdout.splitlines()[1:]]
     assert rows == ["file 7 2 MiB /file.img", "part part 1 MiB bdev file from 1 MiB"]
     target.bbctl("delete-bdev", "file")
-    assert "no job has a bdev" in target.bbctl("delete-bdev", "part", check=False).stderr
+    assert "no job has a bdev" in target.bbctl("delete-bdev", "part", check=False).refusal

@@ -120,7 +120,7 @@ def test_a_hang_up_of_the_terminal_reaches_a_command_that_is_summed_up(target):
         wait_until(lambda: running.stdout, "the command")
         os.close(slave)
         os.close(master)
-        assert " 0 operations" in running.wait(check=False).stderr
+        assert " 0 operations" in running.wait(check=False).refusal
 
 
 def test_a_summary_passes_signals_on_and_needs_no_target(target):

@@ -157,7 +157,7 @@ def test_a_directory_is_made_for_its_owner_and_removed_whole(target, ordinary_us
     for _ in range(2):
         target.bbctl("mkdir", "/p", "--owner", ordinary_user, "--quota", "1M", "--mode", 750)
     assert target.run("stat -c '%U %a' /bb/p").stdout == f"{ordinary_user} 750\n"
-    assert "quota" in target.run("head -c 2M /dev/zero >/bb/p/x", user=ordinary_user, check=False).stderr
+    assert "quota" in target.run("head -c 2M /dev/zero >/bb/p/x", user=ordinary_user, check=False).refusal
     # Deeper than any path can be.
     deep = "import os\nos.chdir('/bb/p')\nfor _ in range(30):\n os.mkdir('n' * 200)\n os.chdir('n' * 200)"
     target.run(["/usr/bin/python3", "-c", deep], user=ordinary_user)
@@ -169,12 +169,12 @@ def test_a_directory_is_made_for_its_owner_and_removed_whole(target, ordinary_us
         (["remove", "/p", "--owner", 54321], f"belongs to uid {uid}"),
         *((["remove", path], "not a top-level directory") for path in ("/", "//", "/.", "/..", "/p/..", "p")),
     ):
-        assert cause in target.bbctl(*words, check=False).stderr
+        assert cause in target.bbctl(*words, check=False).refusal
     assert target.bbctl("remove", "/p").stdout.endswith("and 31 directories\n")
     target.bbctl("remove", "/link/")
     assert listing(target) == ["q", "q/x"]
     target.bbctl("set-root-mode", 755)
-    assert "denied" in target.run("mkdir /bb/mine", user=ordinary_user, check=False).stderr
+    assert "denied" in target.run("mkdir /bb/mine", user=ordinary_user, check=False).refusal
 
 
 def test_a_walk_goes_2048_directories_deep_and_names_what_it_leaves(target):
@@ -191,7 +191,7 @@ def test_a_target_stops_cleanly_in_the_middle_of_a_walk(target):
     with target.popen([target.build.bbctl, "-s", target.socket, "du"]) as du:
         wait_until(lambda: target.jobs()["bbtarget-operator"]["ops"], "the walk to begin")
         target.stop()
-        assert "stopping" in du.wait(check=False).stderr
+        assert "stopping" in du.wait(check=False).refusal
 
 
 @pytest.mark.parametrize("words", [["remove", "/d"], ["purge", "--older-than", "1d", "--by", "mtime"]])
@@ -219,7 +219,7 @@ def test_an_io_node_lets_nobody_purge_its_backing_file_system_but_can_be_watched
     os.utime(scratch / "d/x", (0, 0))
     node = make_target("--backing", scratch, devices=[])
     for words in (["purge", "--older-than", "1d", "--by", "mtime"], ["remove", "/d"]):
-        assert "no store" in node.bbctl(*words, check=False).stderr
+        assert "no store" in node.bbctl(*words, check=False).refusal
     assert node.run("ls /bb/d").stdout == "x\n"
     assert "TARGET" in node.bbctl("top", "--interval", 0.1).stdout
     assert "bbtarget_job_operations_total{" in node.bbctl("exporter", "--once").stdout

@@ -39,7 +39,7 @@ def test_connections_leave_a_reactor_under_load_and_no_data_is_lost(make_target,
     for words in ([], ["--core", second]):
         assert (
             "no reactor would take"
-            in target.bbctl("set-reactor", *words, "--connections=off", check=False).stderr
+            in target.bbctl("set-reactor", *words, "--connections=off", check=False).refusal
         )
     target.options += ["--json", target.save_config(scratch / "config")]
     shown = rows(target.restart().bbctl("reactors").stdout)
@@ -72,7 +72,7 @@ def test_the_store_moves_back_and_forth_under_load_and_no_request_fails(make_tar
             wait_until(lambda goal=goal: sum(reactors(target, "read_bytes")) > goal, "more to be verified")
         assert fio.returncode is None and not fio.stderr
     for words, named in (([999], "core 999 has no reactor"), (["one"], "one"), ([], "CORE")):
-        assert named in target.bbctl("move-store", *words, check=False).stderr
+        assert named in target.bbctl("move-store", *words, check=False).refusal
     assert core_of_store(target) == first
 
 

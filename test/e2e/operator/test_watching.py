@@ -128,4 +128,4 @@ def test_why_tells_a_full_device_from_a_shallow_queue_and_an_idle_job(make_targe
     with writing(target, writer("lone", depth=1, bs="4k", thinktime="5ms")):
         assert "hardly wait" in cause_comes_to_be(target, "lone", "depth")
     assert "no client" in cause_comes_to_be(target, "deep", "idle")
-    assert 'lists a job "nosuch"' in target.bbctl("why", "nosuch", "--interval", 0.1, check=False).stderr
+    assert 'lists a job "nosuch"' in target.bbctl("why", "nosuch", "--interval", 0.1, check=False).refusal

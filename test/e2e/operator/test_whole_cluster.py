@@ -24,7 +24,7 @@ def test_a_command_goes_to_one_target_or_to_all_and_names_the_one_that_is_missed
     assert [target["name"] for target in ask(cluster, "df", "-t", "t1")["targets"]] == ["t1"]
     assert cluster.bbctl("-t", "t1", "purge", "--older-than", "1d", check=False).returncode == 2
     cluster.bbctl("--all", "tbf", "start", "slow", "jobid={x}", "rate=100")
-    assert "t9" in cluster.bbctl("-t", "t9", "status", check=False).stderr
+    assert "t9" in cluster.bbctl("-t", "t9", "status", check=False).refusal
     assert "all 3 targets answer" in cluster.bbctl("doctor", check=False).stdout
 
     cluster[2].kill()

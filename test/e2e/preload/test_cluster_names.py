@@ -160,7 +160,7 @@ def test_a_tree_needs_only_its_home(job, trees, how):
     try:
         assert job.run("mv $A/f $A/g; cat $A/g /bb/renamed/f", env=env).stdout == "a\nb\n"
         refused = job.run("ls $AT_ROOT", env={**env, "BBIO_TIMEOUT": 1}, check=False)
-        assert "Input/output error" in refused.stderr and job.target["t0"].address in refused.stderr
+        assert "Input/output error" in refused.refusal and job.target["t0"].address in refused.refusal
     finally:
         job.target["t0"].kill()
 

@@ -73,7 +73,7 @@ def test_other_programs_get_no_auditor_and_a_missing_library_is_named(job):
     assert job.run("export LD_LIBRARY_PATH=$DIR; env env env").stdout.count("LD_AUDIT") == 1
     assert (
         "libinner.so: cannot open"
-        in job.run("rm $DIR/lib/libinner.so; $DIR/bin/relative", check=False).stderr
+        in job.run("rm $DIR/lib/libinner.so; $DIR/bin/relative", check=False).refusal
     )
 
 

@@ -1,5 +1,7 @@
 """mmap."""
 
+import signal
+
 import pytest
 
 pytestmark = pytest.mark.also_on("three targets", "narrow stripes over rdm")
@@ -16,7 +18,9 @@ SETUP = """
 
         def elsewhere(script):
             start = f"import mmap, os; fd = os.open('{PATH}', os.O_RDWR); "
-            return subprocess.run([sys.executable, "-S", "-c", start + script], stderr=-1, text=True).stderr
+            ended = subprocess.run([sys.executable, "-S", "-c", start + script], stderr=-1, text=True)
+            assert ended.returncode == (1 if ended.stderr else 0), ended
+            return ended.stderr
 """
 
 
@@ -55,7 +59,8 @@ def test_stores_are_written_back(job, ending):
         view[PAGE - 1 : PAGE + 2] = b"new"
         {ending}
     """
-    assert job.python(SETUP + stores, check=False).stderr == ""
+    ended = job.python(SETUP + stores, check=False)
+    assert (ended.returncode, ended.stderr) == (-signal.SIGKILL if "SIGKILL" in ending else 0, "")
     assert job.run("cat $DIR/f").stdout == "." * 4095 + "new" + "." * 8190
 
 

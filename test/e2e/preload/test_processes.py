@@ -268,7 +268,7 @@ def test_a_forked_child_does_not_keep_its_dead_parents_locks(job):
             start_child(lambda: (os.close(alive), os.read(living, 1)))
             os.kill(os.getpid(), signal.SIGKILL)
 
-        os.waitpid(start_child(lock_fork_and_die), 0)
+        assert os.waitpid(start_child(lock_fork_and_die), 0)[1] == signal.SIGKILL
         fcntl.lockf(os.open(f"{DIR}/f", os.O_RDWR), fcntl.LOCK_EX)
     """)
 
@@ -291,8 +291,9 @@ def test_a_reader_at_the_end_does_not_move_the_shared_offset(job):
     job.python("""
         fd = os.open(f"{DIR}/f", os.O_CREAT | os.O_RDWR)
         reader = start_child(lambda: [os.read(fd, 4096) for _ in range(3000)])
-        while os.waitpid(reader, os.WNOHANG)[0] == 0:
+        while (ended := os.waitpid(reader, os.WNOHANG))[0] == 0:
             assert os.lseek(fd, 0, os.SEEK_CUR) == 0
+        assert ended[1] == 0
     """)
 
 

@@ -188,7 +188,7 @@ def test_an_sqlite_transaction_commits(job):
     """
     with computing(job, script):
         crash(job.target)
-        assert "locked" in job.run("sqlite3 $DIR/db 'insert into t values (2)'", check=False).stderr
+        assert "locked" in job.run("sqlite3 $DIR/db 'insert into t values (2)'", check=False).refusal
     assert job.run("sqlite3 $DIR/db 'pragma integrity_check; select x from t'").stdout == "ok\n1\n"
 
 

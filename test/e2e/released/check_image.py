@@ -37,7 +37,7 @@ def check_quotas(site, limits):
     writes = {"/bb/data/more": 0, "/bb/held/more": ALICE}
     for path, owner in writes.items():
         script = f"touch {path}; chown {owner} {path}; dd if=/dev/zero of={path} bs=1M count=21"
-        assert "Disk quota exceeded" in site.first.run(script, check=False).stderr
+        assert "Disk quota exceeded" in site.first.run(script, check=False).refusal
         site.first.run(f"rm {path}")
 
 

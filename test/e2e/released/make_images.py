@@ -98,7 +98,7 @@ class Maker:
         assert "evicted" in status and "evicted_bytes: 0\n" not in status, status
         run(["mount", "-o", "remount,bind,ro", BACKING])
         self.take("dirty_changes", "cache")
-        assert "Read-only" in first.bbstage("drain", "/bb/cache", check=False).stderr
+        assert "Read-only" in first.bbstage("drain", "/bb/cache", check=False).refusal
         self.manifest["cache"] = without(describe_local(self.model / "cache"), *STAMPS)
         run(["rm", "-r", self.model / "cache"])
 

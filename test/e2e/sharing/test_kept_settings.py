@@ -43,7 +43,7 @@ def test_the_first_client_after_a_crash_meets_the_settings(on_file):
     target.kill()
     with target.popen("echo >/bb/x", env=target.env(job_id="theirs")) as waiting:
         target.start()
-        assert "belongs to uid" in waiting.wait(check=False).stderr
+        assert "belongs to uid" in waiting.wait(check=False).refusal
 
 
 def test_a_change_that_comes_while_it_starts_is_laid_over_what_was_kept(on_file):
@@ -192,4 +192,4 @@ def test_an_eviction_and_its_end_outlast_a_crash(on_file):
     target.kill()
     target.start().run("echo >/bb/x", env=target.env(job_id="pardoned"))
     refused = target.run("echo >/bb/x", env=target.env(job_id="rogue"), check=False)
-    assert "an operator has evicted job 'rogue', for 3" in refused.stderr
+    assert "an operator has evicted job 'rogue', for 3" in refused.refusal

@@ -148,8 +148,8 @@ def test_only_its_owner_may_use_a_jobs_id(target):
 
 
 def test_a_job_id_that_is_not_utf8_does_not_spoil_the_list(target):
-    target.run("echo >/bb/x", env=target.env(job_id=os.fsdecode(b"a\xff\xe2\x82b")), check=False)
-    assert set(target.jobs()) <= {"a???b"}
+    target.run("echo >/bb/x", env=target.env(job_id=os.fsdecode(b"a\xff\xe2\x82b")))
+    assert set(target.jobs()) == {"a???b"}
 
 
 def test_ten_thousand_jobs_with_limits_register_at_once(make_target):

@@ -54,7 +54,7 @@ def test_a_job_is_set_up_staged_and_torn_down(site, version):
     assert site.target.jobs()["41"].items() >= true.items()
     site.run('tr a-z A-Z <"$DW_JOB_STRIPED/in/a" >"$BB_JOB_DIR/result"', env | {"BBIO_JOB_SIZE": 999})
     assert site.target.jobs()["41"]["size"] == 12
-    assert "quota" in site.run("head -c 2M /dev/zero >$BB_JOB_DIR/big", env, check=False).stderr
+    assert "quota" in site.run("head -c 2M /dev/zero >$BB_JOB_DIR/big", env, check=False).refusal
     assert site.target.run("ls /bb/job-41", user="daemon", check=False).returncode != 0
     job.finish()
     result = site.backing / "out/result"
@@ -238,7 +238,7 @@ def test_a_cache_is_drained_and_neither_purge_nor_teardown_touches_the_backing_f
     site.run("cd $DW_JOB_STRIPED_CACHE; cp old new", job.start())
     assert "left out, as a cache: /job-50" in site.target.bbctl("purge", "--older-than", 0).stdout
     assert (
-        "lies in a cache" in site.target.bbctl("purge", "/job-50/old", "--older-than", 0, check=False).stderr
+        "lies in a cache" in site.target.bbctl("purge", "/job-50/old", "--older-than", 0, check=False).refusal
     )
     assert site.target.bbctl("remove", "/job-50", check=False).returncode == 1
     job.finish()
@@ -303,7 +303,7 @@ def test_a_job_on_a_cluster_gets_its_quota_and_one_accounting_record(make_cluste
     job = site.job(51, STAGED.replace("1.5MiB", "8M"))
     env = job.start()
     site.run("cp $BB_JOB_DIR/{in/a,result}", env)
-    assert "quota" in site.run("head -c 9M /dev/zero >$BB_JOB_DIR/big", env, check=False).stderr
+    assert "quota" in site.run("head -c 9M /dev/zero >$BB_JOB_DIR/big", env, check=False).refusal
     job.finish()
     assert (scratch / "out/result").read_text() == "x" * (3 << 20) and site.contents() == []
     cluster.rpc("fairshare_set_options", job_timeout_sec=0)

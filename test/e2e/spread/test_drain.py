@@ -1,8 +1,10 @@
 """Emptying a target and taking it out of the cluster."""
 
 import signal
+import struct
 
 import pytest
+from records import ROOT, Store
 from spreading import (
     MIB,
     assert_nothing_is_left,
@@ -270,21 +272,27 @@ def test_an_idle_open_file_outlives_its_name_after_its_home_has_left(make_cluste
 
 
 def test_a_leaver_whose_heir_is_written_off_finds_another(make_cluster, scratch):
-    sizes = {"t0": "64M", "t1": "64M", "t2": "256M"}
-    cluster = make_cluster(3, "--device-speed", "2GiB/s", devices=lambda name: [f"ram:{sizes[name]}"])
+    """
+    t1 has recorded the offer of its names to t2, and t2 has died before committing. No kill can be sure to
+    land between the two, so the offer is written into t1's stopped store.
+    """
+    options, how = durable(scratch, "64M")
+    cluster = make_cluster(3, *options, **how)
     tree = make_trees(cluster)["t1"]
     cluster.run(f"touch {tree}/kept")
-    # It takes long to record its offer, and the heir dies meanwhile.
-    cluster[1].rpc("bbtarget_set_device_speed", speed="2GiB/s,op=500ms")
-    cluster.bbctl("drain", "t1", "--no-wait")
-    wait_until(lambda: "directories to t2" in cluster[1].rpc("bbtarget_get_drain")["note"], "the hand-over")
+    offer = struct.pack("<QI4x", 1, member(cluster[0], "t2")["shard"])
     cluster[2].kill()
-    cluster[1].rpc("bbtarget_set_device_speed", speed="2GiB/s")
     wait_for_view(cluster)
-    if member(cluster[0], "t1")["state"] == "retired":
-        pytest.skip("the heir had committed when it was killed")
+    cluster.bbctl("drain", "t1", "--no-wait")
+    wait_until(lambda: "t2, which is down" in cluster[1].rpc("bbtarget_get_drain")["note"], "it to wait")
+    cluster[1].stop()
+    Store(cluster[1]).set(ROOT, "spread.offer", offer)
+    cluster[1].start()
+    wait_until(lambda: "cannot hand its" in cluster[1].rpc("bbtarget_get_drain")["note"], "it to ask t2")
+    assert member(cluster[1], "t1")["state"] == "draining"
     cluster[0].rpc("bbtarget_write_off", name="t2")
     wait_for_retirement(cluster, "t1")
+    cluster[1].kill()
     assert cluster[0].run(["ls", tree]).stdout == "kept\n"
 
 
@@ -304,12 +312,12 @@ def test_a_drain_that_cannot_succeed_is_refused_and_a_lost_target_is_written_off
     trees = make_trees(cluster)
     python(cluster, "write('/bb/big', 1, 40 * MIB)", targets="t1")
     python(cluster, "write('/bb/kept', 2, 2 * MIB)", targets="t0")
-    assert "remove files or add a target" in cluster.bbctl("drain", "t1", check=False).stderr
-    assert 'no target named "t9"' in cluster.bbctl("drain", "t9", check=False).stderr
-    assert "t1 is up" in cluster.bbctl("drain", "t1", "--lost", check=False).stderr
+    assert "remove files or add a target" in cluster.bbctl("drain", "t1", check=False).refusal
+    assert 'no target named "t9"' in cluster.bbctl("drain", "t9", check=False).refusal
+    assert "t1 is up" in cluster.bbctl("drain", "t1", "--lost", check=False).refusal
     cluster[1].kill()
     wait_for_view(cluster)
-    assert "no other target" in cluster.bbctl("drain", "t0", check=False).stderr
+    assert "no other target" in cluster.bbctl("drain", "t0", check=False).refusal
     cluster.bbctl("drain", "t1", "--lost")
     script = f"""
         assert fails(check, "/bb/big", 1, 40 * MIB) == "EIO"

@@ -96,17 +96,17 @@ def test_a_failing_target_gets_none_of_a_drained_ones_files_and_can_itself_be_dr
     make_sick(cluster, drives, trees["t0"], "failing")
     assert "its heir is t0" in cluster.bbctl("drain", "t1").stdout
     assert set(zones(cluster, f"{trees['t1']}/f")[0]) == {"t0"}
-    assert "no other target" in cluster.bbctl("drain", "t0", check=False).stderr
+    assert "no other target" in cluster.bbctl("drain", "t0", check=False).refusal
     cluster.bbctl("drain", "t2")
     python(cluster, f"check('{trees['t1']}/f', 1, 8 * MIB)")
 
 
 def test_a_read_only_target_is_no_heir_and_is_not_drained(cluster, drives):
     make_sick(cluster, drives, make_trees(cluster)["t0"], "read-only")
-    assert "restart it first" in cluster.bbctl("drain", "t2", check=False).stderr
+    assert "restart it first" in cluster.bbctl("drain", "t2", check=False).refusal
     cluster[1].kill()
     wait_until(lambda: not member(cluster[2], "t1")["up"], "t1 to be missed")
-    assert "cannot be an heir" in cluster[2].bbctl("drain", "t1", "--lost", check=False).stderr
+    assert "cannot be an heir" in cluster[2].bbctl("drain", "t1", "--lost", check=False).refusal
     stop_sick(cluster[2])
 
 

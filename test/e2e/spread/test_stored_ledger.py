@@ -126,4 +126,4 @@ def test_a_damaged_eviction_is_logged_and_costs_no_other(on_file):
     for number, value in enumerate(damaged, 1):
         store.set(ROOT, f"eviction.{number}", value)
     assert len(re.findall(r'"eviction\.[1-6]" is damaged', target.start().log)) == len(damaged)
-    assert "evicted" in target.run("echo >/bb/x", env=target.env(job_id="rogue"), check=False).stderr
+    assert "evicted" in target.run("echo >/bb/x", env=target.env(job_id="rogue"), check=False).refusal

@@ -101,7 +101,7 @@ def test_a_file_whose_layout_cannot_be_read_gives_eio_and_keeps_its_data(cluster
     for name in DAMAGE:
         assert f"bbtarget: /{name}: " in cluster[0].log
     refused = cluster.bbctl("create-bdev", "disk", "--path", "/longer", check=False)
-    assert "Input/output error" in refused.stderr
+    assert "Input/output error" in refused.refusal
     restore(cluster, originals)
     python(cluster, f"for name in {list(DAMAGE)}: check('/bb/' + name, 1, MIB)")
 

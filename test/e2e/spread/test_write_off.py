@@ -116,7 +116,7 @@ def test_the_side_that_is_cut_off_writes_none_off_unless_forced_and_goes_on_serv
     tree = make_trees(Through(cluster, node))["t0"]
     node.cut_off()
     await_down(cluster[0], cluster[1], cluster[2])
-    refusal = cluster.bbctl("drain", "t1", "--lost", check=False).stderr
+    refusal = cluster.bbctl("drain", "t1", "--lost", check=False).refusal
     assert "2 of the 3 targets do not answer" in refusal and member(cluster[0], "t1")["state"] == "active"
     python(Through(cluster, node), f"write('{tree}/f', 1, 3 * MIB); check('{tree}/f', 1, 3 * MIB)")
     cluster.bbctl("drain", "t1", "--lost", "--force")

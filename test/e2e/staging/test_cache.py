@@ -158,7 +158,7 @@ def test_a_writer_waits_for_the_drain_and_holds_up_nobody(make_store, make_targe
     with store.hung():
         writer = target.popen(f"dd if={scratch}/data of=/bb/c/big bs=16M")
         wait_until(lambda: free_bytes(target) < MIB, "a full buffer")
-        assert "No space left" in target.run("dd if=/dev/zero of=/bb/more bs=1M count=2", check=False).stderr
+        assert "No space left" in target.run("dd if=/dev/zero of=/bb/more bs=1M count=2", check=False).refusal
         assert target.run("cat /bb/ordinary").stdout == "hello\n"
         wait_until(lambda: target.rpc("bbtarget_get_reactors")[0]["in_flight"] == 0, "all buffers to be free")
         assert writer.returncode is None and status(target)["evicted_bytes"] == 0
@@ -186,7 +186,7 @@ def test_what_cannot_be_drained_is_kept_and_named(make_store, make_target):
         failed = target.bbstage(command, "/bb/c", check=False)
         assert failed.returncode == 1
         assert failed.stderr.startswith(f"bbstage: {store.path}/result: No space left on device\n")
-    assert "No space left" in target.run("dd if=/dev/zero of=/bb/c/more bs=1M count=100", check=False).stderr
+    assert "No space left" in target.run("dd if=/dev/zero of=/bb/c/more bs=1M count=100", check=False).refusal
 
     target.run("rm /bb/c/more /bb/c/ballast")
     target.bbstage("uncache", "/bb/c")
@@ -261,7 +261,7 @@ for call in (
     target.options = ["--size", "64M"]
     target.restart()
     target.run("echo kept >/bb/c/file")
-    assert "start it with --backing" in target.bbstage("uncache", "/bb/c", check=False).stderr
+    assert "start it with --backing" in target.bbstage("uncache", "/bb/c", check=False).refusal
     target.bbstage("uncache", "--discard", "/bb/c")
     assert target.run("ls -A /bb/c").stdout == ""
 
@@ -287,10 +287,10 @@ def test_a_cache_has_its_owners_rights_and_only_the_owner_changes_it(make_target
         ("daemon", "touch /bb/c/new"),
         ("daemon", "rm -f /bb/c/shared"),
     ]:
-        assert "Permission denied" in target.run(script, user=user, check=False).stderr, script
-    assert "No such file" in target.run("cat '/bb/c/way out'", user="nobody", check=False).stderr
+        assert "Permission denied" in target.run(script, user=user, check=False).refusal, script
+    assert "No such file" in target.run("cat '/bb/c/way out'", user="nobody", check=False).refusal
     assert target.run("cat /bb/c/shared", user="daemon").stdout == "shared"
-    assert "not permitted" in target.bbstage("uncache", "/bb/c", user="daemon", check=False).stderr
+    assert "not permitted" in target.bbstage("uncache", "/bb/c", user="daemon", check=False).refusal
     target.run("echo more >>/bb/c/shared", user="nobody")
     target.bbstage("--user", "nobody", "uncache", "/bb/c", user="daemon")
     assert (pfs / "shared").read_text() == "sharedmore\n"
@@ -306,5 +306,5 @@ def test_a_cache_does_not_open_a_private_directory_to_others(target, pfs, mode, 
     shutil.chown(pfs / "private", "nobody", group)
     (pfs / "private/notes").write_text("mine")
     target.bbstage("--user", "nobody", "cache", pfs / "private", "/bb/c")
-    assert "Permission denied" in target.run("cat /bb/c/notes", user="daemon", check=False).stderr
+    assert "Permission denied" in target.run("cat /bb/c/notes", user="daemon", check=False).refusal
     assert target.run("stat -c %a /bb/c; cat /bb/c/notes", user="nobody").stdout == f"{shown}\nmine"

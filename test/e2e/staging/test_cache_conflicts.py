@@ -82,7 +82,7 @@ def test_a_name_that_was_made_outside_is_not_taken(target, pfs):
     target.run(script)
     names = ["directory", "emptied/below", "empty", "file", "link", "moved"]
     assert conflicts(target) == [str(pfs / name) for name in names]
-    assert "the cache's version is /bb/c/file\n" in target.bbstage("drain", "/bb/c", check=False).stderr
+    assert "the cache's version is /bb/c/file\n" in target.bbstage("drain", "/bb/c", check=False).refusal
     assert contents(pfs) == {**theirs, "shared/mine": b"mine\n"}
     assert (pfs / "shared").stat().st_mode & 0o777 == 0o700
 
@@ -114,11 +114,11 @@ def test_a_file_that_is_fetched_in_part_is_never_completed_from_another_version(
         target.bbstage("drain", "/bb/c")
     replace(pfs / "file", b"b" * 4 * MIB)
     target.run("echo -n mine | dd of=/bb/c/file conv=notrunc")
-    assert "Stale file handle" in target.run("tail -c 1 /bb/c/file", check=False).stderr
+    assert "Stale file handle" in target.run("tail -c 1 /bb/c/file", check=False).refusal
 
     target.run("mv /bb/c/file /bb/c/mine")
     target.bbstage("refresh", "/bb/c")
-    assert "only parts of its own version" in target.bbstage("drain", "/bb/c", check=False).stderr
+    assert "only parts of its own version" in target.bbstage("drain", "/bb/c", check=False).refusal
     assert target.run("head -c 5 /bb/c/mine; rm /bb/c/mine").stdout == "minea"
     target.bbstage("uncache", "/bb/c")
     assert contents(pfs) == {"file": b"b" * 4 * MIB}

@@ -158,7 +158,7 @@ def test_a_file_whose_replacement_has_failed_is_still_removed(
     target.bbstage("cache", pfs, "/bb/c", user=ordinary_user)
     pfs.chmod(0o555)
     target.run("mv /bb/c/new /bb/c/old")
-    assert "Permission denied" in target.bbstage("drain", "/bb/c", check=False).stderr
+    assert "Permission denied" in target.bbstage("drain", "/bb/c", check=False).refusal
     target.run(f"cd /bb/c; {script}")
     target.kill()
     pfs.chmod(0o755)
@@ -214,7 +214,7 @@ def test_a_file_whose_drain_has_failed_has_its_name_and_does_not_look_whole(make
     target = make_target("--backing", store.path)
     target.bbstage("cache", store.path, "/bb/c")
     target.run("cat >>/bb/c/result", input=noise(40 * MIB))
-    assert "No space left" in target.bbstage("drain", "/bb/c", check=False).stderr
+    assert "No space left" in target.bbstage("drain", "/bb/c", check=False).refusal
     assert os.listdir(store.path) == ["result"] and (store.path / "result").stat().st_size < 32 * MIB
     assert (store.path / "result").read_bytes().startswith(b"old\n")
 
@@ -227,7 +227,7 @@ def test_a_file_that_may_be_written_but_not_renamed_is_drained_where_it_is(targe
     assert (pfs / "d/file").read_bytes() == noise(MIB)
     (pfs / "d/file").write_text("theirs")
     target.run("echo mine >/bb/c/file", user=ordinary_user)
-    assert "Conflict" in target.bbstage("drain", "/bb/c", check=False).stderr
+    assert "Conflict" in target.bbstage("drain", "/bb/c", check=False).refusal
     assert (pfs / "d/file").read_text() == "theirs"
     (pfs / "d").chmod(0o755)
 

@@ -119,7 +119,8 @@ def test_what_is_appended_outside_while_the_target_is_down_is_kept(rig, change):
         rig.sprung.unlink()
         append(directory / "file", theirs)
         rig.target.restart()
-        rig.target.bbstage("drain", "/bb/c", check=False)
+        drained = rig.target.bbstage("drain", "/bb/c", check=False)
+        assert drained.returncode == 0 or "Conflict" in drained.stderr
         assert any(theirs in data for name, data in contents(directory).items() if not name.startswith("."))
 
 
@@ -130,7 +131,7 @@ def test_a_rewrite_within_the_second_of_a_drain_is_seen(rig):
         rig.target.bbstage("drain", "/bb/c")
         (rig.pfs / name).write_text("them\n")
         rig.target.run(f"rm /bb/c/{name}")
-        assert "Conflict" in rig.target.bbstage("drain", "/bb/c", check=False).stderr
+        assert "Conflict" in rig.target.bbstage("drain", "/bb/c", check=False).refusal
         rig.target.bbstage("refresh", "/bb/c")
         assert rig.target.run(f"cat /bb/c/{name}").stdout == "them\n"
 
@@ -141,7 +142,7 @@ def test_a_rewrite_within_the_second_of_a_listing_gives_no_mix(rig):
     (rig.pfs / "file").write_bytes(b"a" * 4 * MIB)
     assert rig.target.run("head -c 1 /bb/c/file").stdout == "a"
     (rig.pfs / "file").write_bytes(b"b" * 4 * MIB)
-    assert "Stale file handle" in rig.target.run("tail -c 1 /bb/c/file", check=False).stderr
+    assert "Stale file handle" in rig.target.run("tail -c 1 /bb/c/file", check=False).refusal
 
 
 def test_a_discard_in_the_middle_of_a_drain_leaves_no_file_aside(rig):

@@ -69,5 +69,5 @@ def test_an_absent_targets_list_of_caches_that_cannot_be_read_refuses_a_writable
     (name,) = (name.removeprefix("private.") for _, name in store.attributes if ".cache.peer." in name)
     store.set(ROOT, name, b"\x7f" + store.get(ROOT, name)[1:])
     cluster[0].start()
-    assert "on t1, which is down" in cluster[0].bbstage("cache", pfs, first, check=False).stderr
+    assert "on t1, which is down" in cluster[0].bbstage("cache", pfs, first, check=False).refusal
     cluster[0].bbstage("cache", "--read-only", pfs, first)

@@ -81,13 +81,13 @@ def test_any_number_of_read_only_caches_mirror_a_directory_and_change_nothing(on
     target.bbstage("cache", "--read-only", pfs, "/bb/c")
     target.bbstage("cache", pfs, "/bb/writable")
     target.bbstage("cache", "--read-only", pfs, "/bb/third")
-    assert "of another kind" in target.bbstage("cache", pfs, "/bb/c", check=False).stderr
+    assert "of another kind" in target.bbstage("cache", pfs, "/bb/c", check=False).refusal
     target.kill()
     target.restart()
     assert status(target)["read_only"] == "yes"
     changes = [": >>file", ": >new", "truncate -s 0 file", "rm file", "mv file new", "chmod 600 file"]
     for change in [*changes, "touch file", "mkdir new", "rmdir directory", "ln -s file new"]:
-        assert "Read-only file system" in target.run(f"cd /bb/c; {change}", check=False).stderr, change
+        assert "Read-only file system" in target.run(f"cd /bb/c; {change}", check=False).refusal, change
     assert target.run("test -w /bb/c/file", check=False).returncode == 1
     assert target.run("cat /bb/c/file; echo new >/bb/writable/file").stdout == "old"
     target.bbstage("drain", "/bb/writable")
@@ -117,7 +117,7 @@ def shut_out(path, how):
 
 
 def is_denied(target, script):
-    return "Permission denied" in target.run(script, user="daemon", check=False).stderr
+    return "Permission denied" in target.run(script, user="daemon", check=False).refusal
 
 
 @needs_root
@@ -147,7 +147,7 @@ def test_a_cache_keeps_out_whom_the_backing_file_system_does(target, pfs, how):
     assert os.stat(pfs / "open/private").st_mode == before
 
     shut_out(pfs / "open", how)
-    assert "not permitted" in target.bbstage("refresh", "/bb/c", user="daemon", check=False).stderr
+    assert "not permitted" in target.bbstage("refresh", "/bb/c", user="daemon", check=False).refusal
     target.bbstage("refresh", "/bb/c", user="nobody")
     assert is_denied(target, "cat /bb/c/public")
 

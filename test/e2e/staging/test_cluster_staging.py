@@ -95,11 +95,11 @@ def test_a_cache_lives_on_its_home_whichever_target_is_asked(cluster, pfs):
     (pfs / "input").write_bytes(noise(5 * MIB))
     top = directory_on(cluster, "t1")
     cluster[2].bbstage("cache", pfs, top)
-    assert "not empty" in cluster.run(f"rmdir {top}", check=False).stderr
+    assert "not empty" in cluster.run(f"rmdir {top}", check=False).refusal
     cluster.run(f"mv {top} {top}-renamed")
     top += "-renamed"
     cluster.run(f"cd {top}; mkdir d; cp input d/output; mv d/output d/final; rm input")
-    assert "it holds caches" in cluster.bbctl("drain", "t1", check=False).stderr
+    assert "it holds caches" in cluster.bbctl("drain", "t1", check=False).refusal
     cluster[0].bbstage("uncache", top)
     assert (pfs / "d/final").read_bytes() == noise(5 * MIB) and os.listdir(pfs) == ["d"]
     cluster.run(f"rmdir {top}")

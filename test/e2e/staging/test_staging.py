@@ -110,9 +110,9 @@ def test_each_failure_is_named_and_the_rest_is_copied(target, make_target, pfs):
         assert (refused.returncode, text in refused.stderr) == (status, True), refused.stderr
 
     bare = make_target()
-    assert "start it with --backing" in bare.bbstage("in", pfs, "/bb/x", check=False).stderr
+    assert "start it with --backing" in bare.bbstage("in", pfs, "/bb/x", check=False).refusal
     unstarted = make_target("--backing", pfs / "missing", start=False).spawn().wait(check=False)
-    assert f'"{pfs}/missing" as the backing directory: No such file' in unstarted.stderr
+    assert f'"{pfs}/missing" as the backing directory: No such file' in unstarted.refusal
 
 
 def test_nothing_outside_the_backing_directory_is_read_or_written(target, pfs):
@@ -136,7 +136,7 @@ def test_nothing_outside_the_backing_directory_is_read_or_written(target, pfs):
             assert refused.returncode == 1 and "backing directory" in refused.stderr
     assert (
         f"{pfs}/tree/sub: Not a directory"
-        in target.bbstage("out", "/bb/tree", pfs / "tree", check=False).stderr
+        in target.bbstage("out", "/bb/tree", pfs / "tree", check=False).refusal
     )
     assert {path.name: path.read_text() for path in outside.iterdir()} == {"secret": "secret"}
     assert target.run("ls /bb").stdout == "tree\n"
@@ -153,7 +153,7 @@ def test_it_has_the_rights_of_the_user_who_asks(make_target, pfs):
         (pfs / "roots" / name).chmod(mode)
 
     failed = target.bbstage("in", pfs / "roots", "/bb/n", user="nobody", check=False)
-    assert sorted(failed.stderr.splitlines()) == [
+    assert sorted(failed.refusal.splitlines()) == [
         f"bbstage: {pfs}/roots/{name}: Permission denied" for name in ("groups", "private")
     ]
     assert target.run("stat -c '%n %U %a' /bb/n/*").stdout == "/bb/n/public nobody 755\n"
@@ -167,13 +167,13 @@ def test_it_has_the_rights_of_the_user_who_asks(make_target, pfs):
 
     for asker in (None, "daemon"):
         words = ["--user", "nobody", "out", "/bb/n"]
-        assert "Permission denied" in target.bbstage(*words, pfs / "roots/x", user=asker, check=False).stderr
+        assert "Permission denied" in target.bbstage(*words, pfs / "roots/x", user=asker, check=False).refusal
         target.bbstage(*words, pfs / f"by-{asker}", user=asker)
         assert (pfs / f"by-{asker}/public").stat().st_uid == nobody.pw_uid
 
     own = make_target("--backing", pfs, user="nobody")
     own.bbstage("in", pfs / "roots/public", "/bb/x", user="nobody")
-    assert "acts only for the user who runs it" in own.bbstage("in", pfs, "/bb/y", check=False).stderr
+    assert "acts only for the user who runs it" in own.bbstage("in", pfs, "/bb/y", check=False).refusal
 
 
 def test_it_is_charged_to_the_job(target, pfs):

@@ -134,7 +134,7 @@ def test_a_damaged_block_gives_eio_and_a_line_with_the_path_and_the_rest_is_read
         device.seek(device.read().index(content[409600:409700]) + 10)
         device.write(b"rot")
     target.start()
-    assert "Input/output error" in target.run(f"cat /bb/precious >{scratch}/copy", check=False).stderr
+    assert "Input/output error" in target.run(f"cat /bb/precious >{scratch}/copy", check=False).refusal
     assert content.startswith((scratch / "copy").read_bytes())
     assert "damaged data at byte 409600 of /precious" in target.log
     target.run(f"dd if=/bb/precious of={scratch}/copy bs=4k skip=101")

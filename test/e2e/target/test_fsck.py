@@ -88,7 +88,7 @@ def test_a_damaged_block_is_named_and_the_rest_is_saved(fsck, devices, scratch):
 def test_what_came_before_and_after_a_damaged_commit_is_saved(fsck, devices, scratch, make_target):
     spoil(devices, b"lost-name")
     refused = make_target(devices=devices, start=False).spawn().wait(check=False)
-    assert "bbctl fsck --salvage" in refused.stderr
+    assert "bbctl fsck --salvage" in refused.refusal
     saved = fsck("--salvage", scratch / "out")
     assert saved.returncode == 1
     assert "the log is damaged at byte" in saved.stdout and "commits lost: at least 1." in saved.stdout

@@ -44,7 +44,7 @@ def holdable(drive):
 
 
 def gives_eio(target, command):
-    return "Input/output error" in target.run(command, check=False, timeout=40).stderr
+    return "Input/output error" in target.run(command, check=False, timeout=40).refusal
 
 
 def export(target, name, *options):
@@ -92,7 +92,7 @@ def test_one_lost_command_is_timed_out_while_the_drive_answers_the_others(on_dri
     with target.popen("cat /bb/f") as unlucky:
         await_health(target, "stalled")
         target.run("while cat /bb/f >/dev/null; do :; done", timeout=40)
-        assert "Input/output error" in unlucky.wait(check=False).stderr
+        assert "Input/output error" in unlucky.wait(check=False).refusal
     stop_sick(target)
 
 
@@ -119,7 +119,7 @@ def test_a_write_that_lands_after_its_timeout_changes_nothing(on_drive, drive, s
         with target.popen("dd if=/dev/zero of=/bb/kept bs=4M count=1 conv=notrunc") as writer:
             await_health(target, "hung")
             release(target, "drive")
-            assert "Input/output error" in writer.wait(check=False).stderr
+            assert "Input/output error" in writer.wait(check=False).refusal
     stop_sick(target)
     on_drive().run(f"cmp {scratch}/copy /bb/kept")
 

@@ -20,7 +20,7 @@ def test_a_client_too_many_is_refused_at_once_and_the_others_go_on(target):
         clients = [stack.enter_context(Wire(target)) for _ in range(200)]
         admitted = [client for client in clients if client.welcome.status == 0]
         assert 10 < len(admitted) < 90
-        told = target.run(["ls", "/bb"], env={"BBIO_TIMEOUT": 1000}, check=False).stderr
+        told = target.run(["ls", "/bb"], env={"BBIO_TIMEOUT": 1000}, check=False).refusal
         assert "as many clients as its 120 descriptors allow" in told
         assert [client.call(wire.STAT, b"/\0").status for client in admitted] == [0] * len(admitted)
 

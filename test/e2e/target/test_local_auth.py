@@ -109,7 +109,7 @@ def test_a_process_has_the_ids_that_it_takes_and_keeps_what_it_had_open(target):
             except BlockingIOError:
                 os.lseek(os.dup2(held, 0), 0, os.SEEK_SET)
                 os.execvp("sh", ["sh", "-c", "tail -c 3 | wc -c; ls"])
-        os.wait()
+        assert os.wait()[1] == 0
     """
     assert python(target, script).stdout == "3\ngroups\nroots\n"
 
@@ -126,7 +126,7 @@ def test_a_descriptor_that_root_sends_to_a_user_works(target):
             fd = os.open("/bb/private", os.O_RDWR | os.O_CREAT, 0o600)
             os.write(fd, b"shared")
             socket.send_fds(ours, [b"."], [fd])
-            os.wait()
+            assert os.wait()[1] == 0
     """
     assert python(target, script).stdout == "shared\n"
 

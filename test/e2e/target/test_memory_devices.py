@@ -65,7 +65,7 @@ def test_a_file_in_tmpfs_is_mapped_survives_a_crash_and_is_checksummed(make_targ
     with device.open("r+b") as file:
         file.seek(file.read().index(content[8192:8292]))
         file.write(b"rot")
-    assert "Input/output error" in target.run("cat /bb/f >/dev/null", check=False).stderr
+    assert "Input/output error" in target.run("cat /bb/f >/dev/null", check=False).refusal
     assert "damaged data at byte 8192 of /f" in target.log
 
 

@@ -132,7 +132,7 @@ def test_a_lock_lasts_while_its_holder_is_another_user(target):
 @needs_root
 def test_root_is_squashed(target):
     target.run("umask 077; echo secret >/bb/squashed", user="daemon")
-    assert "Permission denied" in target.run("cat /bb/squashed", check=False).stderr
+    assert "Permission denied" in target.run("cat /bb/squashed", check=False).refusal
     assert target.run("touch /bb/a; stat -c %u:%g /bb/a").stdout == f"{NOBODY}:{NOBODY}\n"
 
 
@@ -265,7 +265,8 @@ def test_only_the_stager_may_stage_for_another_user_and_never_for_root(make_targ
 
     def stage(asker, user):
         words = ["--munge-socket", munged.socket, "--user", user, "in", scratch / "secret", f"/bb/{asker}"]
-        return target.bbstage(*words, user=asker, check=False).stderr
+        ended = target.bbstage(*words, user=asker, check=False)
+        return ended.refusal if ended.returncode or ended.stderr else ""
 
     assert stage("daemon", "games") == stage("root", "games") == ""
     assert "--stager" in stage("bin", "games")

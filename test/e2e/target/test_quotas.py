@@ -15,7 +15,8 @@ def test_a_users_quota_holds_through_a_crash(on_file, ordinary_user):
     target.restart()
 
     def attempt(command):
-        return target.run(command, user=ordinary_user, check=False).stderr
+        ended = target.run(command, user=ordinary_user, check=False)
+        return ended.refusal if ended.returncode or ended.stderr else ""
 
     assert FULL in attempt("fallocate -l 3M /bb/a")
     assert FULL in attempt("dd if=/dev/zero of=/bb/a bs=1M count=3")
@@ -30,7 +31,7 @@ def test_mv_copies_a_tree_into_a_directory_with_a_quota(target):
     target.run("mkdir -p /bb/project /bb/tree/sub; head -c 1M /dev/zero >/bb/tree/sub/a")
     target.bbctl("set-quota", "/project/", "1.5M")
     target.run("mv /bb/tree /bb/project")
-    assert FULL in target.run("cp /bb/project/tree/sub/a /bb/project/b", check=False).stderr
+    assert FULL in target.run("cp /bb/project/tree/sub/a /bb/project/b", check=False).refusal
     target.run("rm /bb/project/b")
     quota = {"directory": "/project", "used_bytes": MIB, "limit_bytes": 3 * MIB // 2}
     assert quota in target.rpc("bbtarget_get_quotas")

@@ -205,7 +205,7 @@ def test_a_bdev_that_may_hide_a_cache_is_flushed_or_else_warned_of(make_target, 
     target = raid_on("EE_m", malloc, ("bdev_error_create", {"base_name": "m"}))
     target.run("echo before >/bb/f")
     target.rpc("bdev_error_inject_error", name="EE_m", io_type="flush", error_type="failure", num=100)
-    assert "Input/output error" in target.run("echo after >/bb/f", check=False).stderr
+    assert "Input/output error" in target.run("echo after >/bb/f", check=False).refusal
     target.kill()
 
 

@@ -151,8 +151,8 @@ def test_an_error_is_one_line_that_names_the_cause(shared_target, words, status,
 
 def test_a_stopped_a_dead_and_a_missing_target_are_told_apart(target):
     target.process.signal(signal.SIGSTOP)
-    assert "did not answer" in target.bbctl("--timeout", 1, "status", check=False).stderr
+    assert "did not answer" in target.bbctl("--timeout", 1, "status", check=False).refusal
     target.kill()
-    assert "nothing listens there" in target.bbctl("status", check=False).stderr
+    assert "nothing listens there" in target.bbctl("status", check=False).refusal
     target.socket.unlink()
-    assert "no such socket" in target.bbctl("status", check=False).stderr
+    assert "no such socket" in target.bbctl("status", check=False).refusal

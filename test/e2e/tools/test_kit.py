@@ -133,7 +133,7 @@ esac
 def test_ior_and_mdtest_run_under_the_preload_where_they_are_installed(start_kit, scratch, own_network):
     words = ["ior", "--targets", 1, "--clients", 2, "--repetitions", 1, "--mpi-launcher", "mpiexec.mpich"]
     with start_kit(*words, PATH=os.defpath) as kit:
-        assert "neither ior nor mdtest is on PATH" in kit.wait(check=False).stderr
+        assert "neither ior nor mdtest is on PATH" in kit.wait(check=False).refusal
     (scratch / "bin").mkdir()
     for name in ior.PROGRAMS:
         (scratch / "bin" / name).write_text(STAND_IN)

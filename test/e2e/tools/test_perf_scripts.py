@@ -59,9 +59,9 @@ def test_an_interrupted_demo_leaves_nothing_running(build, scratch, ending):
         wait_until(lambda: " s |" in demo.stdout or demo.returncode is not None, "the first bar")
         assert len(processes_of(scratch)) >= 3, demo.stderr
         demo.signal(ending)
-        demo.wait(check=False)
+        assert demo.wait(check=False).returncode == (130 if ending == signal.SIGINT else -ending)
     if ending == signal.SIGINT:
-        assert (demo.returncode, demo.stderr) == (130, "")
+        assert demo.stderr == ""
         assert_nothing_is_left(scratch)
     wait_until(lambda: not processes_of(scratch), "its children to end")
 
@@ -109,11 +109,16 @@ def test_a_job_goes_on_beside_each_nuisance(build, scratch):
 def test_a_short_soak_verifies_its_data_through_kills_and_files_are_counted(build, scratch):
     words = ["--seconds", 3, "--files", 3000, "--directory", scratch / "tmp"]
     with start(build, scratch, "endurance", *words) as endurance:
-        endurance.wait(check=False)
-    # So brief a run cannot judge memory.
-    assert endurance.stderr in ("", "endurance: a goal was missed\n")
+        assert endurance.wait().stderr == ""
     assert "all space came back" in endurance.stdout and "each of 3,000 files" in endurance.stdout
     assert_nothing_is_left(scratch)
+
+
+def test_a_soak_that_is_long_enough_to_judge_memory_misses_its_goal_if_that_grows():
+    growing = [sample << 20 for sample in range(soak.JUDGED_SAMPLES_MIN)]
+    assert soak.flatness("a target", growing).met is False
+    assert soak.flatness("a target", [1 << 20] * len(growing)).met is True
+    assert soak.flatness("a target", growing[:-1]).met is None
 
 
 def test_the_soaks_client_catches_a_wrong_byte_and_a_lost_append(scratch):
@@ -121,14 +126,14 @@ def test_the_soaks_client_catches_a_wrong_byte_and_a_lost_append(scratch):
     mirror.mkdir()
     (mirror / "stop").touch()
 
-    def step():
-        return run([sys.executable, soak.CLIENT, ours, mirror, "seed", 1], check=False).stderr
+    def step(check):
+        return run([sys.executable, soak.CLIENT, ours, mirror, "seed", 1], check=check)
 
-    assert [step(), step()] == ["", ""]
+    assert [step(check=True).stderr, step(check=True).stderr] == ["", ""]
     (ours / "log").write_bytes(bytes(byte ^ 1 for byte in (mirror / "log").read_bytes()))
-    assert "differs" in step()
+    assert "differs" in step(check=False).refusal
     (ours / "log").write_bytes(b"")
-    assert "does not have the 3 appends" in step()
+    assert "does not have the 3 appends" in step(check=False).refusal
 
 
 @pytest.mark.skipif(len(cpus()) < 2, reason="needs two cores")
@@ -155,10 +160,11 @@ def test_a_failing_command_is_reported_with_its_output():
         run(["sh", "-c", "cat >&2; exit 3"], input="it broke")
 
 
-def test_the_staging_experiments_print_their_table(build, scratch):
-    only = ["--only", "copying"] if why_no_fuse() else []
-    with start(build, scratch, "staging", "--rounds", 1, "--shrink", 64, *only) as script:
+@pytest.mark.parametrize("part", ["copying", "bursts"])
+def test_the_staging_experiments_print_their_table(build, scratch, part):
+    if part == "bursts" and (why := why_no_fuse()):
+        pytest.skip(f"needs FUSE: {why}")
+    with start(build, scratch, "staging", "--rounds", 1, "--shrink", 64, "--only", part) as script:
         table = script.wait(300).stdout
-    assert table.count("against `cp -r`") == 6
-    assert only or "stall of" in table
+    assert table.count("against `cp -r`") == 6 if part == "copying" else "stall of" in table
     assert_nothing_is_left(scratch)

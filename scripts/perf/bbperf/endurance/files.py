@@ -19,6 +19,8 @@ DEVICE_BYTES_MIN = 64 << 20
 FILES_PER_DIRECTORY = 1000
 BATCH = 256
 RESTARTS = 3
+# With fewer, a target's fixed costs outweigh those of its files.
+JUDGED_FILES_MIN = 100_000
 
 
 class Cost(NamedTuple):
@@ -80,13 +82,14 @@ def measure(directory: Path, count: int) -> list[Row]:
     starts = (
         f"{many.start_seconds:.2f} s; {few.start_seconds:.2f} at {tenth:,}, {empty.start_seconds:.2f} at 0"
     )
+    is_judged = count >= JUDGED_FILES_MIN
     return [
         Row(
             f"memory for each of {count:,} files, after a crash",
             "400 bytes",
             f"{many_bytes:.0f} bytes; {few_bytes:.0f} at {tenth:,}",
-            many_bytes <= 400,
+            many_bytes <= 400 if is_judged else None,
         ),
         Row("the same in the run that made them", "", f"{served_bytes:.0f} bytes"),
-        Row("from kill -9 to serving", "5 s", starts, many.start_seconds < 5),
+        Row("from kill -9 to serving", "5 s", starts, many.start_seconds < 5 if is_judged else None),
     ]

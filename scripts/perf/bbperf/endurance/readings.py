@@ -13,7 +13,7 @@ class Row(NamedTuple):
     what: str
     goal: str
     measured: str
-    met: bool | None = None  # None where there is no goal
+    met: bool | None = None  # None where there is no goal, or the run is too small to judge it
 
 
 def resident_bytes(process: Process) -> int:

@@ -27,6 +27,8 @@ TICK_SECONDS = 0.25
 CLIENT_KILL = 1 / 8
 TARGET_KILL = 1 / 40
 FLAT_BYTES = 2 * MIB
+# In a shorter soak, memory still grows as buffers are touched for the first time.
+JUDGED_SAMPLES_MIN = int(60 / TICK_SECONDS)
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,8 @@ def flatness(what: str, samples: Sequence[int]) -> Row:
     quarter = max(len(samples) // 4, 1)
     early, late = max(samples[: 2 * quarter]), max(samples[-quarter:])
     measured = f"{early / MIB:.1f} MiB at half time, {late / MIB:.1f} MiB at the end"
-    return Row(f"peak memory of {what}", f"+{FLAT_BYTES // MIB} MiB", measured, late - early <= FLAT_BYTES)
+    met = late - early <= FLAT_BYTES if len(samples) >= JUDGED_SAMPLES_MIN else None
+    return Row(f"peak memory of {what}", f"+{FLAT_BYTES // MIB} MiB", measured, met)
 
 
 def measure(directory: Path, plan: Plan) -> list[Row]:
