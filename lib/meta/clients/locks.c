@@ -18,10 +18,13 @@ struct locked_file {
 	unsigned count;
 };
 
-/* The type of what stands in for an owner's lost locks of one kind. It conflicts with nothing. */
+/* The type of a placeholder for an owner's lost locks of one kind. It conflicts with nothing. */
 #define LOST (BB_LOCK_NONE + 1)
 
-/* One owner's ranges on a file never overlap, and those of one type never touch. */
+/*
+ * A lock is a request's own if it has the same struct lock_owner, kind and `range.owner`. Such locks on a
+ * file never overlap, and those of one type never touch.
+ */
 struct lock {
 	struct bb_lock range;
 	struct lock_owner *owner;

@@ -189,6 +189,7 @@ on_retry_due(struct timer *timer)
 	struct probe *probe;
 
 	for (int count = 0; (probe = TAILQ_FIRST(&probes->unanswered)) != NULL; count++) {
+		assert(probe->probes == probes && !probe->connected);
 		if (probe->due_ns > now_ns || count == RETRIES_PER_BATCH) {
 			timer_set(probes->env, timer, bb_max(probe->due_ns, now_ns + BATCH_PAUSE_NS),
 				  on_retry_due);
