@@ -2,7 +2,7 @@
 # leaf's folder, LIBRARIES are names given to `library`, users first. Write $$ in FLAGS for what must expand late.
 
 comma := ,
-sources = $(patsubst $(CURDIR)/%,%,$(sort $(abspath $(wildcard $(addprefix $(HERE)/,$1)))))
+sources = $(sort $(wildcard $(addprefix $(HERE)/,$1)))
 objects = $(patsubst %,$(BUILD)/obj/$1/%.o,$2)
 archives = $(patsubst %,$(BUILD)/obj/$1/lib%.a,$2)
 
@@ -45,7 +45,7 @@ $(BUILD)/$1: $(call objects,$5,$(call sources,$2)) $(call archives,$5,$3) $(HERE
 	$$(call say,LINK,$$@)
 	@mkdir -p $$(@D)
 	$(Q)$$(CC) $$(FLAGS_$5) $$(LDFLAGS) -pthread -Wl,-z,noexecstack -o $$@ $$(filter %.o,$$^) \
-		-Wl,--start-group $$(foreach archive,$$(filter %.a,$$^),$$(call whole_if_module,$$(archive),$(findstring spdk_libs,$4))) -Wl,--end-group \
+		$$(foreach archive,$$(filter %.a,$$^),$$(call whole_if_module,$$(archive),$(findstring spdk_libs,$4))) \
 		$4 $$(foreach name,$3,$$(LIBS_$$(name)))
 endef
 

@@ -10,7 +10,6 @@
 #include "bdev/fairshare/service.h"
 #include "env/env.h"
 #include "fairshare/control.h"
-#include "legacy.h"
 #include "options.h"
 #include "util/clock.h"
 #include "util/units.h"
@@ -91,7 +90,8 @@ write_unwritten(void)
 	unsigned dropped = atomic_exchange(&books.dropped, 0);
 
 	if (dropped > 0) {
-		log_line("%u accounting records were lost, since they could not be written in time", dropped);
+		env_log(g_target.env,
+			"%u accounting records were lost, since they could not be written in time", dropped);
 	}
 }
 
@@ -274,7 +274,8 @@ accounting_stop(void)
 		/* Nothing is served any more, so this may wait; but not for ever on a hung file. */
 		if (pthread_timedjoin_np(books.writer, NULL,
 					 &(struct timespec){.tv_sec = time(NULL) + STOP_PATIENCE_SEC}) != 0) {
-			log_line("%u accounting records were not written in time", books.unwritten_count);
+			env_log(g_target.env, "%u accounting records were not written in time",
+				books.unwritten_count);
 		}
 	}
 }

@@ -8,7 +8,6 @@
 #include "devices/speed.h"
 #include "export/bdev_bbfs.h"
 #include "gate/gate.h"
-#include "legacy.h"
 #include "member/settings.h"
 #include "memory.h"
 #include "methods/method.h"
@@ -34,29 +33,6 @@ static struct {
 	bool is_loaded;
 	unsigned store_waiters;
 } state;
-
-static struct completion *step_ended;
-static struct bb_error *step_error;
-
-static void
-end_step(int status, const struct bb_error *error)
-{
-	if (status != 0) {
-		bb_error_set(step_error, "%s", error->text);
-	}
-	completion_finish(step_ended, status);
-}
-
-int
-await_step(void (*step)(step_done_fn done), struct bb_error *error)
-{
-	struct completion ended = {.env = g_target.env};
-
-	step_ended = &ended;
-	step_error = error;
-	step(end_step);
-	return completion_wait(&ended);
-}
 
 /* ---- The steps ---- */
 
@@ -174,18 +150,18 @@ announce(void)
 	struct bbfs_info info;
 
 	if (g_lifecycle.without_hugepages) {
-		log_line("running without hugepages%s", geteuid() != 0 ? " or root" : "");
+		env_log(g_target.env, "running without hugepages%s", geteuid() != 0 ? " or root" : "");
 	}
 	if (g_target.forward != NULL) {
-		log_line("ready on %s, fabric %s (%s), forwarding to %s", gate_address(), gate_fabric_name(),
-			 gate_endpoint_name(), backing_path(g_options.backing));
+		env_log(g_target.env, "ready on %s, fabric %s (%s), forwarding to %s", gate_address(),
+			gate_fabric_name(), gate_endpoint_name(), backing_path(g_options.backing));
 		return;
 	}
 	bbfs_get_info(g_target.store->fs, &info);
-	log_line("ready on %s, fabric %s (%s), %u reactor%s, %s store with %s free of %s", gate_address(),
-		 gate_fabric_name(), gate_endpoint_name(), core_count(), core_count() == 1 ? "" : "s",
-		 info.formatted ? "a new" : "its", bb_format_size(info.free_bytes).text,
-		 bb_format_size(info.total_bytes).text);
+	env_log(g_target.env, "ready on %s, fabric %s (%s), %u reactor%s, %s store with %s free of %s",
+		gate_address(), gate_fabric_name(), gate_endpoint_name(), core_count(),
+		core_count() == 1 ? "" : "s", info.formatted ? "a new" : "its",
+		bb_format_size(info.free_bytes).text, bb_format_size(info.total_bytes).text);
 }
 
 static void
@@ -236,7 +212,7 @@ lifecycle_begin(void)
 		state.has_fiber = true;
 		reactors_poll_first_env();
 		if (fiber_start(g_target.env, run_steps, NULL) != 0) {
-			log_line("out of memory");
+			env_log(g_target.env, "out of memory");
 			lifecycle_abort();
 		}
 	}
@@ -330,7 +306,7 @@ lifecycle_stop(void)
 void
 lifecycle_fail(int status, const struct bb_error *error)
 {
-	log_line("%s", error->text);
+	env_log(g_target.env, "%s", error->text);
 	g_lifecycle.status = status;
 	lifecycle_stop();
 }

@@ -15,12 +15,6 @@ struct lifecycle {
 extern struct lifecycle g_lifecycle;
 extern struct target g_target;
 
-/* Ends a step, or its undoing. It may be called from inside the step. `error` is read only on failure. */
-typedef void (*step_done_fn)(int status, const struct bb_error *error);
-
-/* On the steps' fiber. */
-int await_step(void (*step)(step_done_fn done), struct bb_error *error);
-
 /* From now on the application thread runs fibers. SPDK loads its configuration before lifecycle_start(). */
 void lifecycle_begin(void);
 

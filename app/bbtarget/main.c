@@ -13,7 +13,6 @@
 #include "export/bdev_bbfs.h"
 #include "gate/auth.h"
 #include "gate/gate.h"
-#include "legacy.h"
 #include "lifecycle.h"
 #include "member/config.h"
 #include "member/settings.h"
@@ -213,7 +212,7 @@ main(int argc, char **argv)
 	int rc = prepare(&spdk, &error);
 
 	if (rc != 0) {
-		log_line("%s", error.text);
+		env_log(g_target.env, "%s", error.text);
 	} else {
 		g_lifecycle.without_hugepages = spdk.no_huge;
 		/* Whoever can open the RPC socket can have SPDK write any file of this user's. */
@@ -224,6 +223,7 @@ main(int argc, char **argv)
 	if (!g_lifecycle.has_served) {
 		devices_remove_created_files();
 	}
+	target_destroy(&g_target);
 	member_config_free(&cluster);
 	return rc == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

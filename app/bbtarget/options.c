@@ -4,7 +4,6 @@
 
 #include "cluster/file.h"
 #include "fairshare/fairshare.h"
-#include "legacy.h"
 #include "util/units.h"
 #include "util/util.h"
 

@@ -8,7 +8,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "legacy.h"
+#include "lifecycle.h"
 
 /* One datagram, as sd_notify(3) describes it. libsystemd's own call may block. */
 void
@@ -30,7 +30,8 @@ systemd_notify_ready(void)
 	}
 	if (fd < 0 || sendto(fd, ready, sizeof(ready) - 1, 0, (struct sockaddr *)&address,
 			     (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length)) < 0) {
-		log_line("cannot tell systemd at %s that the target is ready: %s", name, strerror(errno));
+		env_log(g_target.env, "cannot tell systemd at %s that the target is ready: %s", name,
+			strerror(errno));
 	}
 	if (fd >= 0) {
 		close(fd);

@@ -2,7 +2,6 @@
 
 #include "cache/cache.h"
 #include "forward/forward.h"
-#include "legacy.h"
 #include "meta/clients/client.h"
 #include "meta/meta.h"
 #include "target/operations.h"

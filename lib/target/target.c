@@ -10,7 +10,6 @@
 #include "cluster/settings.h"
 #include "data/data.h"
 #include "forward/forward.h"
-#include "legacy.h"
 #include "meta/clients/client.h"
 #include "meta/clients/restore.h"
 #include "meta/meta.h"
@@ -43,79 +42,59 @@ check_movable(void *context, struct bb_error *error)
 	return 0;
 }
 
+/* Each is made from those before it. Returns false if memory is short. */
+static bool
+create_services(struct target *target, const struct target_config *config)
+{
+	const struct staging_config staging = {config->backing, config->stager_uid, config->believes_clients};
+	struct server *server = target->server;
+	struct cluster *cluster = target->cluster = cluster_create(server, &config->cluster);
+
+	return (target->data = data_create(target->store, cluster)) != NULL &&
+	       (target->clients = clients_create(server, cluster)) != NULL &&
+	       (target->meta = meta_create(server, cluster, target->clients)) != NULL &&
+	       (target->scrubber = scrubber_create(server, config->scrub_interval_ns)) != NULL &&
+	       (target->repair = repair_create(target->meta, target->data, check_movable, target)) != NULL &&
+	       (target->caches = caches_create(server, cluster, target->meta, config->backing)) != NULL &&
+	       (target->staging = staging_create(server, cluster, &staging)) != NULL &&
+	       (target->admin = admin_create(server, cluster)) != NULL;
+}
+
 int
 target_create(struct target *target, struct env *env, const struct target_config *config,
 	      struct bb_error *error)
 {
-	*target = (struct target){.env = env, .store = store_create(env, &config->store)};
-	target->server = target->store != NULL
-				 ? server_create(target->store, &target->backend, &config->server)
-				 : NULL;
-	if (target->server == NULL) {
-		return bb_fail(error, -ENOMEM, "out of memory");
-	}
+	int rc = 0;
 
-	target->cluster = cluster_create(target->server, &config->cluster);
-
-	target->data = data_create(target->store, target->cluster);
-	target->clients = clients_create(target->server, target->cluster);
-	target->scrubber = scrubber_create(target->server, config->scrub_interval_ns);
-	if (target->data == NULL || target->clients == NULL || target->scrubber == NULL) {
-		return bb_fail(error, -ENOMEM, "out of memory");
-	}
-
-	target->meta = meta_create(target->server, target->cluster, target->clients);
-	target->repair = repair_create(target->meta, target->data, check_movable, target);
-	if (target->meta == NULL || target->repair == NULL) {
+	*target = (struct target){.env = env};
+	if ((target->store = store_create(env, &config->store)) == NULL ||
+	    (target->server = server_create(target->store, &target->backend, &config->server)) == NULL ||
+	    !create_services(target, config)) {
 		return bb_fail(error, -ENOMEM, "out of memory");
 	}
 	target->meta->is_cached = is_cached;
 	target->meta->hook_context = target;
-
-	target->caches = caches_create(target->server, target->cluster, target->meta, config->backing);
-	if (target->caches == NULL) {
-		return bb_fail(error, -ENOMEM, "out of memory");
-	}
-
-	const struct staging_config staging = {config->backing, config->stager_uid, config->believes_clients};
-
-	target->staging = staging_create(target->server, target->cluster, &staging);
-	target->admin = admin_create(target->server, target->cluster);
-	if (target->staging == NULL || target->admin == NULL) {
-		return bb_fail(error, -ENOMEM, "out of memory");
-	}
-
 	if (config->store.drive_count == 0) {
-		int rc = forward_create(target->clients, config->backing, &config->forward, &target->forward,
-					error);
-
-		if (rc != 0) {
-			return rc;
-		}
+		rc = forward_create(target->clients, config->backing, &config->forward, &target->forward,
+				    error);
 	}
 	backend_init(target);
-	return 0;
+	return rc;
 }
 
 void
 target_destroy(struct target *target)
 {
 	forward_destroy(target->forward);
-
 	admin_destroy(target->admin);
 	staging_destroy(target->staging);
-
 	caches_destroy(target->caches);
-
 	repair_destroy(target->repair);
 	meta_destroy(target->meta);
-
 	scrubber_destroy(target->scrubber);
 	clients_destroy(target->clients);
 	data_destroy(target->data);
-
 	cluster_destroy(target->cluster);
-
 	server_destroy(target->server);
 	store_destroy(target->store);
 }
@@ -128,17 +107,13 @@ target_load(struct target *target, struct bb_error *error)
 	if (target->forward != NULL) {
 		return forward_start(target->forward, error);
 	}
-	int rc = store_mount(target->store, error);
+	int rc = store_mount(target->store, error) ?: cluster_start(target->cluster, error);
 
-	rc = rc ?: cluster_start(target->cluster, error);
-
-	if (rc == 0) {
-		evictions_load(&target->clients->evictions, target->store);
+	if (rc != 0) {
+		return rc;
 	}
-
-	rc = rc ?: meta_load(target->meta, error) ?: repair_load(target->repair, error);
-
-	return rc ?: caches_start(target->caches, error);
+	evictions_load(&target->clients->evictions, target->store);
+	return meta_load(target->meta, error) ?: repair_load(target->repair, error) ?: caches_start(target->caches, error);
 }
 
 int
@@ -148,11 +123,8 @@ target_unload(struct target *target, struct bb_error *error)
 		forward_stop(target->forward);
 		return 0;
 	}
-
 	caches_stop(target->caches);
-
 	cluster_stop(target->cluster);
-
 	return store_unmount(target->store, error);
 }
 
@@ -161,12 +133,10 @@ target_prepare(struct target *target, struct bb_error *error)
 {
 	int rc = clients_start(target->clients, error);
 
-	if (target->forward != NULL) {
+	if (rc != 0 || target->forward != NULL) {
 		return rc;
 	}
-	rc = rc ?: scrubber_start(target->scrubber, error);
-
-	return rc ?: settings_start(target->cluster);
+	return scrubber_start(target->scrubber, error) ?: settings_start(target->cluster);
 }
 
 void
@@ -177,7 +147,6 @@ target_dismiss(struct target *target)
 	} else {
 		relays_stop(target->cluster);
 		settings_stop(target->cluster);
-
 		scrubber_stop(target->scrubber);
 	}
 	peers_stop(target->server);
@@ -197,10 +166,7 @@ target_join(struct target *target, struct bb_error *error)
 		return rc;
 	}
 	settings_open(target->cluster);
-
-	rc = rc ?: meta_start(target->meta, error) ?: repair_start(target->repair, error);
-
-	return rc ?: caches_join(target->caches, error);
+	return meta_start(target->meta, error) ?: repair_start(target->repair, error) ?: caches_join(target->caches, error);
 }
 
 void
@@ -211,9 +177,7 @@ target_leave(struct target *target)
 	}
 	admin_stop(target->admin);
 	staging_stop(target->staging);
-
 	caches_leave(target->caches);
-
 	repair_stop(target->repair);
 	meta_stop(target->meta);
 }

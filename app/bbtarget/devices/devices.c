@@ -12,7 +12,6 @@
 #include "bdev/file/bdev_file.h"
 #include "bdev/ram/bdev_ram.h"
 #include "devices/commands.h"
-#include "legacy.h"
 #include "store/store.h"
 #include "util/units.h"
 #include "util/util.h"
@@ -330,17 +329,20 @@ static void
 warn_of_risks(const struct device *device, struct spdk_bdev *bdev)
 {
 	if (is_of_module(device, "aio")) {
-		log_line("%s stalls the reactor at each flush; give its path to --device to avoid that",
-			 device->drive.name);
+		env_log(g_target.env,
+			"%s stalls the reactor at each flush; give its path to --device to avoid that",
+			device->drive.name);
 	}
 	if (may_hide_a_cache(device) && !spdk_bdev_io_type_supported(bdev, SPDK_BDEV_IO_TYPE_FLUSH)) {
-		log_line("%s cannot be flushed, so a power cut loses data unless the drives under it have no "
-			 "volatile cache",
-			 device->drive.name);
+		env_log(g_target.env,
+			"%s cannot be flushed, so a power cut loses data unless the drives under it have no "
+			"volatile cache",
+			device->drive.name);
 	}
 	if (is_in_memory(device) != is_in_memory(g_devices)) {
-		log_line("only one of %s and %s is in memory, and a reboot will lose the whole store",
-			 g_devices->drive.name, device->drive.name);
+		env_log(g_target.env,
+			"only one of %s and %s is in memory, and a reboot will lose the whole store",
+			g_devices->drive.name, device->drive.name);
 	}
 }
 

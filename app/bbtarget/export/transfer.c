@@ -4,7 +4,7 @@
 #include "spdk/nvme_spec.h"
 
 #include "cluster/cluster.h"
-#include "legacy.h"
+#include "lifecycle.h"
 #include "reactors/reactors.h"
 #include "rpc/request.h"
 #include "rpc/zero_copy.h"
@@ -70,9 +70,9 @@ check_blocks(const struct transfer *transfer)
 	sum_blocks(transfer, found);
 	for (uint64_t i = 0; i < transfer->size_bytes / BBFS_BLOCK_SIZE; i++) {
 		if (found[i] != transfer->crcs[i]) {
-			log_line("damaged data at byte %" PRIu64 " of the bdev %s",
-				 transfer->file_io.offset + i * BBFS_BLOCK_SIZE,
-				 spdk_bdev_io_from_ctx(transfer->io)->bdev->name);
+			env_log(g_target.env, "damaged data at byte %" PRIu64 " of the bdev %s",
+				transfer->file_io.offset + i * BBFS_BLOCK_SIZE,
+				spdk_bdev_io_from_ctx(transfer->io)->bdev->name);
 			return -EIO;
 		}
 	}

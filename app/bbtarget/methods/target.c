@@ -5,7 +5,6 @@
 #include "bdev/fairshare/rpc_params.h"
 #include "devices/devices.h"
 #include "gate/gate.h"
-#include "legacy.h"
 #include "meta/clients/client.h"
 #include "methods/forward.h"
 #include "reactors/cores.h"
