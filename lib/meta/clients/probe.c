@@ -175,8 +175,10 @@ probe_start(struct probes *probes, struct probe *probe)
 	if (probe->probes != NULL) {
 		return;
 	}
-	*probe = (struct probe){
-		.listener = probe->listener, .probes = probes, .socket = {.fd = -1, .ready = on_ready}};
+	probe->probes = probes;
+	probe->socket = (struct env_socket){.fd = -1, .ready = on_ready};
+	probe->resets = 0;
+	probe->silent_sec = 0;
 	probes->running_count++;
 	attempt(probe);
 }
