@@ -1,236 +1,16 @@
 #include "lifecycle.h"
 
-#include "accounting.h"
-#include "backing/backing.h"
-#include "bdev/fairshare/service.h"
-#include "bdev/fairshare/tenant.h"
-#include "devices/devices.h"
-#include "devices/speed.h"
-#include "export/bdev_bbfs.h"
-#include "gate/gate.h"
-#include "member/settings.h"
-#include "memory.h"
-#include "methods/method.h"
-#include "reactors/reactors.h"
-#include "spdk/bdev_module.h"
+#include <unistd.h>
+
 #include "spdk/event.h"
 #include "spdk/rpc.h"
-#include "systemd.h"
-#include "util/units.h"
+
+#include "accounting.h"
+#include "bdev/fairshare/tenant.h"
+#include "devices/devices.h"
 
 struct target g_target;
 struct lifecycle g_lifecycle;
-
-static struct {
-	enum {
-		CONFIGURING,
-		STARTING,
-		STOPPING,
-		UNDOING
-	} phase;
-	bool has_fiber;
-	struct condition changed;
-	bool is_loaded;
-	unsigned store_waiters;
-} state;
-
-/* ---- The steps ---- */
-
-static int
-apply_policy(struct bb_error *error)
-{
-	g_target.server->fairshare = fairshare_service();
-	return g_options.policy != NULL ? fairshare_set_policy(fairshare_service(), g_options.policy, error)
-					: 0;
-}
-
-void
-lifecycle_abort(void)
-{
-	accounting_stop();
-	spdk_rpc_finish();
-	if (!g_lifecycle.has_served) {
-		devices_remove_created_files();
-	}
-	_exit(EXIT_FAILURE);
-}
-
-/* The reactors' channels cannot be closed, nor their buffers freed, while a drive has commands of theirs. */
-static void
-abort_if_hung(void)
-{
-	if (store_has_hung(g_target.store)) {
-		lifecycle_abort();
-	}
-}
-
-static int
-load(struct bb_error *error)
-{
-	int rc = devices_hand_to_store(error) ?: target_load(&g_target, error);
-
-	state.is_loaded = rc == 0;
-	condition_signal(&state.changed);
-	return rc;
-}
-
-static void
-unload(void)
-{
-	struct bb_error error;
-
-	methods_wait();
-	bdev_bbfs_stop();
-
-	int rc = target_unload(&g_target, &error);
-
-	if (rc != 0) {
-		lifecycle_fail(rc, &error);
-	}
-}
-
-static int
-prepare(struct bb_error *error)
-{
-	neighbours_find();
-	settings_glue_prepare();
-	return target_prepare(&g_target, error);
-}
-
-static void
-dismiss(void)
-{
-	settings_glue_close();
-	target_dismiss(&g_target);
-}
-
-static int
-join(struct bb_error *error)
-{
-	int rc = target_join(&g_target, error);
-
-	if (rc == 0 && !g_target.is_stopping) {
-		settings_glue_open();
-	}
-	return rc;
-}
-
-static void
-leave(void)
-{
-	target_leave(&g_target);
-}
-
-/*
- * A step that has begun is undone, even if it failed. Mounting, which may erase, comes after every step that
- * can do without the store.
- */
-static const struct step {
-	int (*run)(struct bb_error *error);
-	void (*undo)(void);
-} steps[] = {
-	{apply_policy, NULL},
-	{accounting_start, accounting_stop},
-	{devices_start, devices_stop},
-	{speed_probe, NULL},
-	{reactors_start, reactors_stop},
-	{NULL, memory_stop_freeing},
-	{NULL, abort_if_hung},
-	{load, unload},
-	{prepare, dismiss},
-	{gate_open, gate_close},
-	{join, leave},
-};
-
-/* ---- Going through them ---- */
-
-static void
-announce(void)
-{
-	struct bbfs_info info;
-
-	if (g_lifecycle.without_hugepages) {
-		env_log(g_target.env, "running without hugepages%s", geteuid() != 0 ? " or root" : "");
-	}
-	if (g_target.forward != NULL) {
-		env_log(g_target.env, "ready on %s, fabric %s (%s), forwarding to %s", gate_address(),
-			gate_fabric_name(), gate_endpoint_name(), backing_path(g_options.backing));
-		return;
-	}
-	bbfs_get_info(g_target.store->fs, &info);
-	env_log(g_target.env, "ready on %s, fabric %s (%s), %u reactor%s, %s store with %s free of %s",
-		gate_address(), gate_fabric_name(), gate_endpoint_name(), core_count(),
-		core_count() == 1 ? "" : "s", info.formatted ? "a new" : "its",
-		bb_format_size(info.free_bytes).text, bb_format_size(info.total_bytes).text);
-}
-
-static void
-let_spdk_stop(void *unused)
-{
-	(void)unused;
-	reactors_leave_first_env();
-	spdk_bdev_module_fini_start_done();
-}
-
-static void
-run_steps(void *unused)
-{
-	struct bb_error error;
-	size_t begun = 0;
-
-	while (state.phase != UNDOING) {
-		bool store_is_awaited =
-			state.phase == CONFIGURING && state.store_waiters > 0 && !state.is_loaded;
-
-		if ((state.phase == STARTING || store_is_awaited) && begun < BB_COUNT_OF(steps)) {
-			int rc = steps[begun].run != NULL ? steps[begun].run(&error) : 0;
-
-			begun++;
-			if (rc != 0) {
-				lifecycle_fail(rc, &error);
-			}
-		} else if (state.phase == STARTING && !g_lifecycle.has_served) {
-			g_lifecycle.ready = g_lifecycle.has_served = true;
-			announce();
-			systemd_notify_ready();
-		} else {
-			condition_wait(g_target.env, &state.changed, UINT64_MAX);
-		}
-	}
-	while (begun-- > 0) {
-		if (steps[begun].undo != NULL) {
-			steps[begun].undo();
-		}
-	}
-	spdk_thread_send_msg(spdk_thread_get_app_thread(), let_spdk_stop, unused);
-}
-
-void
-lifecycle_begin(void)
-{
-	if (!state.has_fiber) {
-		state.has_fiber = true;
-		reactors_poll_first_env();
-		if (fiber_start(g_target.env, run_steps, NULL) != 0) {
-			env_log(g_target.env, "out of memory");
-			lifecycle_abort();
-		}
-	}
-	condition_signal(&state.changed);
-}
-
-void
-lifecycle_start(void *unused)
-{
-	(void)unused;
-	if (state.phase == CONFIGURING) {
-		state.phase = STARTING;
-		lifecycle_begin();
-		settings_glue_end_config();
-	} else {
-		spdk_app_stop(0);
-	}
-}
 
 int
 lifecycle_check_store(struct bb_error *error)
@@ -249,53 +29,28 @@ lifecycle_need_store(struct bb_error *error)
 	if (g_target.forward != NULL) {
 		return lifecycle_check_store(error);
 	}
-	state.store_waiters++;
-	condition_signal(&state.changed);
-	while (!state.is_loaded && state.phase < STOPPING) {
-		condition_wait(g_target.env, &state.changed, UINT64_MAX);
+	g_lifecycle.store_waiters++;
+	condition_signal(&g_lifecycle.changed);
+	while (!g_lifecycle.is_loaded && g_lifecycle.phase < STOPPING) {
+		condition_wait(g_target.env, &g_lifecycle.changed, UINT64_MAX);
 	}
-	state.store_waiters--;
-	return state.phase < STOPPING ? 0 : bb_fail(error, -ESHUTDOWN, "the target is stopping");
+	g_lifecycle.store_waiters--;
+	return g_lifecycle.phase < STOPPING ? 0 : bb_fail(error, -ESHUTDOWN, "the target is stopping");
 }
-
-/*
- * The steps are undone when SPDK comes to stop its bdevs. By then it has disconnected the NVMe-oF hosts,
- * which so see a target go away, and not their namespaces. SPDK also gets there by itself, from a bad
- * configuration.
- */
-static void
-undo_steps(void)
-{
-	state.phase = UNDOING;
-	g_lifecycle.ready = false;
-	lifecycle_begin();
-}
-
-static int
-init_module(void)
-{
-	return 0;
-}
-
-static struct spdk_bdev_module module = {.name = "bbtarget_lifecycle",
-					 .module_init = init_module,
-					 .fini_start = undo_steps,
-					 .async_fini_start = true};
-SPDK_BDEV_MODULE_REGISTER(bbtarget_lifecycle, &module)
 
 void
 lifecycle_stop(void)
 {
-	if (state.phase >= STOPPING) {
+	if (g_lifecycle.phase >= STOPPING) {
 		return;
 	}
-	bool awaited = state.phase == CONFIGURING && state.store_waiters > 0;
+	bool awaited = g_lifecycle.phase == CONFIGURING && g_lifecycle.store_waiters > 0;
 
-	state.phase = STOPPING;
+	g_lifecycle.phase = STOPPING;
 	g_lifecycle.ready = false;
 	target_interrupt(&g_target);
 	tenants_hurry();
-	condition_signal(&state.changed);
+	condition_signal(&g_lifecycle.changed);
 
 	/* A configuration that has been refused stops SPDK, which cannot stop in the middle of one. */
 	if (!awaited) {
@@ -309,4 +64,14 @@ lifecycle_fail(int status, const struct bb_error *error)
 	env_log(g_target.env, "%s", error->text);
 	g_lifecycle.status = status;
 	lifecycle_stop();
+}
+void
+lifecycle_abort(void)
+{
+	accounting_stop();
+	spdk_rpc_finish();
+	if (!g_lifecycle.has_served) {
+		devices_remove_created_files();
+	}
+	_exit(EXIT_FAILURE);
 }

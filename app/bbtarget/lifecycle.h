@@ -1,34 +1,39 @@
-/* The target's start and stop inside SPDK, as a list of steps. On the application thread. */
+/* This process's target, and how far it has come in starting or stopping. On the application thread. */
 #pragma once
-
-#include <stdbool.h>
 
 #include "target/target.h"
 
+enum phase {
+	CONFIGURING, /* SPDK is loading its configuration */
+	STARTING,    /* and, once `ready`, serving */
+	STOPPING,    /* SPDK is stopping its other subsystems */
+	UNDOING,
+};
+
 struct lifecycle {
-	bool without_hugepages;
+	enum phase phase;
+	bool is_loaded; /* the store has been mounted and read */
+	unsigned store_waiters;
+	struct condition changed; /* any of those three has */
 	bool ready;
 	bool has_served;
+	bool without_hugepages;
 	int status;
 };
 
 extern struct lifecycle g_lifecycle;
 extern struct target g_target;
 
-/* From now on the application thread runs fibers. SPDK loads its configuration before lifecycle_start(). */
-void lifecycle_begin(void);
-
-void lifecycle_start(void *unused);
-void lifecycle_stop(void);
-
 /* For a call that needs the store: returns 0, or why there is none. */
 int lifecycle_check_store(struct bb_error *error);
 
 /*
  * On a fiber: returns 0 once the store is mounted, or why it will never be. For a configuration that needs
- * the store, this runs the steps that far.
+ * the store, the steps of the start are run that far.
  */
 int lifecycle_need_store(struct bb_error *error);
+
+void lifecycle_stop(void);
 
 /* Logs why the target cannot go on, and stops it with a failure. */
 void lifecycle_fail(int status, const struct bb_error *error);

@@ -19,6 +19,7 @@
 #include "memory.h"
 #include "options.h"
 #include "reactors/reactors.h"
+#include "steps.h"
 #include "util/psm.h"
 
 /* Each client takes two descriptors or more. */
@@ -174,7 +175,7 @@ static void
 start(void *context)
 {
 	umask(given_umask);
-	lifecycle_start(context);
+	steps_run(context);
 }
 
 int

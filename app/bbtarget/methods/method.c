@@ -6,6 +6,7 @@
 
 #include "bdev/fairshare/rpc_params.h"
 #include "lifecycle.h"
+#include "steps.h"
 
 struct method {
 	struct spdk_jsonrpc_request *request;
@@ -38,7 +39,7 @@ method_start(struct spdk_jsonrpc_request *request, method_fn *run, const void *a
 {
 	struct method *method = malloc(sizeof(*method) + size);
 
-	lifecycle_begin();
+	steps_begin();
 	if (method == NULL || fiber_start(g_target.env, run_and_answer, method) != 0) {
 		free(method);
 		rpc_reply(request, -ENOMEM, &(struct bb_error){"the target is short of memory"});
