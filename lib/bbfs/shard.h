@@ -66,9 +66,6 @@ int bbfs_set_blocks_elsewhere(struct bbfs *fs, uint64_t ino, uint64_t blocks);
 /* Notes a write that `uid` made elsewhere, up to `end`: the size, the times and the set-id bits follow. */
 int bbfs_wrote_elsewhere(struct bbfs *fs, uint64_t ino, uint64_t end, uint64_t blocks_gained, uint32_t uid);
 
-/* Whether no file's size would be different after a crash now. */
-bool bbfs_sizes_are_durable(const struct bbfs *fs);
-
 /* Whether the file's owner, or its top-level directory, has more than its quota. */
 bool bbfs_is_over_quota(struct bbfs *fs, uint64_t ino);
 

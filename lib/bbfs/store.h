@@ -238,7 +238,6 @@ struct bbfs {
 	uint64_t lost_commits;
 	uint64_t complaints_second; /* in which `complaints` lines about files have been logged */
 	unsigned complaints;
-	uint64_t resized_sequence; /* of the latest batch that changes a size */
 	void (*gone)(void *context, uint64_t ino);
 	void *gone_context;
 

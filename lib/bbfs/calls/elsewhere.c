@@ -82,12 +82,6 @@ bbfs_wrote_elsewhere(struct bbfs *fs, uint64_t ino, uint64_t end, uint64_t block
 }
 
 bool
-bbfs_sizes_are_durable(const struct bbfs *fs)
-{
-	return fs->resized_sequence <= fs->log.durable_sequence;
-}
-
-bool
 bbfs_is_pinned(struct bbfs *fs, uint64_t ino)
 {
 	const struct inode *inode = bbfs_inode(fs, ino);

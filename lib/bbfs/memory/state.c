@@ -146,9 +146,6 @@ apply_inode(struct bbfs *fs, const void *bytes)
 	struct inode *inode = find_or_make(fs, record->ino);
 	int64_t handed_over = record->uid != inode->state.uid ? (int64_t)bbfs_charged_blocks(inode) : 0;
 
-	if (record->size != inode->state.size) {
-		fs->resized_sequence = fs->log.sequence;
-	}
 	bbfs_charge(fs, inode, -handed_over);
 	inode->state = *record;
 	bbfs_charge(fs, inode, handed_over);

@@ -2,8 +2,6 @@
  * SETTLE, which follows each of a client's calls on a striped file. The home says whether the layout that the
  * call used still holds, and takes in what a write has done to the size, the times and the quotas.
  */
-#include <sys/stat.h>
-
 #include "meta/layout/shrink.h"
 
 /*
@@ -49,13 +47,8 @@ settle_write(struct meta *meta, struct call *call, const struct bbfs_attr *attr)
 		garbage_doubt_count(&meta->garbage, call->ino);
 	}
 	call->request->reply.value = bb_max(attr->size, end);
-	/*
-	 * Even an overwrite waits if the size that covers it is another write's doing, and not yet durable.
-	 */
-	if (gained > 0 || (attr->mode & (S_ISUID | S_ISGID)) || !bbfs_sizes_are_durable(meta->fs)) {
-		return call_sync(call);
-	}
-	return 0;
+	/* An overwrite waits too, or a crash would leave its data in place under the old mtime. */
+	return call_sync(call);
 }
 
 /*

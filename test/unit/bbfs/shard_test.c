@@ -83,9 +83,7 @@ TEST(blocks_elsewhere_count_for_the_file_its_owner_and_its_directory)
 
 	ASSERT_EQ(bbfs_wrote_elsewhere(rig->fs, ino, 60 * BLOCK, 60, 0), 0);
 	ASSERT_EQ(bbfs_wrote_elsewhere(rig->fs, ino, 10 * BLOCK, 10, 0), 0);
-	CU_ASSERT_FALSE(bbfs_sizes_are_durable(rig->fs));
 	crash_after_sync();
-	CU_ASSERT_TRUE(bbfs_sizes_are_durable(rig->fs));
 	ASSERT_EQ(attr_of("/p/a").size, 60 * BLOCK);
 	ASSERT_EQ(attr_of("/p/a").allocated_bytes, 60 * BLOCK);
 	ASSERT_EQ(bbfs_quota_room(rig->fs, other), 40 * BLOCK);
