@@ -72,3 +72,30 @@ TEST(a_write_that_fails_at_the_home_says_how_far_it_grew_the_file)
 	ASSERT_EQ(io.result, -EDQUOT);
 	ASSERT_EQ(progress_of(&io)->written_end, sizeof(data));
 }
+
+TEST(a_write_whose_first_stripe_fails_reports_that_a_later_one_changed_the_file)
+{
+	struct bbio_io io = {.op = BBIO_WRITE, .file.shard = HOME, .buffer = data, .size = sizeof(data)};
+	struct bbio_io first, second;
+
+	flow_start(&flow, &client, NULL, &io);
+	flow.segment = (struct bb_zone){.generation = 1,
+					.end = BB_GIB,
+					.stripe_bytes = sizeof(data) / 2,
+					.width = 1,
+					.pattern = {{.shard = HOLDER}}};
+	answer_next(BB_OP_PLACE, 0);
+	ASSERT_EQ(flow_next(&flow, &first), FLOW_SEND);
+	ASSERT_EQ(flow_next(&flow, &second), FLOW_SEND);
+	piece_fail(&first, -ENOSPC);
+	flow_answer(&flow, &first);
+	second.result = (ssize_t)second.size;
+	progress_of(&second)->written_end = sizeof(data);
+	flow_answer(&flow, &second);
+
+	answer_next(BB_OP_SETTLE, 0);
+	ASSERT_EQ(flow.call.request.arg.flags, BB_SETTLE_WROTE);
+	ASSERT_EQ(flow.call.request.offset, 0);
+	ASSERT_EQ(flow_next(&flow, &first), FLOW_DONE);
+	ASSERT_EQ(io.result, -ENOSPC);
+}

@@ -86,12 +86,15 @@ ask_for_segment(struct flow *flow, struct bbio_io *part)
 static void
 ask_to_settle(struct flow *flow, struct bbio_io *part)
 {
-	bool wrote = flow->io->op == BBIO_WRITE && flow->now.good > 0;
+	/* If its first stripe has failed it has no end to report, but later ones may have changed the file.
+	 */
+	bool has_end = flow->io->op == BBIO_WRITE && flow->now.good > 0;
+	bool wrote = has_end || flow->now.wrote_stripe;
 
 	flow->call = (struct call){
 		.request = {.op = BB_OP_SETTLE,
 			    .file = wire_file(&flow->io->file),
-			    .offset = wrote ? (uint64_t)flow->io->offset + flow->now.good : 0,
+			    .offset = has_end ? (uint64_t)flow->io->offset + flow->now.good : 0,
 			    .size = flow->now.generation,
 			    .arg = {.flags = wrote ? BB_SETTLE_WROTE : 0,
 				    .mode = wrote ? flow->now.blocks_gained : 0}},
@@ -270,6 +273,8 @@ take_transfer(struct flow *flow, struct bbio_io *part)
 
 	flow->now.blocks_gained +=
 		progress_of(part)->flags & BB_FLAG_STRIPE ? progress_of(part)->blocks_gained : 0;
+	flow->now.wrote_stripe |=
+		(progress_of(part)->flags & BB_FLAG_STRIPE) && progress_of(part)->written_end > 0;
 	/* The caller can take back what a failed write added to a file that lies wholly at its home. */
 	if (part->error != 0 && part->size == flow->io->size &&
 	    !(progress_of(part)->flags & BB_FLAG_STRIPE)) {

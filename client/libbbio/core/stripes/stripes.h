@@ -46,6 +46,7 @@ struct flow {
 		uint64_t generation;
 		uint64_t file_size;
 		uint32_t blocks_gained;
+		bool wrote_stripe;
 		bool asking;
 		bool has_segment;
 		bool at_end; /* of the file, as far as it knows */
