@@ -2,6 +2,7 @@
 # make test    build and run the tests  make bench   measure against stock SPDK
 # make lint    check the sources        make format  lay the sources out
 # make test-vm test NVMe through VFIO, RDMA and Linux's NVMe-oF initiator, in a guest
+# make test-sim run 20,000 seeds of the cluster's simulator
 # make fuzz    run libFuzzer on the wire decoder, log replay and the parsers
 # make install PREFIX=DIR, make deb
 #

@@ -1,5 +1,5 @@
-# `make test` runs the unit tests, then the end-to-end tests, E2E_WORKERS files at a time. It then runs a part of
-# those again on a target that is built with ASan and UBSan, and a part with four reactors on each target.
+# `make test` runs the unit tests and the simulator, then the end-to-end tests, E2E_WORKERS files at a time.
+# It then runs a part of those again on a target that is built with ASan and UBSan, and a part with four reactors.
 # PYTEST_ARGS selects other tests for any of the three, which then run one by one: `make e2e PYTEST_ARGS='-k rename'`.
 
 # The tests mostly wait, so more workers than cores pay. A file stays on one worker, with its module's fixtures.
@@ -24,6 +24,7 @@ pytest = BB_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest \
 .PHONY: test test-programs unit e2e e2e-asan e2e-reactors
 test: test-programs $(BUILD)/test/asan/bin/bbtarget $(UNIT_TESTS:%=$(BUILD)/test/unit/%)
 	@$(MAKE) unit
+	@$(MAKE) sim
 	@$(MAKE) e2e
 	@$(MAKE) e2e-asan
 	@$(MAKE) e2e-reactors
