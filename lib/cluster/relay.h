@@ -14,6 +14,7 @@ struct relay_answer {
 	uint32_t shard;
 	char *text; /* the JSON-RPC response, or NULL */
 	struct bb_error why_not;
+	bool was_reached;
 	bool is_not_running; /* its node has refused the connection */
 };
 

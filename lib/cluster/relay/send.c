@@ -7,8 +7,8 @@
 #include "rpc/peer.h"
 
 /*
- * How long a member may give no sign of life. One that is thought to be down has only a moment to show
- * otherwise.
+ * How long a member may take to show that it is there. One that is thought to be down has only a moment, so
+ * that an operator is not kept waiting for it.
  */
 #define UP_PATIENCE_NS (3 * BB_NS_PER_SEC)
 #define DOWN_PATIENCE_NS (300 * BB_NS_PER_MS)
@@ -31,36 +31,49 @@ struct relay {
 
 /* ---- One member ---- */
 
-/* Sends `text`, or if `offset` is not 0, asks for the answer from there on. The reply goes to `piece`. */
 static int
-send_request(struct relay *relay, struct relay_answer *answer, struct iovec text, uint64_t offset,
-	     char *piece, struct bb_reply *reply)
+result_bytes(const struct peer_call *call)
+{
+	return (int)bb_min(call->reply.length - sizeof(call->reply), call->result.iov_len);
+}
+
+/* If it fails, the answer says why. */
+static int
+send_request(struct relay *relay, struct relay_answer *answer, uint64_t patience_ns, struct peer_call *call)
 {
 	const struct cluster_member *member = cluster_find(relay->cluster, answer->shard);
-	struct peer_call call = {
-		.request = {.op = BB_OP_RELAY,
-			    .offset = offset,
-			    .size = relay->cluster_id,
-			    .arg.mode = relay->kind},
-		.data = text,
-		.result = {piece, BB_INLINE_READ_MAX},
-	};
-	int rc = peer_call(relay->caller, member->shard, &member->address,
-			   member->up ? UP_PATIENCE_NS : DOWN_PATIENCE_NS, &call);
 
-	*reply = call.reply;
+	call->request.op = BB_OP_RELAY;
+	call->request.size = relay->cluster_id;
+
+	int rc = peer_call(relay->caller, member->shard, &member->address, patience_ns, call);
+
 	if (rc == -EREMOTEIO) {
-		bb_error_set(&answer->why_not, "%.*s", (int)(reply->length - sizeof(*reply)), piece);
+		bb_error_set(&answer->why_not, "%.*s", result_bytes(call), (char *)call->result.iov_base);
+	} else if (rc == -ESHUTDOWN && relay->cluster->relays.is_stopping) {
+		bb_error_set(&answer->why_not, "this target is stopping");
 	} else if (rc == -ESHUTDOWN) {
-		bb_error_set(&answer->why_not, relay->cluster->relays.is_stopping ? "this target is stopping"
-										  : "it does not answer");
+		bb_error_set(&answer->why_not, "it does not answer");
 	} else if (rc == -ENOTCONN) {
-		answer->is_not_running = call.cause == ECONNREFUSED;
-		bb_error_set(&answer->why_not, "%s", call.why.text);
+		answer->is_not_running = call->cause == ECONNREFUSED;
+		answer->why_not = call->why;
 	} else if (rc != 0) {
 		bb_error_set(&answer->why_not, "%s", strerror(-rc));
 	}
 	return rc;
+}
+
+/*
+ * A member that has answered this has the relay's whole timeout for the call itself. It could not show that
+ * it is alive during that, since a method such as the making of a large bdev blocks its reactor.
+ */
+static int
+ping_member(struct relay *relay, struct relay_answer *answer)
+{
+	struct peer_call call = {.request.arg.mode = RELAY_PING, .result = {(char[1]){""}, 0}};
+	bool is_up = cluster_find(relay->cluster, answer->shard)->up;
+
+	return send_request(relay, answer, is_up ? UP_PATIENCE_NS : DOWN_PATIENCE_NS, &call);
 }
 
 /* One call, with as many requests as its answer takes. Sets `answer->text`, or says why not. */
@@ -69,26 +82,30 @@ call_member(struct relay *relay, struct relay_answer *answer, struct iovec text)
 {
 	char piece[BB_INLINE_READ_MAX];
 	struct bb_text whole = {0};
-	struct bb_reply reply;
-	int rc;
+	int rc = 0;
 
 	free(answer->text);
 	answer->text = NULL;
-	while ((rc = send_request(relay, answer, text, whole.size, piece, &reply)) == 0) {
-		size_t size_before = whole.size;
+	while (rc == 0 && answer->text == NULL) {
+		struct peer_call call = {.request = {.offset = whole.size, .arg.mode = relay->kind},
+					 .data = whole.size == 0 ? text : (struct iovec){0},
+					 .result = {piece, sizeof(piece)}};
 
-		bb_text_add(&whole, "%.*s", (int)(reply.length - sizeof(reply)), piece);
-		if (whole.size == reply.value) {
-			answer->text = bb_text_end(&whole);
-			return 0;
-		}
-		if (whole.size == size_before || reply.value > ANSWER_BYTES_MAX || whole.size > reply.value) {
-			rc = bb_fail(&answer->why_not, -EPROTO, "its answer is malformed, or too long");
+		rc = send_request(relay, answer, UINT64_MAX, &call);
+		if (rc != 0) {
 			break;
 		}
-		text = (struct iovec){0};
+		bb_text_add(&whole, "%.*s", result_bytes(&call), piece);
+		if (whole.size == call.reply.value) {
+			answer->text = bb_text_end(&whole);
+		} else if (whole.size == call.request.offset || call.reply.value > ANSWER_BYTES_MAX ||
+			   whole.size > call.reply.value) {
+			rc = bb_fail(&answer->why_not, -EPROTO, "its answer is malformed, or too long");
+		}
 	}
-	free(whole.bytes);
+	if (rc != 0) {
+		free(whole.bytes);
+	}
 	return rc;
 }
 
@@ -115,9 +132,10 @@ ask_next_member(void *argument)
 	struct relay *relay = argument;
 	struct relay_answer *answer = &relay->answers->at[relay->started++];
 
-	if (relay->kind == RELAY_PUSH) {
+	answer->was_reached = ping_member(relay, answer) == 0;
+	if (answer->was_reached && relay->kind == RELAY_PUSH) {
 		push_to_member(relay, answer);
-	} else {
+	} else if (answer->was_reached && relay->kind == RELAY_CALL) {
 		call_member(relay, answer, (struct iovec){relay->text, strlen(relay->text)});
 	}
 	if (--relay->running == 0) {
@@ -222,8 +240,7 @@ cluster_take_census(struct cluster *cluster, uint32_t suspect, struct cluster_ce
 		    struct bb_error *error)
 {
 	struct relay_answers *answers = relay_answers_create(cluster);
-	struct relay relay = {
-		.cluster = cluster, .kind = RELAY_PING, .text = (char[]){""}, .answers = answers};
+	struct relay relay = {.cluster = cluster, .kind = RELAY_PING, .answers = answers};
 
 	*census = (struct cluster_census){0};
 	for (unsigned i = 0; i < cluster_member_count(cluster); i++) {
@@ -238,7 +255,7 @@ cluster_take_census(struct cluster *cluster, uint32_t suspect, struct cluster_ce
 
 	for (const struct relay_answer *answer = answers->at; answer < answers->at + answers->count;
 	     answer++) {
-		census->suspect_answered |= answer->shard == suspect && answer->text != NULL;
+		census->suspect_answered |= answer->shard == suspect && answer->was_reached;
 		census->silent += !answer->is_not_running;
 	}
 	relay_answers_destroy(answers);

@@ -4,7 +4,9 @@ import contextlib
 import hashlib
 import json
 import random
+import signal
 import struct
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import wire
@@ -82,6 +84,11 @@ def test_a_slow_call_is_awaited_until_its_timeout_or_the_stop(make_cluster):
         cluster[2].stop()
         with contextlib.suppress(rpc.Unreachable):
             assert stopped.result() == {"missed": "this target is stopping"}
+
+        # It has been reached, so it is not given up for being silent.
+        cluster[1].process.signal(signal.SIGSTOP)
+        time.sleep(4)
+        cluster[1].process.signal(signal.SIGCONT)
         assert patient.result()["result"] is True
 
 
