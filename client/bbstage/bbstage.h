@@ -20,8 +20,8 @@
 
 struct settings {
 	struct bbio_options client;
-	struct bb_errand task; /* all but its id */
-	unsigned parallel;     /* tasks at once, on each target */
+	struct bb_stage_task task; /* all but its id */
+	unsigned parallel;	   /* tasks at once, on each target */
 	uint64_t part_bytes;
 	mode_t directory_mode; /* of parents that have to be made */
 	bool quiet;

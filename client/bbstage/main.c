@@ -114,7 +114,7 @@ take_flag(int flag, const char *value)
 		return;
 	case 'F':
 	case 'R':
-		g_settings.task.flags |= flag == 'F' ? BB_ERRAND_FORCE : BB_ERRAND_REREAD;
+		g_settings.task.flags |= flag == 'F' ? BB_STAGE_TASK_FORCE : BB_STAGE_TASK_REREAD;
 		return;
 	case 'U':
 		as_user = value;
@@ -185,7 +185,7 @@ act_for(const char *name)
 		return;
 	}
 	if (geteuid() != 0) {
-		g_settings.task.flags |= BB_ERRAND_AS_OTHER;
+		g_settings.task.flags |= BB_STAGE_TASK_AS_OTHER;
 		g_settings.task.uid = user->pw_uid;
 		g_settings.client.job_id[0] = g_settings.client.account[0] = '\0';
 		g_settings.client.job_size = 0;

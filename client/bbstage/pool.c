@@ -59,7 +59,7 @@ die_of(struct bbio *client, int status)
 {
 	struct bbio_message message;
 
-	if (status == -EPERM && (g_settings.task.flags & BB_ERRAND_AS_OTHER)) {
+	if (status == -EPERM && (g_settings.task.flags & BB_STAGE_TASK_AS_OTHER)) {
 		die(EXIT_FAILURE, "--user: only root, and the targets' --stager, may stage for another user");
 	}
 	if (status == -ENOSYS) {
@@ -251,7 +251,7 @@ note_moving(struct worker *worker, uint64_t bytes)
 static int
 run_task(struct worker *worker)
 {
-	struct bb_errand task = g_settings.task;
+	struct bb_stage_task task = g_settings.task;
 	int rc;
 
 	task.id = ++worker->tasks;

@@ -150,7 +150,7 @@ struct bbfs_caller {
 	uint32_t group_count;
 	const uint32_t *groups;
 	/* If not 0, names this call, and is logged with its change for bbfs_recall(). */
-	uint64_t token;
+	uint64_t request_id;
 };
 
 /*
@@ -335,11 +335,11 @@ struct bbfs_io {
 	uint64_t length;
 	void *buffer;
 	uint32_t *crcs;
-	uint32_t uid;	      /* a change by anyone but root clears the set-id bits */
-	uint32_t witness;     /* for a write: see bbfs_recall_write() */
-	uint64_t token;	      /* as in bbfs_caller */
-	uint64_t spent_token; /* for a write: that of an earlier one which may now be forgotten, or 0 */
-	bool buffer_is_lost;  /* a read sets it if a device that has hung may yet write to `buffer` */
+	uint32_t uid;		   /* a change by anyone but root clears the set-id bits */
+	uint32_t fingerprint;	   /* for a write: see bbfs_recall_write() */
+	uint64_t request_id;	   /* as in bbfs_caller */
+	uint64_t spent_request_id; /* for a write: that of an earlier one which may now be forgotten, or 0 */
+	bool buffer_is_lost;	   /* a read sets it if a device that has hung may yet write to `buffer` */
 	void *origin;
 	void *along_context; /* the caller's own, for the `along` of bbfs_truncate_along() */
 	void (*done)(struct bbfs_io *io, int status);
@@ -355,27 +355,29 @@ void bbfs_read(struct bbfs *fs, struct bbfs_io *io);
 /*
  * A zero-copy read: blocks that are read where they lie. No change to their file touches them until it ends.
  */
-struct bbfs_loan {
+struct bbfs_zero_copy {
 	const char *blocks;
 	const struct bbfs_device *device;
 	/* The rest is the store's own. */
 	uint64_t sequence;
-	TAILQ_ENTRY(bbfs_loan) link;
+	TAILQ_ENTRY(bbfs_zero_copy) link;
 };
 
 /*
  * As bbfs_read(), but at once and into no buffer, if the blocks lie in a row in a device's memory. Otherwise
  * it returns false.
  */
-bool bbfs_borrow(struct bbfs *fs, struct bbfs_io *io, struct bbfs_loan *zero_copy);
-void bbfs_give_back(struct bbfs *fs, struct bbfs_loan *zero_copy);
+bool bbfs_zero_copy_begin(struct bbfs *fs, struct bbfs_io *io, struct bbfs_zero_copy *zero_copy);
+void bbfs_zero_copy_end(struct bbfs *fs, struct bbfs_zero_copy *zero_copy);
 
 /*
  * No block that was freed since the oldest zero-copy read began can be reused. True if writes wait for one.
  */
-bool bbfs_wants_loans_back(const struct bbfs *fs);
+bool bbfs_zero_copy_stalls_writes(const struct bbfs *fs);
 
-/* All or nothing. `crcs` is given for the blocks that the range covers whole; the rest are completed here. */
+/*
+ * All or nothing. `crcs` is given for the blocks that the range covers whole; the rest are completed here.
+ */
 void bbfs_write(struct bbfs *fs, struct bbfs_io *io);
 
 /*

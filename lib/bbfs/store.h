@@ -264,9 +264,9 @@ struct bbfs {
 	uint64_t orphans_expire_ns;
 
 	uint64_t op_count;
-	TAILQ_HEAD(, bbfs_loan) zero_copy_reads; /* oldest first */
-	struct op_list readers;			 /* oldest first */
-	struct op_list let_through;		 /* what held them up has ended */
+	TAILQ_HEAD(, bbfs_zero_copy) zero_copy_reads; /* oldest first */
+	struct op_list readers;			      /* oldest first */
+	struct op_list let_through;		      /* what held them up has ended */
 	struct op_list short_of_space;
 	struct op_list short_of_log;
 	struct change_bucket change_buckets[CHANGE_BUCKETS];
@@ -348,7 +348,9 @@ is_users(const struct xattr *xattr)
 struct bbfs_env bbfs_env_complete(struct bbfs_env env);
 __attribute__((format(printf, 2, 3))) void bbfs_say(struct bbfs *fs, const char *format, ...);
 
-/* A record cannot be half applied, so running out of heap ends the process. What was acknowledged is safe. */
+/*
+ * A record cannot be half applied, so running out of heap ends the process. What was acknowledged is safe.
+ */
 __attribute__((returns_nonnull)) void *bbfs_must(void *allocated);
 
 /* ---- store.c ---- */
@@ -381,7 +383,9 @@ uint32_t bbfs_log_member(const struct bbfs *fs, uint64_t position);
 uint64_t bbfs_log_address(const struct bbfs *fs, uint64_t position);
 uint32_t bbfs_batch_crc(const struct batch *batch);
 
-/* Whether records of up to `bytes`, that add `growth` to the live bytes, may now be emitted as one change. */
+/*
+ * Whether records of up to `bytes`, that add `growth` to the live bytes, may now be emitted as one change.
+ */
 int bbfs_log_admit(struct bbfs *fs, uint64_t bytes, uint64_t growth);
 
 /* Returns room for a record, with its header set. Fill it in and pass it to bbfs_log_emit(). */

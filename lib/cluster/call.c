@@ -10,14 +10,14 @@
 #define PAUSE_MIN_NS (200 * BB_NS_PER_US)
 #define PAUSE_MAX_NS (50 * BB_NS_PER_MS)
 #define MISMATCHES_MAX 3
-#define WITNESSES_OF_A_KIND 4
-#define WITNESS_PATIENCE_NS (500 * BB_NS_PER_MS)
+#define ASKED_OF_A_KIND 4
+#define ASKING_PATIENCE_NS (500 * BB_NS_PER_MS)
 
 /* ---- Vouching: see fence.h ---- */
 
 /* Whether the member knows of a retirement that this target has yet to hear of. */
 static bool
-knows_better(struct cluster *cluster, struct peer_caller *caller, const struct cluster_member *witness)
+knows_better(struct cluster *cluster, struct peer_caller *caller, const struct cluster_member *member)
 {
 	struct bb_member map[BB_INLINE_READ_MAX / sizeof(struct bb_member)];
 
@@ -25,7 +25,7 @@ knows_better(struct cluster *cluster, struct peer_caller *caller, const struct c
 		struct peer_call call = {.request = {.op = BB_OP_MAP, .offset = have},
 					 .result = {map, sizeof(map)}};
 
-		if (peer_call(caller, witness->shard, &witness->address, WITNESS_PATIENCE_NS, &call) != 0) {
+		if (peer_call(caller, member->shard, &member->address, ASKING_PATIENCE_NS, &call) != 0) {
 			return false;
 		}
 		total = call.reply.value;
@@ -45,7 +45,7 @@ knows_better(struct cluster *cluster, struct peer_caller *caller, const struct c
  * knows better, this target may vouch for all that it does not know to be retired.
  */
 static void
-ask_witnesses(struct cluster *cluster, struct peer_caller *caller)
+ask_members(struct cluster *cluster, struct peer_caller *caller)
 {
 	uint64_t began_ns = env_clock_ns(cluster->env, CLOCK_BOOTTIME);
 	unsigned count = cluster_member_count(cluster);
@@ -56,7 +56,7 @@ ask_witnesses(struct cluster *cluster, struct peer_caller *caller)
 		const struct cluster_member *member = cluster_member_at(cluster, (first + i) % count);
 
 		if (member->shard != cluster_self(cluster) && member->state != CLUSTER_RETIRED &&
-		    asked[member->up]++ < WITNESSES_OF_A_KIND && knows_better(cluster, caller, member)) {
+		    asked[member->up]++ < ASKED_OF_A_KIND && knows_better(cluster, caller, member)) {
 			return;
 		}
 	}
@@ -125,7 +125,7 @@ call_patiently(struct cluster *cluster, struct peer_caller *caller, uint32_t sha
 			continue;
 		case -BB_EUNSURE:
 			if (!may_vouch(cluster)) {
-				ask_witnesses(cluster, caller);
+				ask_members(cluster, caller);
 			}
 			break;
 		case -BB_EBUSY:

@@ -11,7 +11,7 @@
  *
  *     ino      the top half of the object's origin (16 bits), and its file's inode (48)
  *     handle   the bottom half of the origin (16), the epoch (40), and enum bb_handle_bit (8)
- *     ticket   the signature
+ *     capability   the signature
  */
 #define LOW_BITS ((UINT64_C(1) << 48) - 1)
 
@@ -40,14 +40,15 @@ capability_grant(struct cluster *cluster, struct bb_object object, uint32_t shar
 		.shard = cluster_current(cluster, shard),
 	};
 
-	stripe.file.ticket = sign(cluster, &stripe.file, shard, incarnation, uid);
+	stripe.file.capability = sign(cluster, &stripe.file, shard, incarnation, uid);
 	return stripe;
 }
 
 int
 capability_check(struct cluster *cluster, const struct bb_file *file, uint32_t uid, struct bb_object *object)
 {
-	if (file->ticket != sign(cluster, file, cluster_self(cluster), cluster_incarnation(cluster), uid)) {
+	if (file->capability !=
+	    sign(cluster, file, cluster_self(cluster), cluster_incarnation(cluster), uid)) {
 		return -EIO;
 	}
 	*object = (struct bb_object){

@@ -40,11 +40,11 @@ bool cluster_has_joined(const struct cluster *cluster);
 /* These two may be called from the end of cluster_start() until cluster_stop(). */
 
 /*
- * Takes over a socket whose greeting is BB_OP_ENVOY. False, and the socket stays the caller's, on a lone
+ * Takes over a socket whose greeting is BB_OP_MEMBERSHIP. False, and the socket stays the caller's, on a lone
  * target.
  */
 bool cluster_accept_link(struct cluster *cluster, int fd, const struct bb_request *greeting);
 
-/* Takes over a knock whose magic is BB_ENVOY_MAGIC. */
+/* Takes over a knock whose magic is BB_MEMBERSHIP_MAGIC. */
 void cluster_accept_knock(struct cluster *cluster, struct fabric_knock *knock,
 			  const struct bb_connect *greeting);

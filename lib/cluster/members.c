@@ -179,7 +179,7 @@ describe(const struct cluster *cluster, const struct cluster_member *member)
 
 	if (member->state == CLUSTER_RETIRED) {
 		record.flags |= BB_MEMBER_RETIRED;
-		record.heir = cluster_current(cluster, member->shard);
+		record.successor = cluster_current(cluster, member->shard);
 		return record;
 	}
 	record.family = address->any.sa_family;

@@ -53,17 +53,17 @@ static uint64_t
 take_spent_id(const struct call *call)
 {
 	struct conn *conn = call->request->conn;
-	uint64_t *latest = &conn->write_tokens[conn->is_control ? 0 : call->wire->tag % BB_CREDIT_REQUESTS];
+	uint64_t *latest = &conn->write_ids[conn->is_control ? 0 : call->wire->tag % BB_CREDIT_REQUESTS];
 	uint64_t spent = *latest;
 
-	*latest = call->wire->flags & BB_FLAG_RESENT ? 0 : call->caller.token;
+	*latest = call->wire->flags & BB_FLAG_RESENT ? 0 : call->caller.request_id;
 	return spent;
 }
 
 uint32_t
 write_fingerprint(const struct bb_request *wire)
 {
-	const uint64_t words[] = {wire->token, wire->offset};
+	const uint64_t words[] = {wire->request_id, wire->offset};
 
 	return bb_crc32c(0, words, sizeof(words));
 }
@@ -84,8 +84,8 @@ op_write(struct data *data, struct call *call)
 	struct bbfs_io *io = call_prepare_io(call, on_written);
 
 	call->request->reply.value = size;
-	io->witness = write_fingerprint(call->wire);
-	io->spent_token = take_spent_id(call);
+	io->fingerprint = write_fingerprint(call->wire);
+	io->spent_request_id = take_spent_id(call);
 	bbfs_write(data->store->fs, io);
 	return OP_PENDING;
 }

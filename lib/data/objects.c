@@ -153,7 +153,8 @@ op_truncate_object(struct data *data, struct call *call)
 	if (rc != 0) {
 		return rc == -ENOSPC ? 0 : rc;
 	}
-	/* Without the fence this might be a late copy, and remove what has been written since the original.
+	/*
+	 * Without the fence this might be a late copy, and remove what has been written since the original.
 	 */
 	if (truncates && private_load(data->store, ino, FENCE_ATTRIBUTE, &fence, sizeof(fence)) == -EIO) {
 		return -EBADMSG;
@@ -170,7 +171,7 @@ op_truncate_object(struct data *data, struct call *call)
 
 	*io = (struct bbfs_io){
 		.ino = ino, .offset = object->keep_bytes, .buffer = call->result, .done = on_truncated};
-	if (call->wire->arg.flags & BB_CUT_FORCE) {
+	if (call->wire->arg.flags & BB_TRUNCATE_OBJECT_FORCE) {
 		bbfs_truncate_by_force(call->fs, io, raise_fence);
 	} else {
 		bbfs_truncate_along(call->fs, io, raise_fence);

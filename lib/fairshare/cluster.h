@@ -72,24 +72,25 @@ int fairshare_compare_keys(const void *left, const void *right);
 
 /* ---- The aggregator, on any one thread ---- */
 
-struct fairshare_hub;
-struct fairshare_spoke; /* one target, from one start of it */
+struct fairshare_aggregator;
+struct fairshare_reporter; /* one target, from one start of it */
 
-struct fairshare_hub *fairshare_hub_create(void);
-void fairshare_hub_destroy(struct fairshare_hub *aggregator); /* after its reporters */
+struct fairshare_aggregator *fairshare_aggregator_create(void);
+void fairshare_aggregator_destroy(struct fairshare_aggregator *aggregator); /* after its reporters */
 
-struct fairshare_spoke *fairshare_spoke_create(struct fairshare_hub *aggregator, void *owner);
-void fairshare_spoke_destroy(struct fairshare_spoke *reporter);
+struct fairshare_reporter *fairshare_reporter_create(struct fairshare_aggregator *aggregator, void *owner);
+void fairshare_reporter_destroy(struct fairshare_reporter *reporter);
 
 /* Returns 0, -ENOMEM, or -EINVAL for counts that no target would send. */
-int fairshare_spoke_take(struct fairshare_spoke *reporter, const struct fairshare_count *counts, size_t count,
-			 uint64_t now_ns);
+int fairshare_reporter_take(struct fairshare_reporter *reporter, const struct fairshare_count *counts,
+			    size_t count, uint64_t now_ns);
 
 /* Whether every target that was heard in the last round has been heard in this one. */
-bool fairshare_hub_has_all(const struct fairshare_hub *aggregator);
+bool fairshare_aggregator_has_all(const struct fairshare_aggregator *aggregator);
 
 /*
  * Ends a round, and answers each target that was heard in it. One that is silent for three λ counts no more.
  */
-void fairshare_hub_settle(struct fairshare_hub *aggregator, uint64_t now_ns, uint64_t lambda_ns,
-			  void (*answer)(void *owner, const struct fairshare_part *parts, size_t count));
+void fairshare_aggregator_settle(struct fairshare_aggregator *aggregator, uint64_t now_ns, uint64_t lambda_ns,
+				 void (*answer)(void *owner, const struct fairshare_part *parts,
+						size_t count));

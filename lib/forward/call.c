@@ -5,7 +5,7 @@
 static struct answer_key
 key_of(const struct forward_call *call)
 {
-	return (struct answer_key){call->wire->token, call->session->caller.uid, call->wire->op};
+	return (struct answer_key){call->wire->request_id, call->session->caller.uid, call->wire->op};
 }
 
 static bool
@@ -14,7 +14,7 @@ is_remembered(const struct forward_call *call)
 	bool changing_open =
 		call->wire->op == BB_OP_OPEN && (call->wire->arg.flags & (BB_OPEN_CREATE | BB_OPEN_TRUNCATE));
 
-	return call->wire->token != 0 && (call->steps->once || changing_open);
+	return call->wire->request_id != 0 && (call->steps->once || changing_open);
 }
 
 bool

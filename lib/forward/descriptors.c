@@ -179,11 +179,11 @@ void
 descriptors_personalise(const struct descriptors *descriptors, struct bb_file *name, uint32_t uid,
 			const uint8_t *secret)
 {
-	const uint64_t words[] = {name->ticket, uid};
+	const uint64_t words[] = {name->capability, uid};
 
 	if (descriptors_vouch_for(descriptors, name)) {
-		crypto_shorthash((unsigned char *)&name->ticket, (const unsigned char *)words, sizeof(words),
-				 secret);
+		crypto_shorthash((unsigned char *)&name->capability, (const unsigned char *)words,
+				 sizeof(words), secret);
 	}
 }
 

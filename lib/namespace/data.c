@@ -13,7 +13,7 @@
 /* ---- Layouts ---- */
 
 struct placed {
-	struct bb_zone segment;
+	struct bb_segment segment;
 	uint64_t file_size;
 };
 
@@ -155,7 +155,7 @@ move(struct transfer *transfer, const struct bb_stripe *stripe, uint64_t end)
 static int
 move_stripes(struct transfer *transfer, const struct placed *placed)
 {
-	const struct bb_zone *segment = &placed->segment;
+	const struct bb_segment *segment = &placed->segment;
 	uint64_t end = bb_min(bb_min(segment->end, transfer->end),
 			      transfer->writes ? UINT64_MAX : placed->file_size);
 	int rc = 0;
@@ -183,7 +183,7 @@ move_segment(struct transfer *transfer, struct placed *placed)
 	if (rc != 0) {
 		return rc;
 	}
-	if (placed->segment.flags & BB_ZONE_HEAD) {
+	if (placed->segment.flags & BB_SEGMENT_HEAD) {
 		return move(transfer, NULL, placed->segment.end);
 	}
 	transfer->blocks_gained = 0;

@@ -1,7 +1,7 @@
 #include "proto/cluster.h"
 
 _Static_assert(sizeof(struct bb_member) == 32 && sizeof(struct bb_stripe) == 32, "results are fixed");
-_Static_assert(offsetof(struct bb_zone, pattern) == 32, "results are fixed");
+_Static_assert(offsetof(struct bb_segment, pattern) == 32, "results are fixed");
 
 /* FNV-1a, then SplitMix64's finaliser. Stored layouts depend on it. */
 static uint64_t

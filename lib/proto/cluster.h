@@ -12,14 +12,14 @@
 
 enum bb_member_flag {
 	BB_MEMBER_ROOT = 1 << 0,    /* it holds the root directory now */
-	BB_MEMBER_RETIRED = 1 << 1, /* it has no address, and `heir` has its trees */
+	BB_MEMBER_RETIRED = 1 << 1, /* it has no address, and `successor` has its trees */
 	BB_MEMBER_DOWN = 1 << 2,    /* as far as the target that answers knows */
 	BB_MEMBER_DRAINING = 1 << 3,
 };
 
 struct bb_member {
 	uint32_t shard;
-	uint32_t heir;
+	uint32_t successor;
 	uint32_t flags;
 	uint16_t family;  /* AF_INET or AF_INET6; 0 while its address is not known */
 	uint16_t port;	  /* of its control socket */
@@ -62,16 +62,17 @@ struct bb_stripe {
 	uint32_t reserved;
 };
 
-enum bb_zone_flag {
-	BB_ZONE_HEAD = 1 << 0, /* the range is in the file's own inode, and `width` is 0 */
-	BB_ZONE_ONCE = 1 << 1, /* the answer is for this call only */
+enum bb_segment_flag {
+	BB_SEGMENT_HEAD = 1 << 0, /* the range is in the file's own inode, and `width` is 0 */
+	BB_SEGMENT_ONCE = 1 << 1, /* the answer is for this call only */
 };
 
 /*
- * The byte at `offset` is on pattern[(offset - start) / stripe_bytes % width]. Without BB_ZONE_HEAD, a width
- * of 0 is a hole. A file with no layout is one head, of generation 0. The reply's `value` is the file's size.
+ * The byte at `offset` is on pattern[(offset - start) / stripe_bytes % width]. Without BB_SEGMENT_HEAD, a
+ * width of 0 is a hole. A file with no layout is one head, of generation 0. The reply's `value` is the file's
+ * size.
  */
-struct bb_zone {
+struct bb_segment {
 	uint64_t generation;
 	uint64_t start;
 	uint64_t end; /* exclusive */

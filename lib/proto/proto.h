@@ -12,7 +12,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "records are sent as t
 
 #define BB_PROTO_MAGIC UINT64_C(0x7465677261746262) /* "bbtarget" */
 /* "bb-envoy", in a target's bb_connect to its aggregator. */
-#define BB_ENVOY_MAGIC UINT64_C(0x796f766e652d6262)
+#define BB_MEMBERSHIP_MAGIC UINT64_C(0x796f766e652d6262)
 #define BB_PROTO_VERSION 2
 
 #define BB_BLOCK_SIZE 4096
@@ -85,13 +85,13 @@ enum bb_op {
 	BB_OP_SETTLE,
 	BB_OP_TREE = 40, /* from here to BB_OP_HAND_OVER: proto/spread.h */
 	BB_OP_DROP,
-	BB_OP_CUT,
-	BB_OP_JUDGE,
+	BB_OP_TRUNCATE_OBJECT,
+	BB_OP_FIND_GARBAGE,
 	BB_OP_VACATE,
 	BB_OP_HAND_OVER,
-	BB_OP_ENVOY = 48, /* in place of HELLO: the socket is a link between targets from then on */
-	BB_OP_RELAY,	  /* an operator's call, from another target: cluster/relay/wire.h */
-	BB_OP_STAGE = 52, /* this and the next: proto/stage.h */
+	BB_OP_MEMBERSHIP = 48, /* in place of HELLO: the socket is a link between targets from then on */
+	BB_OP_RELAY,	       /* an operator's call, from another target: cluster/relay/wire.h */
+	BB_OP_STAGE = 52,      /* this and the next: proto/stage.h */
 	BB_OP_CACHES,
 	BB_OP_TOTALS = 60,
 	BB_OP_RETRACT = 63,
@@ -124,7 +124,7 @@ enum bb_handle_bit {
 struct bb_file {
 	uint64_t ino;
 	uint64_t handle;
-	uint64_t ticket;
+	uint64_t capability;
 };
 
 /* The payload that follows is the operation's arguments, its NUL-terminated strings, then its data. */
@@ -137,7 +137,7 @@ struct bb_request {
 	struct bb_file file;
 	uint64_t offset;
 	uint64_t size;
-	uint64_t token; /* unique to the call, and the same when it is resent */
+	uint64_t request_id; /* unique to the call, and the same when it is resent */
 	union {
 		struct {
 			uint64_t address;
@@ -173,8 +173,8 @@ struct bb_session_key {
 enum bb_hello_flag {
 	BB_HELLO_MUNGE = 1 << 1, /* its data is a MUNGE credential, not the groups */
 	/*
-	 * From a target: `file` signs it, its `token`, and the challenge in `rma.key`, with the cluster's
-	 * key.
+	 * From a target: `file` signs it, its `request_id`, and the challenge in `rma.key`, with the
+	 * cluster's key.
 	 */
 	BB_HELLO_PEER = 1 << 2,
 	BB_HELLO_OPERATOR = 1 << 3, /* with BB_HELLO_PEER: the session is for BB_OP_RELAY, and is no job's */
@@ -188,10 +188,10 @@ struct bb_proof {
 
 /* A TCP socket on which the client's process listens, by which a target can tell that it lives. */
 struct bb_listener {
-	uint8_t host[16];	/* in IPv6's form */
-	uint16_t port;		/* 0 if there is none */
-	uint16_t segment_bytes; /* the largest that it advertises, which tells it from other programs' */
-	uint32_t timeout_sec;	/* how long to wait for its node to answer */
+	uint8_t host[16];     /* in IPv6's form */
+	uint16_t port;	      /* 0 if there is none */
+	uint16_t mss_bytes;   /* the largest that it advertises, which tells it from other programs' */
+	uint32_t timeout_sec; /* how long to wait for its node to answer */
 };
 
 struct bb_hello {

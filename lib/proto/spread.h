@@ -39,7 +39,10 @@ struct bb_tree {
 	struct bb_attr attr;
 };
 
-/* ---- DROP and JUDGE, whose data is a list of these, and CUT, whose arguments are one ---- */
+/*
+ * ---- DROP and FIND_GARBAGE, whose data is a list of these, and TRUNCATE_OBJECT, whose arguments are one *
+ * ----
+ */
 
 /* What one target has of the segments that a file placed in one epoch. */
 struct bb_object {
@@ -47,16 +50,18 @@ struct bb_object {
 	uint64_t epoch;
 	uint32_t origin; /* the shard that gave the file its layout */
 	uint32_t reserved;
-	uint64_t
-		keep_bytes; /* nothing from here on is the file's. For DROP and JUDGE, 0 removes the object */
+	uint64_t keep_bytes; /* nothing from here on is the file's. For DROP and FIND_GARBAGE, 0 removes the
+				object */
 };
 
 #define BB_OBJECTS_MAX 512
 #define BB_KEEP_ALL UINT64_MAX
 #define BB_ANY_OBJECT 0 /* as the `ino` of a DROP: the target is to ask about all that it has */
 
-/* In the `flags` of a CUT: if the block that it falls in is unreadable, that block is given up. */
-#define BB_CUT_FORCE 1
+/*
+ * In the `flags` of a TRUNCATE_OBJECT: if the block that it falls in is unreadable, that block is given up.
+ */
+#define BB_TRUNCATE_OBJECT_FORCE 1
 
 /* ---- HAND_OVER: `flags` is the step, `uid` the shard that leaves, and `offset` names the attempt ---- */
 

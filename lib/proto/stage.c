@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-_Static_assert(sizeof(struct bb_errand) == 2344 && sizeof(struct bb_step) == 80, "tasks are fixed");
+_Static_assert(sizeof(struct bb_stage_task) == 2344 && sizeof(struct bb_step) == 80, "tasks are fixed");
 _Static_assert(sizeof(struct bb_outcome) == 16 && sizeof(struct bb_listed) == 96, "outcomes are fixed");
 
 const struct bb_step *

@@ -1,7 +1,7 @@
 /*
  * What the wire protocol adds for staging and caches. doc/staging.md explains both.
  *
- * A STAGE request carries a task: a bb_errand, and as its data a list of steps. The target answers within
+ * A STAGE request carries a task: a bb_stage_task, and as its data a list of steps. The target answers within
  * a moment. If the task has ended, the payload is a bb_outcome for each step; if not, there is none,
  * `value` is the bytes moved so far, and the client sends the same request again. Every step can be repeated,
  * so a target that does not know the task, as after a restart, simply starts it.
@@ -32,13 +32,13 @@ enum {
 	BB_STAGE_EFILLED,  /* a directory that is to be removed has names that it has not seen */
 };
 
-enum bb_errand_flag {
-	BB_ERRAND_AS_OTHER = 1 << 0, /* for `uid`, not for the session's user */
-	BB_ERRAND_FORCE = 1 << 1,    /* copy even what has the source's size and time */
-	BB_ERRAND_REREAD = 1 << 2,   /* verify from the backing storage, not from its cache */
+enum bb_stage_task_flag {
+	BB_STAGE_TASK_AS_OTHER = 1 << 0, /* for `uid`, not for the session's user */
+	BB_STAGE_TASK_FORCE = 1 << 1,	 /* copy even what has the source's size and time */
+	BB_STAGE_TASK_REREAD = 1 << 2,	 /* verify from the backing storage, not from its cache */
 };
 
-struct bb_errand {
+struct bb_stage_task {
 	uint64_t id; /* unique in its session */
 	uint64_t timeout_ns;
 	uint32_t flags;

@@ -16,24 +16,24 @@ bb_tries_home_first(bool writes, uint64_t offset, uint64_t size, bool prescribes
 }
 
 bool
-bb_segment_is_valid(const struct bb_zone *segment, const struct bb_request *place,
+bb_segment_is_valid(const struct bb_segment *segment, const struct bb_request *place,
 		    const struct bb_reply *reply)
 {
 	size_t bytes = reply->length - sizeof(*reply);
 
-	if (bytes < offsetof(struct bb_zone, pattern) || segment->width > BB_PATTERN_MAX ||
-	    bytes < offsetof(struct bb_zone, pattern) + segment->width * sizeof(segment->pattern[0]) ||
+	if (bytes < offsetof(struct bb_segment, pattern) || segment->width > BB_PATTERN_MAX ||
+	    bytes < offsetof(struct bb_segment, pattern) + segment->width * sizeof(segment->pattern[0]) ||
 	    place->offset < segment->start || place->offset >= segment->end) {
 		return false;
 	}
 	if (segment->width == 0) {
-		return (segment->flags & BB_ZONE_HEAD) || !(place->arg.flags & BB_PLACE_WRITE);
+		return (segment->flags & BB_SEGMENT_HEAD) || !(place->arg.flags & BB_PLACE_WRITE);
 	}
 	return segment->stripe_bytes != 0;
 }
 
 const struct bb_stripe *
-bb_segment_stripe(const struct bb_zone *segment, uint64_t offset, uint64_t *end)
+bb_segment_stripe(const struct bb_segment *segment, uint64_t offset, uint64_t *end)
 {
 	uint64_t index = (offset - segment->start) / segment->stripe_bytes;
 
@@ -56,7 +56,7 @@ or_hole(int64_t found, uint64_t offset, int whence)
  * it.
  */
 static int64_t
-find_data(const struct bb_zone *segment, uint64_t offset, bb_seek_fn *seek, void *context)
+find_data(const struct bb_segment *segment, uint64_t offset, bb_seek_fn *seek, void *context)
 {
 	int64_t first = NOWHERE;
 	uint64_t end = offset;
@@ -72,7 +72,8 @@ find_data(const struct bb_zone *segment, uint64_t offset, bb_seek_fn *seek, void
 
 /* An object has a hole wherever the other objects' stripes are, so each stripe is asked about by itself. */
 static int64_t
-find_hole(const struct bb_zone *segment, uint64_t file_size, uint64_t offset, bb_seek_fn *seek, void *context)
+find_hole(const struct bb_segment *segment, uint64_t file_size, uint64_t offset, bb_seek_fn *seek,
+	  void *context)
 {
 	for (uint64_t end; offset < bb_min(segment->end, file_size); offset = end) {
 		int64_t found = or_hole(seek(context, bb_segment_stripe(segment, offset, &end), offset),
@@ -86,10 +87,10 @@ find_hole(const struct bb_zone *segment, uint64_t file_size, uint64_t offset, bb
 }
 
 int64_t
-bb_segment_seek(const struct bb_zone *segment, uint64_t file_size, uint64_t offset, int whence,
+bb_segment_seek(const struct bb_segment *segment, uint64_t file_size, uint64_t offset, int whence,
 		bb_seek_fn *seek, void *context)
 {
-	if (segment->flags & BB_ZONE_HEAD) {
+	if (segment->flags & BB_SEGMENT_HEAD) {
 		return or_hole(seek(context, NULL, offset), offset, whence);
 	}
 	if (segment->width == 0) {

@@ -53,7 +53,7 @@ call_prepare_io(struct call *call, void (*done)(struct bbfs_io *io, int status))
 	io->buffer = buffer->bytes;
 	io->crcs = buffer->crcs;
 	io->uid = call->caller.uid;
-	io->token = call->caller.token;
+	io->request_id = call->caller.request_id;
 	io->origin = call->request->conn->reactor->env;
 	io->done = done;
 	return io;

@@ -56,8 +56,8 @@ struct conn {
 	LIST_ENTRY(conn) session_link;
 	struct task eviction;
 	bool evicted;
-	unsigned holds;				   /* by its reactor, and by an eviction on its way */
-	uint64_t write_tokens[BB_CREDIT_REQUESTS]; /* the store's, of the latest write under each tag */
+	unsigned holds;				/* by its reactor, and by an eviction on its way */
+	uint64_t write_ids[BB_CREDIT_REQUESTS]; /* the store's, of the latest write under each tag */
 };
 
 /* ---- On the store's reactor ---- */

@@ -12,7 +12,7 @@ struct signature {
 static struct signature
 sign(const struct peer_key *key, const struct bb_request *greeting, uint32_t shard)
 {
-	const uint64_t words[] = {greeting->op, greeting->token, greeting->rma.key, shard};
+	const uint64_t words[] = {greeting->op, greeting->request_id, greeting->rma.key, shard};
 	crypto_generichash_state state;
 	struct signature signature;
 
@@ -28,7 +28,7 @@ uint64_t
 peer_key_sign(const struct peer_key *key, struct env *env, struct bb_request *greeting, uint32_t shard,
 	      uint64_t challenge)
 {
-	greeting->token = env_random64(env);
+	greeting->request_id = env_random64(env);
 	greeting->rma.key = challenge;
 
 	struct signature signature = sign(key, greeting, shard);

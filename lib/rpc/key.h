@@ -20,8 +20,8 @@ struct peer_key {
 };
 
 /*
- * Signs a complete greeting for one shard, in its `token` and `file`. Returns the session secret with which
- * that shard will answer, if it has the key too.
+ * Signs a complete greeting for one shard, in its `request_id` and `file`. Returns the session secret with
+ * which that shard will answer, if it has the key too.
  */
 uint64_t peer_key_sign(const struct peer_key *key, struct env *env, struct bb_request *greeting,
 		       uint32_t shard, uint64_t challenge);

@@ -57,7 +57,8 @@ void peers_stop(struct server *server);
 struct peer_call {
 	/*
 	 * All but its length, tag and checksum, and the size of a READ or a WRITE. The first try fills in a
-	 * token of 0, and marks any try that finds one as resent. So use a fresh call for each new request.
+	 * request id of 0, and marks any try that finds one as resent. So use a fresh call for each new
+	 * request.
 	 */
 	struct bb_request request;
 	struct iovec arguments;

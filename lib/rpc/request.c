@@ -29,7 +29,7 @@ join_pieces(struct request *request)
 {
 	struct request *latest = request->conn->latest;
 
-	if (latest != NULL && latest->wire.token == request->wire.token && uses_rma(latest)) {
+	if (latest != NULL && latest->wire.request_id == request->wire.request_id && uses_rma(latest)) {
 		latest->piece_after = request;
 		request->piece_before = latest;
 	}

@@ -36,7 +36,7 @@ zero_copy_begin(struct bbfs_io *io, const struct reactor *reactor)
 	if (read == NULL) {
 		return NULL;
 	}
-	if (!bbfs_borrow(server->store->fs, io, &read->lent)) {
+	if (!bbfs_zero_copy_begin(server->store->fs, io, &read->lent)) {
 		bb_pool_put(&server->zero_copies, read);
 		return NULL;
 	}
@@ -52,7 +52,7 @@ zero_copy_begin(struct bbfs_io *io, const struct reactor *reactor)
 void
 zero_copies_poll(struct server *server)
 {
-	bool wanted = server->store->fs != NULL && bbfs_wants_loans_back(server->store->fs);
+	bool wanted = server->store->fs != NULL && bbfs_zero_copy_stalls_writes(server->store->fs);
 
 	if (wanted != zero_copies_are_wanted_back(server)) {
 		server->wants_zero_copies_back = wanted;
@@ -70,7 +70,7 @@ give_back(struct task *task)
 {
 	struct zero_copy *read = BB_CONTAINER_OF(task, struct zero_copy, task);
 
-	bbfs_give_back(read->server->store->fs, &read->lent);
+	bbfs_zero_copy_end(read->server->store->fs, &read->lent);
 	bb_pool_put(&read->server->zero_copies, read);
 }
 

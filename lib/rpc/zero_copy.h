@@ -7,7 +7,7 @@
 #include "rpc/server.h"
 
 struct zero_copy {
-	struct bbfs_loan lent;
+	struct bbfs_zero_copy lent;
 	struct server *server;
 	struct task task;
 };
@@ -16,7 +16,7 @@ struct zero_copy {
 void zero_copies_register(struct reactor *reactor);
 void zero_copies_deregister(struct reactor *reactor);
 
-/* On the store's reactor: does the read for `reactor`, as bbfs_borrow() does, or returns NULL. */
+/* On the store's reactor: does the read for `reactor`, as bbfs_zero_copy_begin() does, or returns NULL. */
 struct zero_copy *zero_copy_begin(struct bbfs_io *io, const struct reactor *reactor);
 
 /* On the store's reactor, in each poll. */

@@ -165,7 +165,7 @@ copy_decide(struct copy *copy)
 {
 	copy_narrow_mode(copy);
 	copy->step->outcome.skipped = !(copy->step->wire->flags & BB_STEP_FRESH) &&
-				      !(copy->mover->errand.flags & BB_ERRAND_FORCE) &&
+				      !(copy->mover->errand.flags & BB_STAGE_TASK_FORCE) &&
 				      copy_is_there_already(copy);
 }
 
@@ -208,7 +208,7 @@ copy_prepare_readback(struct copy *copy)
 {
 	assert(copy->to->is_backing);
 	fcntl(copy->draft.fd, F_SETFL, O_NOATIME);
-	if (copy->mover->errand.flags & BB_ERRAND_REREAD) {
+	if (copy->mover->errand.flags & BB_STAGE_TASK_REREAD) {
 		posix_fadvise(copy->draft.fd, (off_t)copy->start, (off_t)(copy->end - copy->start),
 			      POSIX_FADV_DONTNEED);
 	}

@@ -32,7 +32,7 @@ mover_fini(struct mover *mover)
 }
 
 void
-mover_give(struct mover *mover, const struct bb_errand *errand, const void *steps, size_t size)
+mover_give(struct mover *mover, const struct bb_stage_task *errand, const void *steps, size_t size)
 {
 	mover->errand = *errand;
 	mover->step_count = 0;
@@ -66,12 +66,12 @@ look_up_user(void *argument)
 int
 mover_equip(struct mover *mover)
 {
-	const struct bb_errand *errand = &mover->errand;
+	const struct bb_stage_task *errand = &mover->errand;
 
 	if (mover->ns != NULL) {
 		return 0;
 	}
-	if (errand->flags & BB_ERRAND_AS_OTHER) {
+	if (errand->flags & BB_STAGE_TASK_AS_OTHER) {
 		const struct backing_user self = {geteuid(), getegid(), 0, NULL};
 		int rc = pump_call(mover->shared->pump, &self, look_up_user, mover);
 

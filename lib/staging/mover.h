@@ -27,13 +27,13 @@ struct mover_shared {
 
 struct mover {
 	const struct mover_shared *shared;
-	struct backing_user user; /* with BB_ERRAND_AS_OTHER, only the uid counts until it is equipped */
+	struct backing_user user; /* with BB_STAGE_TASK_AS_OTHER, only the uid counts until it is equipped */
 	struct ns *ns;		  /* NULL until it is equipped */
 	struct backing_ring *ring;
 	struct pump_limit limit;
 
 	/* The present errand. */
-	struct bb_errand errand;
+	struct bb_stage_task errand;
 	const struct bb_step *steps[BB_STEPS_MAX];
 	unsigned step_count;
 	_Atomic bool is_cancelled;
@@ -52,7 +52,7 @@ void mover_fini(struct mover *mover);
 /*
  * Copies an errand and its steps, which have been checked. All of one mover's errands have the same settings.
  */
-void mover_give(struct mover *mover, const struct bb_errand *errand, const void *steps, size_t size);
+void mover_give(struct mover *mover, const struct bb_stage_task *errand, const void *steps, size_t size);
 
 /* On its fiber, before each errand. A failure is that of the whole errand. */
 int mover_equip(struct mover *mover);

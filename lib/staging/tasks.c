@@ -182,13 +182,13 @@ may_act_for(const struct staging *staging, uint32_t asker, uint32_t uid)
 }
 
 static uint32_t
-uid_for(const struct call *call, const struct bb_errand *errand)
+uid_for(const struct call *call, const struct bb_stage_task *errand)
 {
-	return errand->flags & BB_ERRAND_AS_OTHER ? errand->uid : call->caller.uid;
+	return errand->flags & BB_STAGE_TASK_AS_OTHER ? errand->uid : call->caller.uid;
 }
 
 static int
-check_errand(const struct staging *staging, const struct call *call, const struct bb_errand *errand)
+check_errand(const struct staging *staging, const struct call *call, const struct bb_stage_task *errand)
 {
 	const char *steps = call->request->payload.data;
 	size_t left = call->request->payload.data_bytes;
@@ -211,15 +211,15 @@ check_errand(const struct staging *staging, const struct call *call, const struc
 }
 
 static bool
-have_same_settings(const struct bb_errand *a, const struct bb_errand *b)
+have_same_settings(const struct bb_stage_task *a, const struct bb_stage_task *b)
 {
-	return memcmp(&a->timeout_ns, &b->timeout_ns, sizeof(*a) - offsetof(struct bb_errand, timeout_ns)) ==
-	       0;
+	return memcmp(&a->timeout_ns, &b->timeout_ns,
+		      sizeof(*a) - offsetof(struct bb_stage_task, timeout_ns)) == 0;
 }
 
 /* NULL if there is no room. */
 static struct staging_task *
-add_task(struct staging *staging, const struct call *call, const struct bb_errand *errand)
+add_task(struct staging *staging, const struct call *call, const struct bb_stage_task *errand)
 {
 	struct staging_task *task = staging->task_count < TASKS_MAX ? malloc(sizeof(*task)) : NULL;
 	const struct backing_user user = {uid_for(call, errand), call->caller.gid, call->caller.group_count,
@@ -258,7 +258,7 @@ begin_task(struct staging_task *task, const struct bb_payload *payload)
  * no room.
  */
 static struct staging_task *
-find_or_begin(struct staging *staging, const struct call *call, const struct bb_errand *errand)
+find_or_begin(struct staging *staging, const struct call *call, const struct bb_stage_task *errand)
 {
 	struct staging_task *task, *spare = NULL;
 	unsigned running = 0, running_for_user = 0;
@@ -288,7 +288,7 @@ find_or_begin(struct staging *staging, const struct call *call, const struct bb_
 int
 op_stage(struct staging *staging, struct call *call)
 {
-	const struct bb_errand *errand = call->request->payload.arguments;
+	const struct bb_stage_task *errand = call->request->payload.arguments;
 	struct request *request = call->request;
 	int rc = staging->is_stopping ? -ESHUTDOWN : check_errand(staging, call, errand);
 

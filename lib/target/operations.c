@@ -100,9 +100,9 @@ static const struct operation {
 	[BB_OP_APPEND] = {CHANGES_ONCE, BB_HANDLE_WRITE, .meta = layout_check_plain, .data = op_append},
 	[BB_OP_SEEK] = {LOOKS, BB_HANDLE_OPEN, .meta = layout_check_plain, .data = op_seek},
 	[BB_OP_DROP] = {CHANGES, ANY_HANDLE, .data = op_drop},
-	[BB_OP_CUT] = {CHANGES, ANY_HANDLE, .data = op_truncate_object},
+	[BB_OP_TRUNCATE_OBJECT] = {CHANGES, ANY_HANDLE, .data = op_truncate_object},
 
-	[BB_OP_JUDGE] = {LOOKS, 0, .repair = op_check_objects},
+	[BB_OP_FIND_GARBAGE] = {LOOKS, 0, .repair = op_check_objects},
 	[BB_OP_VACATE] = {LOOKS, 0, .repair = op_vacate},
 	[BB_OP_HAND_OVER] = {CHANGES, 0, .repair = op_hand_over},
 
@@ -186,7 +186,7 @@ static uint64_t
 id_for_store(struct target *target, const struct call *call)
 {
 	const struct bb_request *wire = call->wire;
-	const uint64_t words[] = {wire->token,
+	const uint64_t words[] = {wire->request_id,
 				  call->caller.uid,
 				  wire->op == BB_OP_RESERVE ? BB_OP_APPEND : wire->op,
 				  wire->op == BB_OP_OPEN ? wire->arg.flags : 0,
@@ -196,7 +196,7 @@ id_for_store(struct target *target, const struct call *call)
 	size_t count = wire->op == BB_OP_WRITE ? BB_COUNT_OF(words) : 4;
 	uint64_t id;
 
-	if (wire->token == 0 || !operation_is_change(wire->op)) {
+	if (wire->request_id == 0 || !operation_is_change(wire->op)) {
 		return 0;
 	}
 	crypto_shorthash((unsigned char *)&id, (const unsigned char *)words, count * sizeof(*words),
@@ -211,7 +211,7 @@ id_for_store(struct target *target, const struct call *call)
 static bool
 has_been_made(struct call *call)
 {
-	uint64_t id = call->caller.token;
+	uint64_t id = call->caller.request_id;
 
 	if (id == 0) {
 		return false;
@@ -339,7 +339,7 @@ operations_serve(struct target *target, struct request *request)
 		return;
 	}
 
-	call.caller.token = id_for_store(target, &call);
+	call.caller.request_id = id_for_store(target, &call);
 
 	int rc = run(target, &call);
 

@@ -182,7 +182,7 @@ run_io(void (*call)(struct bbfs *, struct bbfs_io *), uint64_t ino, uint64_t off
 			     .length = length,
 			     .buffer = buffer,
 			     .crcs = crcs,
-			     .token = offset,
+			     .request_id = offset,
 			     .done = on_io};
 
 	call(fs, &io);

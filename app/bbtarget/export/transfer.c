@@ -196,7 +196,7 @@ prepare(struct transfer *transfer, struct export_io *io)
 	file_io->buffer_is_lost = false;
 	file_io->crcs = transfer->crcs;
 	file_io->uid = UINT32_MAX; /* a host is not root: its writes clear the set-id bits */
-	file_io->token = 0;
+	file_io->request_id = 0;
 	file_io->origin = transfer->reactor->env;
 	file_io->done = on_store_done;
 	if (is_write(transfer)) {

@@ -221,7 +221,8 @@ read_greeting(const struct caller *caller)
 	int fd = caller->fd;
 	struct bb_error why;
 
-	if ((request->op != BB_OP_HELLO && request->op != BB_OP_ENVOY) || request->offset != BB_PROTO_MAGIC) {
+	if ((request->op != BB_OP_HELLO && request->op != BB_OP_MEMBERSHIP) ||
+	    request->offset != BB_PROTO_MAGIC) {
 		close(fd);
 		return;
 	}
@@ -232,7 +233,7 @@ read_greeting(const struct caller *caller)
 		refuse(fd, request->tag, -EPROTONOSUPPORT, 0, why.text);
 		return;
 	}
-	if (request->op == BB_OP_ENVOY) {
+	if (request->op == BB_OP_MEMBERSHIP) {
 		if (!cluster_accept_link(g_target.cluster, fd, request)) {
 			close(fd);
 		}
@@ -362,7 +363,7 @@ keep_fabric_gate(void *unused)
 		struct fabric_knock *knock =
 			fabric_listener_next(gate.listener, TICK_MS, &greeting, sizeof(greeting));
 
-		if (knock != NULL && greeting.magic == BB_ENVOY_MAGIC) {
+		if (knock != NULL && greeting.magic == BB_MEMBERSHIP_MAGIC) {
 			cluster_accept_knock(g_target.cluster, knock, &greeting);
 		} else if (knock != NULL) {
 			fabric_welcome(g_target.server, knock, &greeting);

@@ -151,7 +151,7 @@ bbfs_setattr(struct bbfs *fs, const struct bbfs_caller *caller, uint64_t ino, ui
 		   CHANGED | (which & BBFS_SET_ATIME_NOW ? 1U << ATIME : 0) |
 			   (which & BBFS_SET_MTIME_NOW ? 1U << MTIME : 0));
 	bbfs_emit_inode(fs, &setting.state);
-	bbfs_emit_request_id(fs, caller->token, 0);
+	bbfs_emit_request_id(fs, caller->request_id, 0);
 	return 0;
 }
 
@@ -243,7 +243,7 @@ emit_xattr_changed(struct bbfs *fs, const struct bbfs_caller *caller, const stru
 
 	bbfs_touch(fs, &state, CHANGED);
 	bbfs_emit_inode(fs, &state);
-	bbfs_emit_request_id(fs, caller->token, 0);
+	bbfs_emit_request_id(fs, caller->request_id, 0);
 }
 
 static size_t

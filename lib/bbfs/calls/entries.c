@@ -198,7 +198,7 @@ bbfs_create(struct bbfs *fs, const struct bbfs_caller *caller, const struct bbfs
 	bbfs_emit_inode(fs, &state);
 	bbfs_set_tree(fs, bbfs_inode(fs, state.ino), spot.parent->tree);
 	emit_new_name(fs, &spot, &state);
-	bbfs_emit_request_id(fs, caller->token, state.ino);
+	bbfs_emit_request_id(fs, caller->request_id, state.ino);
 	*ino = state.ino;
 	return 0;
 }
@@ -224,7 +224,7 @@ bbfs_create_unnamed(struct bbfs *fs, const struct bbfs_caller *caller, uint64_t 
 	state.header.flags = linkable ? INODE_LINKABLE : 0;
 	bbfs_emit_inode(fs, &state);
 	bbfs_set_tree(fs, bbfs_inode(fs, state.ino), parent->tree);
-	bbfs_emit_request_id(fs, caller->token, state.ino);
+	bbfs_emit_request_id(fs, caller->request_id, state.ino);
 	*ino = state.ino;
 	return bbfs_hold(fs, state.ino);
 }
@@ -283,7 +283,7 @@ bbfs_link(struct bbfs *fs, const struct bbfs_caller *caller, uint64_t ino, const
 	bbfs_touch(fs, &state, CHANGED);
 	bbfs_emit_inode(fs, &state);
 	emit_new_name(fs, &spot, &state);
-	bbfs_emit_request_id(fs, caller->token, 0);
+	bbfs_emit_request_id(fs, caller->request_id, 0);
 	return 0;
 }
 
@@ -330,7 +330,7 @@ bbfs_remove(struct bbfs *fs, const struct bbfs_caller *caller, const struct bbfs
 	bbfs_emit_drop(fs, RECORD_ENTRY_GONE, place->parent, spot.entry->cookie);
 	emit_changed(fs, spot.parent, MODIFIED, -(int)directory);
 	emit_name_lost(fs, &spot);
-	bbfs_emit_request_id(fs, caller->token, 0);
+	bbfs_emit_request_id(fs, caller->request_id, 0);
 	return 0;
 }
 
@@ -512,6 +512,6 @@ bbfs_rename(struct bbfs *fs, const struct bbfs_caller *caller, const struct bbfs
 		cross(fs, &to, &from);
 	}
 	(flags == RENAME_EXCHANGE ? emit_exchange : emit_move)(fs, &from, &to);
-	bbfs_emit_request_id(fs, caller->token, 0);
+	bbfs_emit_request_id(fs, caller->request_id, 0);
 	return 0;
 }

@@ -115,7 +115,7 @@ address_of_row(const struct bbfs *fs, const struct inode *inode, uint64_t first,
 }
 
 bool
-bbfs_borrow(struct bbfs *fs, struct bbfs_io *io, struct bbfs_loan *zero_copy)
+bbfs_zero_copy_begin(struct bbfs *fs, struct bbfs_io *io, struct bbfs_zero_copy *zero_copy)
 {
 	struct inode *inode;
 
@@ -141,7 +141,7 @@ bbfs_borrow(struct bbfs *fs, struct bbfs_io *io, struct bbfs_loan *zero_copy)
 }
 
 void
-bbfs_give_back(struct bbfs *fs, struct bbfs_loan *zero_copy)
+bbfs_zero_copy_end(struct bbfs *fs, struct bbfs_zero_copy *zero_copy)
 {
 	TAILQ_REMOVE(&fs->zero_copy_reads, zero_copy, link);
 	fs->op_count--;
@@ -149,7 +149,7 @@ bbfs_give_back(struct bbfs *fs, struct bbfs_loan *zero_copy)
 }
 
 bool
-bbfs_wants_loans_back(const struct bbfs *fs)
+bbfs_zero_copy_stalls_writes(const struct bbfs *fs)
 {
 	return !TAILQ_EMPTY(&fs->short_of_space) && !TAILQ_EMPTY(&fs->zero_copy_reads);
 }

@@ -214,7 +214,7 @@ emit_change(struct op *op)
 	if (op->kind == OP_WRITE) {
 		bbfs_emit_write_request_id(op->fs, io, (uint32_t)op->gained_blocks);
 	} else {
-		bbfs_emit_request_id(op->fs, io->token, op->kind == OP_APPEND ? io->offset : state.ino);
+		bbfs_emit_request_id(op->fs, io->request_id, op->kind == OP_APPEND ? io->offset : state.ino);
 	}
 }
 

@@ -88,8 +88,8 @@ bbfs_note(struct bbfs *fs, uint64_t request_id, uint64_t result)
 void
 bbfs_emit_write_request_id(struct bbfs *fs, const struct bbfs_io *io, uint32_t blocks_gained)
 {
-	emit_request_id(fs, RING_OF_WRITES, io->token, io->spent_token,
-			(uint64_t)io->witness << 32 | blocks_gained);
+	emit_request_id(fs, RING_OF_WRITES, io->request_id, io->spent_request_id,
+			(uint64_t)io->fingerprint << 32 | blocks_gained);
 }
 
 static uint64_t

@@ -355,7 +355,7 @@ extend(struct call *call)
 			       .offset = call->wire->offset,
 			       .buffer = call->result,
 			       .uid = call->caller.uid,
-			       .token = call->caller.token,
+			       .request_id = call->caller.request_id,
 			       .done = on_extended};
 	bbfs_extend(call->fs, io);
 	return OP_PENDING;

@@ -87,8 +87,8 @@ settle(struct timer *timer)
 {
 	struct membership *membership = BB_CONTAINER_OF(timer, struct membership, rounds.settle_timer);
 
-	fairshare_hub_settle(membership->rounds.hub, membership->env->now_ns, membership->rounds.lambda_ns,
-			     answer);
+	fairshare_aggregator_settle(membership->rounds.aggregator, membership->env->now_ns,
+				    membership->rounds.lambda_ns, answer);
 }
 
 static void
@@ -97,17 +97,17 @@ take_counts(struct peering *from, const struct fairshare_count *counts, size_t c
 	struct rounds *rounds = &from->membership->rounds;
 	struct env *env = from->membership->env;
 
-	if (from->spoke == NULL && rounds->hub != NULL) {
-		from->spoke = fairshare_spoke_create(rounds->hub, from);
+	if (from->reporter == NULL && rounds->aggregator != NULL) {
+		from->reporter = fairshare_reporter_create(rounds->aggregator, from);
 	}
-	if (from->spoke == NULL) {
+	if (from->reporter == NULL) {
 		return;
 	}
-	fairshare_spoke_take(from->spoke, counts, count, env->now_ns);
+	fairshare_reporter_take(from->reporter, counts, count, env->now_ns);
 	if (from == &rounds->own) {
 		timer_set(env, &rounds->settle_timer, env->now_ns + rounds->lambda_ns / PATIENCE, settle);
 	}
-	if (timer_is_running(&rounds->settle_timer) && fairshare_hub_has_all(rounds->hub)) {
+	if (timer_is_running(&rounds->settle_timer) && fairshare_aggregator_has_all(rounds->aggregator)) {
 		timer_set(env, &rounds->settle_timer, env->now_ns, settle);
 	}
 }
@@ -226,7 +226,8 @@ rounds_tick(struct membership *membership)
 		return;
 	}
 	const struct bb_connect greeting = {
-		.magic = BB_ENVOY_MAGIC, .session = {membership->view.self->member.shard, aggregator->pass}};
+		.magic = BB_MEMBERSHIP_MAGIC,
+		.session = {membership->view.self->member.shard, aggregator->pass}};
 
 	aggregator->channel_due_ns = now_ns + CHANNEL_PAUSE_NS;
 	channel_connect(&membership->channels, &aggregator->channel, &aggregator->fabric, &greeting,
@@ -237,14 +238,14 @@ void
 rounds_end_peering(struct peering *peering)
 {
 	channel_close(peering->channel);
-	fairshare_spoke_destroy(peering->spoke);
-	peering->spoke = NULL;
+	fairshare_reporter_destroy(peering->reporter);
+	peering->reporter = NULL;
 }
 
 void
 rounds_start(struct membership *membership)
 {
-	membership->rounds.hub = fairshare_hub_create();
+	membership->rounds.aggregator = fairshare_aggregator_create();
 	membership->rounds.own.membership = membership;
 	rounds_set_lambda(membership, FIRST_LAMBDA_NS);
 }
@@ -257,7 +258,7 @@ rounds_stop(struct membership *membership)
 	timer_cancel(membership->env, &rounds->count_timer);
 	timer_cancel(membership->env, &rounds->settle_timer);
 	rounds_end_peering(&rounds->own);
-	if (rounds->hub != NULL) {
-		fairshare_hub_destroy(rounds->hub);
+	if (rounds->aggregator != NULL) {
+		fairshare_aggregator_destroy(rounds->aggregator);
 	}
 }

@@ -41,7 +41,7 @@ struct peering {
 	struct fabric_address fabric;
 	struct channel *channel;
 	uint64_t channel_due_ns;
-	struct fairshare_spoke *spoke;
+	struct fairshare_reporter *reporter;
 };
 
 /* Whether it is to hear of changes. */
@@ -93,7 +93,7 @@ struct heartbeat {
 };
 
 struct rounds {
-	struct fairshare_hub *hub;
+	struct fairshare_aggregator *aggregator;
 	struct peering own; /* stands for this target among its followers, and has no link */
 	uint64_t lambda_ns;
 	uint64_t count_due_ns;

@@ -131,7 +131,7 @@ post_arrival(struct cluster *cluster, struct arrival given)
 bool
 cluster_accept_link(struct cluster *cluster, int fd, const struct bb_request *greeting)
 {
-	return post_arrival(cluster, (struct arrival){.fd = fd, .nonce = greeting->token});
+	return post_arrival(cluster, (struct arrival){.fd = fd, .nonce = greeting->request_id});
 }
 
 void

@@ -154,7 +154,7 @@ link_linger(struct link *link)
 static struct proofs
 prove(const struct link *link)
 {
-	const uint64_t words[] = {BB_OP_ENVOY, link->nonces[0], link->nonces[1], link->callee};
+	const uint64_t words[] = {BB_OP_MEMBERSHIP, link->nonces[0], link->nonces[1], link->callee};
 	struct proofs proofs;
 
 	crypto_generichash((uint8_t *)&proofs, sizeof(proofs), (const uint8_t *)words, sizeof(words),
@@ -288,16 +288,16 @@ link_dial(struct links *links, const struct cluster_member *member, const struct
 {
 	const union bb_address *address = &member->address;
 	const struct bb_request greeting = {.length = sizeof(greeting),
-					    .op = BB_OP_ENVOY,
+					    .op = BB_OP_MEMBERSHIP,
 					    .offset = BB_PROTO_MAGIC,
 					    .size = BB_PROTO_VERSION,
-					    .token = env_random64(links->env)};
+					    .request_id = env_random64(links->env)};
 	struct link *link = make(links, calls, owner, timeout_ns);
 
 	assert(address->any.sa_family != 0);
 	link->dialled = true;
 	link->callee = member->shard;
-	link->nonces[0] = greeting.token;
+	link->nonces[0] = greeting.request_id;
 
 	int rc = socket_connect(links->env, &link->socket, &address->any, bb_address_length(address), false);
 

@@ -54,8 +54,8 @@ struct entry {
 	double unsettled; /* used, and not yet in the balance. Below 0 if more was assumed than was used */
 };
 
-struct fairshare_spoke {
-	struct fairshare_hub *aggregator;
+struct fairshare_reporter {
+	struct fairshare_aggregator *aggregator;
 	void *owner;
 	struct entry *entries;
 	struct fairshare_part *parts;
@@ -63,33 +63,33 @@ struct fairshare_spoke {
 	uint64_t heard_ns;
 	bool heard;   /* in this round */
 	bool awaited; /* it was heard in the last, and not yet in this */
-	LIST_ENTRY(fairshare_spoke) link;
+	LIST_ENTRY(fairshare_reporter) link;
 };
 
-struct fairshare_hub {
-	LIST_HEAD(, fairshare_spoke) reporters;
+struct fairshare_aggregator {
+	LIST_HEAD(, fairshare_reporter) reporters;
 	struct account *accounts;
 	unsigned awaited;
 	uint64_t round;
 	uint64_t settled_ns;
 };
 
-struct fairshare_hub *
-fairshare_hub_create(void)
+struct fairshare_aggregator *
+fairshare_aggregator_create(void)
 {
-	return calloc(1, sizeof(struct fairshare_hub));
+	return calloc(1, sizeof(struct fairshare_aggregator));
 }
 
 void
-fairshare_hub_destroy(struct fairshare_hub *aggregator)
+fairshare_aggregator_destroy(struct fairshare_aggregator *aggregator)
 {
 	free(aggregator);
 }
 
-struct fairshare_spoke *
-fairshare_spoke_create(struct fairshare_hub *aggregator, void *owner)
+struct fairshare_reporter *
+fairshare_reporter_create(struct fairshare_aggregator *aggregator, void *owner)
 {
-	struct fairshare_spoke *reporter = calloc(1, sizeof(*reporter));
+	struct fairshare_reporter *reporter = calloc(1, sizeof(*reporter));
 
 	if (reporter != NULL) {
 		reporter->aggregator = aggregator;
@@ -100,7 +100,7 @@ fairshare_spoke_create(struct fairshare_hub *aggregator, void *owner)
 }
 
 static struct account *
-hold_account(struct fairshare_hub *aggregator, uint64_t key)
+hold_account(struct fairshare_aggregator *aggregator, uint64_t key)
 {
 	struct account *account;
 
@@ -120,7 +120,7 @@ hold_account(struct fairshare_hub *aggregator, uint64_t key)
 }
 
 static void
-drop_entries(struct fairshare_hub *aggregator, struct entry *entries, size_t count)
+drop_entries(struct fairshare_aggregator *aggregator, struct entry *entries, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
 		if (entries[i].account != NULL && --entries[i].account->entries == 0) {
@@ -132,7 +132,7 @@ drop_entries(struct fairshare_hub *aggregator, struct entry *entries, size_t cou
 }
 
 static void
-replace_entries(struct fairshare_spoke *reporter, struct entry *entries, struct fairshare_part *parts,
+replace_entries(struct fairshare_reporter *reporter, struct entry *entries, struct fairshare_part *parts,
 		size_t count)
 {
 	drop_entries(reporter->aggregator, reporter->entries, reporter->count);
@@ -145,7 +145,7 @@ replace_entries(struct fairshare_spoke *reporter, struct entry *entries, struct 
 }
 
 void
-fairshare_spoke_destroy(struct fairshare_spoke *reporter)
+fairshare_reporter_destroy(struct fairshare_reporter *reporter)
 {
 	if (reporter != NULL) {
 		replace_entries(reporter, NULL, NULL, 0);
@@ -169,7 +169,7 @@ is_sound(const struct fairshare_count *count)
 
 /* Takes over from the entry that the same key had before, if `old` is that. */
 static bool
-carry(struct fairshare_hub *aggregator, struct entry *entry, struct entry *old)
+carry(struct fairshare_aggregator *aggregator, struct entry *entry, struct entry *old)
 {
 	if (old == NULL || old->count.key != entry->count.key) {
 		entry->unsettled = entry->count.latest;
@@ -186,8 +186,8 @@ carry(struct fairshare_hub *aggregator, struct entry *entry, struct entry *old)
 }
 
 int
-fairshare_spoke_take(struct fairshare_spoke *reporter, const struct fairshare_count *counts, size_t count,
-		     uint64_t now_ns)
+fairshare_reporter_take(struct fairshare_reporter *reporter, const struct fairshare_count *counts,
+			size_t count, uint64_t now_ns)
 {
 	struct entry *entries = calloc(count + 1, sizeof(*entries));
 	struct fairshare_part *parts = calloc(count + 1, sizeof(*parts));
@@ -219,7 +219,7 @@ fairshare_spoke_take(struct fairshare_spoke *reporter, const struct fairshare_co
 }
 
 bool
-fairshare_hub_has_all(const struct fairshare_hub *aggregator)
+fairshare_aggregator_has_all(const struct fairshare_aggregator *aggregator)
 {
 	return aggregator->awaited == 0;
 }
@@ -232,7 +232,7 @@ fairshare_hub_has_all(const struct fairshare_hub *aggregator)
 
 /* A target that was not heard is taken to have gone on as it was, until its next total says otherwise. */
 static void
-add_up(const struct fairshare_spoke *reporter, double elapsed_sec)
+add_up(const struct fairshare_reporter *reporter, double elapsed_sec)
 {
 	EACH_ENTRY(entry, reporter)
 	{
@@ -318,7 +318,7 @@ want_of(const struct entry *entry)
 }
 
 static void
-weigh(const struct fairshare_spoke *reporter, double elapsed_sec, double repay_sec)
+weigh(const struct fairshare_reporter *reporter, double elapsed_sec, double repay_sec)
 {
 	EACH_ENTRY(entry, reporter)
 	{
@@ -332,7 +332,7 @@ weigh(const struct fairshare_spoke *reporter, double elapsed_sec, double repay_s
 }
 
 static void
-divide(const struct fairshare_spoke *reporter)
+divide(const struct fairshare_reporter *reporter)
 {
 	EACH_ENTRY(entry, reporter)
 	{
@@ -358,13 +358,13 @@ divide(const struct fairshare_spoke *reporter)
 }
 
 void
-fairshare_hub_settle(struct fairshare_hub *aggregator, uint64_t now_ns, uint64_t lambda_ns,
-		     void (*answer)(void *owner, const struct fairshare_part *parts, size_t count))
+fairshare_aggregator_settle(struct fairshare_aggregator *aggregator, uint64_t now_ns, uint64_t lambda_ns,
+			    void (*answer)(void *owner, const struct fairshare_part *parts, size_t count))
 {
 	double elapsed_sec =
 		(double)(aggregator->round > 0 ? now_ns - aggregator->settled_ns : lambda_ns) / BB_NS_PER_SEC;
 	double repay_sec = fmax(REPAY_ROUNDS * (double)lambda_ns / BB_NS_PER_SEC, REPAY_MIN_SEC);
-	struct fairshare_spoke *reporter;
+	struct fairshare_reporter *reporter;
 
 	aggregator->round++;
 	aggregator->settled_ns = now_ns;

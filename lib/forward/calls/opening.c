@@ -15,7 +15,7 @@ forward_begin_open(struct forward_call *call)
 	/* A resent open takes the file that it opened, which its mode may not let it open again. */
 	if (call->repeated) {
 		const struct bb_file name =
-			files_name(call->forward->clients, call->session, call->wire->token,
+			files_name(call->forward->clients, call->session, call->wire->request_id,
 				   call->request->reply.value, files_handle_bits(flags));
 
 		call->bases[1] = name.handle != 0 ? descriptor_get(&call->forward->descriptors, &name) : NULL;
@@ -169,7 +169,7 @@ forward_finish_open(struct forward_call *call)
 	int rc = -ESHUTDOWN;
 
 	if (!call->session->ended) {
-		rc = files_open(forward->clients, call->session, call->wire->token, opened->attr.ino,
+		rc = files_open(forward->clients, call->session, call->wire->request_id, opened->attr.ino,
 				files_handle_bits(call->wire->arg.flags), &opened->file);
 	}
 	if (rc != 0) {

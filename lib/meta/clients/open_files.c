@@ -14,12 +14,13 @@
 /* A file is recorded once it has been open this long, which is also how often that is looked at. */
 #define RECORD_DELAY_NS (10 * BB_NS_PER_MS)
 
-/* A handle is 32 bits of its open's request id, 24 of its client's incarnation, and its enum bb_handle_bit.
+/*
+ * A handle is 32 bits of its open's request id, 24 of its client's incarnation, and its enum bb_handle_bit.
  */
 #define CLIENT_MASK UINT64_C(0xffffff00)
 
 /* The part of a struct bb_file before its signature. */
-#define KEY_BYTES offsetof(struct bb_file, ticket)
+#define KEY_BYTES offsetof(struct bb_file, capability)
 
 struct open_file {
 	struct bb_file name;
@@ -307,7 +308,7 @@ files_name(struct clients *clients, const struct session *session, uint64_t requ
 	struct bb_file file = {ino, bits != 0 ? request_id << 32 | client_bits(session->client) | bits : 0,
 			       0};
 
-	file.ticket = sign(clients, session, &file);
+	file.capability = sign(clients, session, &file);
 	return file;
 }
 
@@ -358,7 +359,7 @@ files_receive(struct clients *clients, struct session *session, const struct bb_
 
 	if (wire->op == BB_OP_STATFS && (wire->arg.flags & BB_STATFS_RECEIVED) &&
 	    (file->handle & (BB_HANDLE_OPEN | BB_HANDLE_PIN)) && find_use(session->client, file) == NULL &&
-	    file->ticket == sign(clients, session, file)) {
+	    file->capability == sign(clients, session, file)) {
 		take_up(clients, session->client, file);
 	}
 }
@@ -380,10 +381,10 @@ files_check(struct clients *clients, struct session *session, const struct bb_fi
 	 * another user's, from them.
 	 */
 	if ((file->ino == 0 && file->handle == 0) ||
-	    (use != NULL && use->file->name.ticket == file->ticket)) {
+	    (use != NULL && use->file->name.capability == file->capability)) {
 		return 0;
 	}
-	if (file->ticket != sign(clients, session, file)) {
+	if (file->capability != sign(clients, session, file)) {
 		return -ESTALE;
 	}
 	if (!is_open || use != NULL) {

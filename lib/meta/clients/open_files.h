@@ -1,9 +1,9 @@
 /*
  * Open files, which clients share after a fork, and the handles that name them. On the store's reactor.
  *
- * A handle is a capability: it comes with the target's signature, in its `ticket`. That lets a process use a
- * file that another has sent it, or that had no record yet at a crash, and keeps a guessed inode number from
- * being of any use. Under MUNGE the signature covers the user too.
+ * A handle is a capability: it comes with the target's signature, in its `capability`. That lets a process
+ * use a file that another has sent it, or that had no record yet at a crash, and keeps a guessed inode number
+ * from being of any use. Under MUNGE the signature covers the user too.
  */
 #pragma once
 

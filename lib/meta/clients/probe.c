@@ -145,7 +145,7 @@ on_answer(struct probe *probe)
 		on_broken(probe);
 	} else if (status.error_is_icmp || (status.error != 0 && status.error != ECONNREFUSED)) {
 		hang_up(probe);
-	} else if (status.error == ECONNREFUSED || status.segment_bytes != probe->listener.segment_bytes) {
+	} else if (status.error == ECONNREFUSED || status.segment_bytes != probe->listener.mss_bytes) {
 		give_up(probe);
 	} else {
 		cancel_retry(probe);

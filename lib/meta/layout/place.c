@@ -86,7 +86,7 @@ check_quota(struct meta *meta, const struct call *call, const struct bbfs_attr *
 
 /* Narrows the answer to the side of `bound` that has `offset`. */
 static void
-split_at(struct bb_zone *answer, uint64_t offset, uint64_t bound)
+split_at(struct bb_segment *answer, uint64_t offset, uint64_t bound)
 {
 	if (offset < bound) {
 		answer->end = bb_min(answer->end, bound);
@@ -97,7 +97,7 @@ split_at(struct bb_zone *answer, uint64_t offset, uint64_t bound)
 
 static int
 answer_from_segment(struct meta *meta, struct call *call, struct layout *layout, const struct bbfs_attr *attr,
-		    struct bb_zone *answer)
+		    struct bb_segment *answer)
 {
 	bool writes = call->wire->arg.flags & BB_PLACE_WRITE;
 	uint64_t ino = call->ino, offset = call->wire->offset;
@@ -142,7 +142,7 @@ answer_from_segment(struct meta *meta, struct call *call, struct layout *layout,
  */
 static int
 answer_during_truncation(struct meta *meta, struct call *call, struct layout *layout,
-			 const struct bbfs_attr *attr, struct bb_zone *answer)
+			 const struct bbfs_attr *attr, struct bb_segment *answer)
 {
 	bool writes = call->wire->arg.flags & BB_PLACE_WRITE;
 	uint64_t end =
@@ -152,7 +152,7 @@ answer_during_truncation(struct meta *meta, struct call *call, struct layout *la
 	if (call->wire->offset < end) {
 		rc = answer_from_segment(meta, call, layout, attr, answer);
 		answer->end = bb_min(answer->end, end);
-		answer->flags = BB_ZONE_ONCE;
+		answer->flags = BB_SEGMENT_ONCE;
 	} else if (writes) {
 		garbage_force_truncation(&meta->garbage, call->ino);
 		rc = -BB_EBUSY;
@@ -166,12 +166,12 @@ answer_during_truncation(struct meta *meta, struct call *call, struct layout *la
 
 static int
 answer_from_layout(struct meta *meta, struct call *call, struct layout *layout, const struct bbfs_attr *attr,
-		   struct bb_zone *answer)
+		   struct bb_segment *answer)
 {
-	*answer = (struct bb_zone){.generation = layout->generation, .stripe_bytes = layout->stripe_bytes};
+	*answer = (struct bb_segment){.generation = layout->generation, .stripe_bytes = layout->stripe_bytes};
 	if (call->wire->offset < layout->head_bytes) {
 		answer->end = layout->head_bytes;
-		answer->flags = BB_ZONE_HEAD;
+		answer->flags = BB_SEGMENT_HEAD;
 		return 0;
 	}
 	if (layout->truncate_offset != NO_TRUNCATION) {
@@ -181,11 +181,11 @@ answer_from_layout(struct meta *meta, struct call *call, struct layout *layout, 
 }
 
 static void
-set_result(struct call *call, const struct bb_zone *answer, uint64_t file_bytes)
+set_result(struct call *call, const struct bb_segment *answer, uint64_t file_bytes)
 {
 	call->request->reply.value = file_bytes;
 	request_set_result(call->request,
-			   offsetof(struct bb_zone, pattern) + answer->width * sizeof(answer->pattern[0]));
+			   offsetof(struct bb_segment, pattern) + answer->width * sizeof(answer->pattern[0]));
 }
 
 static int
@@ -205,7 +205,7 @@ op_place(struct meta *meta, struct call *call)
 {
 	const struct bb_request *wire = call->wire;
 	const struct bb_payload *payload = &call->request->payload;
-	struct bb_zone *answer = call->result;
+	struct bb_segment *answer = call->result;
 	struct bbfs_attr attr = {0};
 	struct layout layout;
 	int rc = check_request(wire);
@@ -219,9 +219,9 @@ op_place(struct meta *meta, struct call *call)
 	rc = S_ISREG(attr.mode) ? layout_load(meta, call->ino, &layout) : -ENODATA;
 	if (rc == -ENODATA) {
 		if (!S_ISREG(attr.mode) || wire->arg.flags == 0 || layout_is_barred(meta, call->ino)) {
-			*answer = (struct bb_zone){.end = ENDLESS,
-						   .stripe_bytes = BB_STRIPE_BYTES_DEFAULT,
-						   .flags = BB_ZONE_HEAD};
+			*answer = (struct bb_segment){.end = ENDLESS,
+						      .stripe_bytes = BB_STRIPE_BYTES_DEFAULT,
+						      .flags = BB_SEGMENT_HEAD};
 			set_result(call, answer, attr.size);
 			return 0;
 		}

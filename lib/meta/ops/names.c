@@ -88,8 +88,8 @@ grant(struct call *call, uint64_t ino)
 	uint32_t bits = files_handle_bits(call->wire->arg.flags);
 	struct bb_opened *opened = call->result;
 	int rc = call_describe(call, ino, &opened->attr)
-			 ?: files_open(call->session->client->clients, call->session, call->wire->token, ino,
-				       bits, &opened->file);
+			 ?: files_open(call->session->client->clients, call->session, call->wire->request_id,
+				       ino, bits, &opened->file);
 
 	request_set_result(call->request, rc == 0 ? sizeof(*opened) : 0);
 	return rc;

@@ -14,7 +14,7 @@ op_reserve(struct meta *meta, struct call *call)
 		return -EINVAL;
 	}
 	return bbfs_reserve_append(meta->store->fs, call->wire->file.ino, call->wire->size,
-				   call->caller.token, &call->request->reply.value);
+				   call->caller.request_id, &call->request->reply.value);
 }
 
 void

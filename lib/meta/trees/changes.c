@@ -67,8 +67,8 @@ trees_mkdir(struct meta *meta, struct call *call, const struct bbfs_place *place
 	 * If the stub were logged with the request's id, the client's next try would succeed before the
 	 * home's part.
 	 */
-	intent.request_id = caller.token;
-	caller.token = 0;
+	intent.request_id = caller.request_id;
+	caller.request_id = 0;
 
 	int rc = bbfs_create(meta->fs, &caller, place, mode, NULL, &ino);
 
@@ -115,7 +115,7 @@ intend(struct meta *meta, const struct call *call, struct intent intent)
 		return slot;
 	}
 	intent.owner = owner_needed(meta, call);
-	intent.request_id = call->caller.token;
+	intent.request_id = call->caller.request_id;
 	intents_record(meta, slot, &intent);
 	bbfs_end(meta->fs);
 	return -BB_EBUSY;

@@ -71,7 +71,9 @@ add_object(struct gc *gc, struct tally *tally, const struct storage_target *targ
 	while (i < tally->object_count && memcmp(&gc->objects[i].target, target, sizeof(*target)) != 0) {
 		i++;
 	}
-	/* The segments come in order, and the new end is in the last, so a later one overrules an earlier. */
+	/*
+	 * The segments come in order, and the new end is in the last, so a later one overrules an earlier.
+	 */
 	gc->objects[i] = (struct counted_object){*target, is_truncated};
 	tally->object_count += i == tally->object_count;
 }
@@ -117,9 +119,10 @@ truncate_and_count(struct gc *gc, struct tally *tally, const struct counted_obje
 	uint64_t keep_bytes = counted->is_truncated ? tally->layout.truncate_offset : BB_KEEP_ALL;
 	struct bb_object object =
 		layout_object(tally->wanted.ino, &tally->layout, counted->target.epoch, keep_bytes);
-	struct peer_call call = {
-		.request = {.op = BB_OP_CUT, .size = tally->layout.generation, .arg.flags = flags},
-		.arguments = {&object, sizeof(object)}};
+	struct peer_call call = {.request = {.op = BB_OP_TRUNCATE_OBJECT,
+					     .size = tally->layout.generation,
+					     .arg.flags = flags},
+				 .arguments = {&object, sizeof(object)}};
 	int rc =
 		cluster_call(gc->meta->cluster, gc->caller, counted->target.shard, GC_CALL_TIMEOUT_NS, &call);
 
@@ -150,7 +153,7 @@ visit_objects(struct gc *gc, struct tally *tally)
 		 * it.
 		 */
 		if (rc == -EBADMSG && tally->wanted.by_force) {
-			rc = truncate_and_count(gc, tally, counted, BB_CUT_FORCE);
+			rc = truncate_and_count(gc, tally, counted, BB_TRUNCATE_OBJECT_FORCE);
 		}
 		if (rc == -EBADMSG) {
 			refusal = rc;

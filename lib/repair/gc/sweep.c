@@ -103,9 +103,10 @@ ask_and_trim(struct gc *gc, uint32_t home, struct batch *asked)
 	struct meta *meta = gc->meta;
 	struct bb_object answers[BB_OBJECTS_MAX];
 	size_t size = asked->count * sizeof(answers[0]);
-	struct peer_call call = {.request = {.op = BB_OP_JUDGE, .arg.uid = cluster_self(meta->cluster)},
-				 .data = {asked->objects, size},
-				 .result = {answers, size}};
+	struct peer_call call = {
+		.request = {.op = BB_OP_FIND_GARBAGE, .arg.uid = cluster_self(meta->cluster)},
+		.data = {asked->objects, size},
+		.result = {answers, size}};
 	int rc = cluster_call(meta->cluster, gc->caller, home, GC_CALL_TIMEOUT_NS, &call);
 
 	if (rc == 0 && call.reply.length != sizeof(call.reply) + size) {

@@ -280,8 +280,8 @@ peer_call(struct peer_caller *caller, uint32_t shard, const union bb_address *ad
 {
 	ASSERT_ON(caller->server->env);
 	assert(peer_call_rma(call).iov_len <= PEER_TRANSFER_MAX);
-	call->request.flags |= call->request.token != 0 ? BB_FLAG_RESENT : 0;
-	call->request.token = call->request.token ?: caller->next_id++;
+	call->request.flags |= call->request.request_id != 0 ? BB_FLAG_RESENT : 0;
+	call->request.request_id = call->request.request_id ?: caller->next_id++;
 	if (caller->lacks_fabric && shard != caller->server->shard && peer_call_rma(call).iov_len > 0) {
 		return transfer_inline(caller, shard, address, patience_ns, call);
 	}

@@ -10,7 +10,7 @@ is_resent(const struct request *request)
 static bool
 are_copies(const struct bb_request *a, const struct bb_request *b)
 {
-	return a->token == b->token && a->token != 0 && a->op == b->op &&
+	return a->request_id == b->request_id && a->request_id != 0 && a->op == b->op &&
 	       (a->op != BB_OP_WRITE || (a->offset < b->offset + b->size && b->offset < a->offset + a->size));
 }
 

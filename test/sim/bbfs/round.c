@@ -85,7 +85,7 @@ static int
 call_on_tree(struct world *world, struct call *call)
 {
 	struct bbfs *fs = world->rig->fs;
-	struct bbfs_caller caller = {.token = call->token};
+	struct bbfs_caller caller = {.request_id = call->token};
 	struct action *action = &call->action;
 	uint64_t ino = world->latest.nodes[action->node].ino;
 	struct bbfs_place from, to;
@@ -222,7 +222,7 @@ prepare_io(struct call *call, uint64_t ino, uint64_t offset, uint64_t length)
 				    .length = length,
 				    .buffer = call->buffer,
 				    .crcs = call->crcs,
-				    .token = call->token,
+				    .request_id = call->token,
 				    .origin = call,
 				    .done = transferred};
 }
@@ -298,7 +298,7 @@ start_on_content(struct world *world, struct call *call)
 		rig_set_crcs(&call->io);
 	}
 	if (action->kind == WRITE) {
-		call->io.spent_token = call->write_token;
+		call->io.spent_request_id = call->write_token;
 		call->write_token = call->token;
 	}
 	starts[action->kind](world->rig->fs, &call->io);

@@ -30,19 +30,19 @@ static void
 drop_aggregator(struct fleet *fleet)
 {
 	for (unsigned i = 0; i < fleet->count; i++) {
-		fairshare_spoke_destroy(fleet->targets[i].reporter);
+		fairshare_reporter_destroy(fleet->targets[i].reporter);
 	}
-	fairshare_hub_destroy(fleet->aggregator);
+	fairshare_aggregator_destroy(fleet->aggregator);
 }
 
 void
 fleet_replace_aggregator(struct fleet *fleet)
 {
 	drop_aggregator(fleet);
-	fleet->aggregator = need(fairshare_hub_create());
+	fleet->aggregator = need(fairshare_aggregator_create());
 	for (unsigned i = 0; i < fleet->count; i++) {
 		fleet->targets[i].reporter =
-			need(fairshare_spoke_create(fleet->aggregator, &fleet->targets[i]));
+			need(fairshare_reporter_create(fleet->aggregator, &fleet->targets[i]));
 	}
 }
 
@@ -142,8 +142,8 @@ deliver(struct fleet *fleet)
 		if (!message->to_aggregator) {
 			fairshare_take_parts(catch_up(message->target)->fs, (void *)message->items,
 					     message->count, now_ns(fleet));
-		} else if (fairshare_spoke_take(message->target->reporter, (void *)message->items,
-						message->count, now_ns(fleet)) != 0) {
+		} else if (fairshare_reporter_take(message->target->reporter, (void *)message->items,
+						   message->count, now_ns(fleet)) != 0) {
 			abort();
 		}
 		TAILQ_REMOVE(&fleet->in_flight, message, link);
@@ -189,9 +189,10 @@ fleet_run(struct fleet *fleet, uint64_t ms)
 			begin_round(fleet);
 		} else if (fleet->settle_ms != 0 && (fleet->now_ms >= fleet->settle_ms ||
 						     (fleet->now_ms % fleet->lambda_ms >= 2 &&
-						      fairshare_hub_has_all(fleet->aggregator)))) {
+						      fairshare_aggregator_has_all(fleet->aggregator)))) {
 			fleet->settle_ms = 0;
-			fairshare_hub_settle(fleet->aggregator, now_ns(fleet), fleet->lambda_ms * MS, answer);
+			fairshare_aggregator_settle(fleet->aggregator, now_ns(fleet), fleet->lambda_ms * MS,
+						    answer);
 		}
 	}
 	catch_all_up(fleet);

@@ -1,4 +1,5 @@
-/* Many rigs, each a target, with the real aggregator and a network that delays and loses, on a virtual clock.
+/*
+ * Many rigs, each a target, with the real aggregator and a network that delays and loses, on a virtual clock.
  */
 #pragma once
 
@@ -8,7 +9,7 @@
 struct fleet_target {
 	struct fleet *fleet;
 	struct rig *rig;
-	struct fairshare_spoke *reporter;
+	struct fairshare_reporter *reporter;
 	bool cut_off;
 	uint64_t last_due_ms[2]; /* each way, since a connection keeps its order */
 };
@@ -16,11 +17,13 @@ struct fleet_target {
 struct fleet {
 	unsigned count;
 	struct fleet_target *targets;
-	struct fairshare_hub *aggregator;
+	struct fairshare_aggregator *aggregator;
 	uint64_t lambda_ms;
 
-	/* Of the messages. One that is late takes up to one and a half λ, and the others a millisecond or
-	 * two. */
+	/*
+	 * Of the messages. One that is late takes up to one and a half λ, and the others a millisecond or *
+	 * two.
+	 */
 	double late;
 	double lost;
 	uint64_t random;

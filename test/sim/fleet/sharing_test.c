@@ -272,7 +272,7 @@ TEST(the_aggregator_refuses_counts_that_no_target_would_send)
 	struct fleet *fleet = fleet_create(1, "size-fair", 100);
 
 	for (size_t i = 0; i < BB_COUNT_OF(bad); i++) {
-		ASSERT_EQ(fairshare_spoke_take(fleet->targets[0].reporter, bad[i], 2, 0), -EINVAL);
+		ASSERT_EQ(fairshare_reporter_take(fleet->targets[0].reporter, bad[i], 2, 0), -EINVAL);
 	}
 	fleet_destroy(fleet);
 }

@@ -185,7 +185,7 @@ begin(void (*call)(struct bbfs *, struct bbfs_io *), uint64_t ino, uint64_t offs
 		       .buffer = request->buffer,
 		       .crcs = request->crcs,
 		       .uid = caller.uid,
-		       .token = caller.token,
+		       .request_id = caller.request_id,
 		       .origin = request,
 		       .done = request_done},
 	};

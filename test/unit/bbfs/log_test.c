@@ -78,10 +78,10 @@ TEST(replay_reads_in_proportion_to_what_is_live_and_keeps_old_request_ids)
 	uint64_t result = 0;
 
 	MOUNTED(4096);
-	caller.token = 42;
+	caller.request_id = 42;
 	uint64_t ino = make_file("f");
 
-	caller.token = 0;
+	caller.request_id = 0;
 	for (int i = 0; i < 20000; i++) {
 		ASSERT_EQ(set("f", BBFS_SET_UID, (struct bbfs_attr){.uid = i}) | sync_store(), 0);
 	}
@@ -99,7 +99,7 @@ TEST(the_latest_request_ids_are_recalled_and_older_ones_make_way)
 	uint64_t result;
 
 	MOUNTED(16);
-	for (caller.token = 1; caller.token <= 3000; caller.token++) {
+	for (caller.request_id = 1; caller.request_id <= 3000; caller.request_id++) {
 		ASSERT_EQ(set("/", BBFS_SET_CHOWN, (struct bbfs_attr){0}), 0);
 	}
 	ASSERT_EQ(sync_store(), 0);
@@ -116,8 +116,8 @@ static uint64_t next_spent_token;
 static void
 write_in_its_place(struct bbfs *fs, struct bbfs_io *io)
 {
-	io->witness = FINGERPRINT;
-	io->spent_token = next_spent_token;
+	io->fingerprint = FINGERPRINT;
+	io->spent_request_id = next_spent_token;
 	rig_set_crcs(io);
 	bbfs_write(fs, io);
 }
@@ -125,7 +125,7 @@ write_in_its_place(struct bbfs *fs, struct bbfs_io *io)
 static int
 write_as(uint64_t ino, uint64_t token, uint64_t spent_token)
 {
-	caller.token = token;
+	caller.request_id = token;
 	next_spent_token = spent_token;
 	return await(begin(write_in_its_place, ino, 0, 2 * RIG_BLOCK, 'w'));
 }
@@ -152,7 +152,7 @@ TEST(a_write_is_not_taken_for_another_change_that_had_its_request_id)
 	uint64_t result;
 
 	MOUNTED(16);
-	caller.token = 1;
+	caller.request_id = 1;
 	uint64_t ino = make_file("f");
 
 	ASSERT_EQ(write_as(ino, 2, 0), 0);

@@ -212,7 +212,7 @@ write_image(const char *path)
 	ASSERT_EQ(bbfs_setxattr(rig->fs, &caller, ino, "user.a", "value", 5, 0), 0);
 	ASSERT_EQ(bbfs_setxattr(rig->fs, &caller, ino, "user.b", "value", 5, 0), 0);
 	ASSERT_EQ(bbfs_removexattr(rig->fs, &caller, ino, "user.b") | make_link("d/f", "hard"), 0);
-	caller.token = 7;
+	caller.request_id = 7;
 	ASSERT_EQ(await(begin(bbfs_append, ino, 0, 9000, 'c')), 0);
 
 	gzFile file = gzopen(path, "wb9");

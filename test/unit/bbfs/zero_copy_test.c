@@ -12,15 +12,15 @@ mount_in_memory(void)
 }
 
 static bool
-borrow(uint64_t ino, uint64_t offset, uint64_t length, struct bbfs_loan *zero_copy)
+borrow(uint64_t ino, uint64_t offset, uint64_t length, struct bbfs_zero_copy *zero_copy)
 {
 	io = (struct bbfs_io){.ino = ino, .offset = offset, .length = length, .crcs = crcs};
-	return bbfs_borrow(rig->fs, &io, zero_copy);
+	return bbfs_zero_copy_begin(rig->fs, &io, zero_copy);
 }
 
 TEST(only_blocks_in_a_row_in_memory_are_lent)
 {
-	struct bbfs_loan zero_copy;
+	struct bbfs_zero_copy zero_copy;
 
 	mount_in_memory();
 
@@ -31,7 +31,7 @@ TEST(only_blocks_in_a_row_in_memory_are_lent)
 	ASSERT_EQ(io.length, 40 * RIG_BLOCK + 5);
 	io.buffer = (void *)zero_copy.blocks;
 	CU_ASSERT(zero_copy.blocks[0] == 'a' && rig_crcs_match(&io));
-	bbfs_give_back(rig->fs, &zero_copy);
+	bbfs_zero_copy_end(rig->fs, &zero_copy);
 
 	CU_ASSERT(!borrow(ino, 0, 2 * RIG_BLOCK, &zero_copy));
 	CU_ASSERT(!borrow(ino, 41 * RIG_BLOCK + 10, 1, &zero_copy));
@@ -44,7 +44,7 @@ TEST(only_blocks_in_a_row_in_memory_are_lent)
 
 TEST(lent_blocks_outlast_their_file_and_writes_wait_for_them)
 {
-	struct bbfs_loan zero_copy;
+	struct bbfs_zero_copy zero_copy;
 
 	mount_in_memory();
 
@@ -56,13 +56,13 @@ TEST(lent_blocks_outlast_their_file_and_writes_wait_for_them)
 
 	struct request *write = begin(bbfs_write, other, 0, BBFS_IO_MAX, 'b');
 
-	for (int i = 0; i < 32 && !bbfs_wants_loans_back(rig->fs); i++) {
+	for (int i = 0; i < 32 && !bbfs_zero_copy_stalls_writes(rig->fs); i++) {
 		ASSERT_EQ(await(write), 0);
 		write = begin(bbfs_write, other, 0, BBFS_IO_MAX, 'b');
 		rig_settle(rig);
 	}
-	CU_ASSERT_FATAL(bbfs_wants_loans_back(rig->fs) && !write->done);
+	CU_ASSERT_FATAL(bbfs_zero_copy_stalls_writes(rig->fs) && !write->done);
 	CU_ASSERT(memchr(zero_copy.blocks, 'b', BBFS_IO_MAX) == NULL);
-	bbfs_give_back(rig->fs, &zero_copy);
+	bbfs_zero_copy_end(rig->fs, &zero_copy);
 	ASSERT_EQ(await(write), 0);
 }

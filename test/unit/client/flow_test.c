@@ -15,7 +15,7 @@ answer_next(int op, int status)
 
 	ASSERT_EQ(flow_next(&flow, &part), FLOW_SEND);
 	ASSERT_EQ(part.op == OP_CALL ? flow.call.request.op : BB_OP_WRITE, op);
-	flow.call.reply.length = sizeof(struct bb_reply) + sizeof(struct bb_zone);
+	flow.call.reply.length = sizeof(struct bb_reply) + sizeof(struct bb_segment);
 	part.result = op == BB_OP_WRITE ? (ssize_t)part.size : status;
 	part.error = status;
 	flow_answer(&flow, &part);
@@ -25,11 +25,11 @@ answer_next(int op, int status)
 static void
 write_slowly(uint64_t generation, int verdict)
 {
-	flow.segment = (struct bb_zone){.generation = generation,
-					.end = BB_GIB,
-					.stripe_bytes = BB_MIB,
-					.width = 1,
-					.pattern = {{.shard = HOLDER}}};
+	flow.segment = (struct bb_segment){.generation = generation,
+					   .end = BB_GIB,
+					   .stripe_bytes = BB_MIB,
+					   .width = 1,
+					   .pattern = {{.shard = HOLDER}}};
 	answer_next(BB_OP_PLACE, 0);
 	answer_next(BB_OP_WRITE, 0);
 	flow.restarts.since_ns = flow.restarts.since_ns != 0;
@@ -62,7 +62,7 @@ TEST(a_write_that_fails_at_the_home_says_how_far_it_grew_the_file)
 	struct bbio_io part;
 
 	flow_start(&flow, &client, NULL, &io);
-	flow.segment = (struct bb_zone){.end = BB_GIB, .flags = BB_ZONE_HEAD};
+	flow.segment = (struct bb_segment){.end = BB_GIB, .flags = BB_SEGMENT_HEAD};
 	answer_next(BB_OP_PLACE, 0);
 	ASSERT_EQ(flow_next(&flow, &part), FLOW_SEND);
 	progress_of(&part)->written_end = sizeof(data);

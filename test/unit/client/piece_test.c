@@ -97,7 +97,7 @@ TEST(a_resent_operation_says_so_and_keeps_its_request_id)
 	cut(&io, pieces);
 	ASSERT_EQ(first.flags, 0);
 	ASSERT_EQ(record.request.flags, BB_FLAG_RESENT);
-	ASSERT_EQ(record.request.token, first.token);
+	ASSERT_EQ(record.request.request_id, first.request_id);
 }
 
 TEST(a_write_that_loses_a_piece_sends_the_same_one_again_and_goes_on_from_where_it_was)
@@ -137,7 +137,7 @@ TEST(each_try_of_a_write_whose_data_is_damaged_has_a_request_id_of_its_own)
 	piece_begin(&client, &io);
 	for (size_t i = 0; i < BB_COUNT_OF(request_ids); i++) {
 		ASSERT_EQ(cut(&io, pieces), 1);
-		request_ids[i] = record.request.token;
+		request_ids[i] = record.request.request_id;
 		answer(pieces, i < 2 ? -BB_ECHECKSUM : 0);
 		ASSERT_EQ(piece_conclude(&io), i == 2);
 	}

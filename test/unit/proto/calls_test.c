@@ -28,7 +28,7 @@ TEST(referrals_in_a_circle_are_waited_out_and_those_down_a_chain_of_links_are_co
 }
 
 /* A file of 64 units, in stripes of 4 over 3 objects. Bit N of the context tells whether unit N has data. */
-static const struct bb_zone striped = {.end = 64, .stripe_bytes = 4, .width = 3};
+static const struct bb_segment striped = {.end = 64, .stripe_bytes = 4, .width = 3};
 
 static int64_t
 seek_data(void *context, const struct bb_stripe *stripe, uint64_t offset)

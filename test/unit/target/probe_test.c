@@ -110,7 +110,7 @@ start(struct probe *probe)
 	const union bb_address loopback = bb_address_loopback(AF_INET);
 
 	*probe = (struct probe){
-		.listener = {.port = 9, .segment_bytes = SEGMENT_BYTES, .timeout_sec = TIMEOUT_SEC}};
+		.listener = {.port = 9, .mss_bytes = SEGMENT_BYTES, .timeout_sec = TIMEOUT_SEC}};
 	bb_address_get_host(&loopback, probe->listener.host);
 	probe_start(&world.probes, probe);
 }

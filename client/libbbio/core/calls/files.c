@@ -36,7 +36,7 @@ static int
 fix_layout(struct bbio *client, const struct bbio_file *file)
 {
 	struct bb_placement placement;
-	struct bb_zone segment;
+	struct bb_segment segment;
 	struct call call;
 
 	if (file->shard == 0 || !segments_are_prescribed(client)) {

@@ -8,7 +8,7 @@ struct search {
 	struct bbio *client;
 	const struct bbio_file *file;
 	int whence;
-	struct bb_zone segment;
+	struct bb_segment segment;
 	uint64_t file_size;
 	uint64_t found;
 };
@@ -103,7 +103,9 @@ stripes_seek(struct bbio *client, const struct bbio_file *file, off_t offset, in
 	if (whence != SEEK_DATA && whence != SEEK_HOLE) {
 		return -EINVAL;
 	}
-	/* Looking for a hole takes a question for each stripe, which a file with all its blocks is spared. */
+	/*
+	 * Looking for a hole takes a question for each stripe, which a file with all its blocks is spared.
+	 */
 	if (whence == SEEK_HOLE && bbio_stat(client, BBIO_FILE(file), &st) == 0 && offset < st.st_size &&
 	    st.st_blocks * 512 >= st.st_size) {
 		return st.st_size;

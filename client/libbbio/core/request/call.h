@@ -35,7 +35,7 @@ static inline struct bbio_file
 file_at(const struct bb_file *wire, uint32_t shard)
 {
 	return (struct bbio_file){
-		.ino = wire->ino, .handle = wire->handle, .ticket = wire->ticket, .shard = shard};
+		.ino = wire->ino, .handle = wire->handle, .ticket = wire->capability, .shard = shard};
 }
 
 static inline size_t

@@ -157,7 +157,7 @@ piece_encode(const struct piece *piece, uint32_t tag, struct bb_request *record)
 	}
 	record->length = sizeof(*record) + piece->payload_bytes;
 	record->tag = tag;
-	record->token = progress->request_id;
+	record->request_id = progress->request_id;
 	record->flags |= progress->flags | (progress->resent || piece->lost ? BB_FLAG_RESENT : 0);
 	memset((char *)record + record->length, 0, bb_record_span(record->length) - record->length);
 

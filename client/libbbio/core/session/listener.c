@@ -93,7 +93,7 @@ listener_describe(const struct greeting *greeting, int control_fd, struct bb_lis
 		bb_address_get_host(&source, listener->host);
 		listener->port =
 			ntohs(bound->any.sa_family == AF_INET ? bound->v4.sin_port : bound->v6.sin6_port);
-		listener->segment_bytes = segment_bytes_of(greeting->key);
+		listener->mss_bytes = segment_bytes_of(greeting->key);
 	}
 }
 

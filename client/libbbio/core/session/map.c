@@ -38,7 +38,7 @@ note_members(struct members *members, const struct bb_member *list, unsigned cou
 		member->down = list[i].flags & BB_MEMBER_DOWN;
 		/* A removal is final, though a target that is cut off has yet to hear of it. */
 		if (list[i].flags & BB_MEMBER_RETIRED) {
-			member->successor = list[i].heir;
+			member->successor = list[i].successor;
 		}
 		if (list[i].flags & BB_MEMBER_ROOT) {
 			members->root = list[i].shard;

@@ -135,7 +135,7 @@ tries_home_first(const struct flow *flow)
 						      segments_are_prescribed(flow->client));
 }
 
-static const struct bb_zone *
+static const struct bb_segment *
 find_segment(struct flow *flow)
 {
 	uint64_t file_size = 0;
@@ -143,7 +143,7 @@ find_segment(struct flow *flow)
 	if (flow->now.has_segment && position(flow) < flow->segment.end) {
 		return &flow->segment;
 	}
-	const struct bb_zone *segment =
+	const struct bb_segment *segment =
 		segments_find(flow->segments, &flow->io->file, position(flow), &file_size);
 
 	/* A file that had no layout when it was read may need one for this write. */
@@ -156,7 +156,7 @@ find_segment(struct flow *flow)
 
 /* Returns false if it got on without a part. */
 static bool
-next_in_segment(struct flow *flow, const struct bb_zone *segment, struct bbio_io *part)
+next_in_segment(struct flow *flow, const struct bb_segment *segment, struct bbio_io *part)
 {
 	struct attempt *now = &flow->now;
 	/* A read stops at the known size, so that the buffer is left alone beyond the end of the file. */
@@ -186,9 +186,9 @@ next_in_segment(struct flow *flow, const struct bb_zone *segment, struct bbio_io
 static bool
 next_part(struct flow *flow, struct bbio_io *part)
 {
-	const struct bb_zone *segment = flow->io->op != BBIO_FSYNC ? find_segment(flow) : NULL;
+	const struct bb_segment *segment = flow->io->op != BBIO_FSYNC ? find_segment(flow) : NULL;
 
-	if (segment != NULL && !(segment->flags & BB_ZONE_HEAD)) {
+	if (segment != NULL && !(segment->flags & BB_SEGMENT_HEAD)) {
 		return next_in_segment(flow, segment, part);
 	}
 	if (segment != NULL) {

@@ -12,7 +12,7 @@ segments_are_prescribed(const struct bbio *client)
 
 void
 segment_ask(struct bbio *client, const struct bbio_file *file, uint64_t offset, uint32_t flags,
-	    struct call *call, struct bb_placement *placement, struct bb_zone *segment)
+	    struct call *call, struct bb_placement *placement, struct bb_segment *segment)
 {
 	char *targets = flags != 0 ? client->options.targets : "";
 
@@ -59,7 +59,7 @@ is_of(const struct segment_key *key, const struct bbio_file *file)
 	return key->ino == file->ino && key->handle == file->handle;
 }
 
-const struct bb_zone *
+const struct bb_segment *
 segments_find(struct segments *segments, const struct bbio_file *file, uint64_t offset, uint64_t *file_size)
 {
 	for (unsigned i = 0; segments != NULL && i < segments->count; i++) {
@@ -78,7 +78,7 @@ segments_find(struct segments *segments, const struct bbio_file *file, uint64_t 
 
 /* Drops what the new segment outdates. Returns a slot for it. */
 static unsigned
-make_room(struct segments *segments, const struct bbio_file *file, const struct bb_zone *segment)
+make_room(struct segments *segments, const struct bbio_file *file, const struct bb_segment *segment)
 {
 	unsigned slot = SEGMENTS_MAX;
 
@@ -99,18 +99,18 @@ make_room(struct segments *segments, const struct bbio_file *file, const struct 
 
 /* A hole is not kept: it can be filled within a generation. */
 void
-segments_add(struct segments *segments, const struct bbio_file *file, const struct bb_zone *segment,
+segments_add(struct segments *segments, const struct bbio_file *file, const struct bb_segment *segment,
 	     uint64_t file_size)
 {
-	if (segments == NULL || (segment->flags & BB_ZONE_ONCE) ||
-	    (segment->width == 0 && !(segment->flags & BB_ZONE_HEAD))) {
+	if (segments == NULL || (segment->flags & BB_SEGMENT_ONCE) ||
+	    (segment->width == 0 && !(segment->flags & BB_SEGMENT_HEAD))) {
 		return;
 	}
 	segments->latest = make_room(segments, file, segment);
 	segments->keys[segments->latest] =
 		(struct segment_key){file->ino, file->handle, segment->start, segment->end, file_size};
 	memcpy(&segments->each[segments->latest], segment,
-	       offsetof(struct bb_zone, pattern) + segment->width * sizeof(segment->pattern[0]));
+	       offsetof(struct bb_segment, pattern) + segment->width * sizeof(segment->pattern[0]));
 }
 
 void

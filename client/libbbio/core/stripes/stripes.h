@@ -25,7 +25,7 @@ struct segments {
 	unsigned latest;
 	unsigned next_victim;
 	struct segment_key keys[SEGMENTS_MAX];
-	struct bb_zone each[SEGMENTS_MAX];
+	struct bb_segment each[SEGMENTS_MAX];
 };
 
 struct flow {
@@ -56,7 +56,7 @@ struct flow {
 
 	struct call call;
 	struct bb_placement placement;
-	struct bb_zone segment;
+	struct bb_segment segment;
 };
 
 enum flow_step {
@@ -84,14 +84,14 @@ bool segments_are_prescribed(const struct bbio *client);
 
 /* Makes `call` a PLACE. `placement` and `segment` are its own until it is answered. */
 void segment_ask(struct bbio *client, const struct bbio_file *file, uint64_t offset, uint32_t flags,
-		 struct call *call, struct bb_placement *placement, struct bb_zone *segment);
+		 struct call *call, struct bb_placement *placement, struct bb_segment *segment);
 
 /* The status of a PLACE, with -EIO for an answer that makes no sense. */
 int segment_check(struct bbio *client, const struct call *call, int status);
 
-const struct bb_zone *segments_find(struct segments *segments, const struct bbio_file *file, uint64_t offset,
-				    uint64_t *file_size);
-void segments_add(struct segments *segments, const struct bbio_file *file, const struct bb_zone *segment,
+const struct bb_segment *segments_find(struct segments *segments, const struct bbio_file *file,
+				       uint64_t offset, uint64_t *file_size);
+void segments_add(struct segments *segments, const struct bbio_file *file, const struct bb_segment *segment,
 		  uint64_t file_size);
 void segments_note_size(struct segments *segments, const struct bbio_file *file, uint64_t generation,
 			uint64_t size);
