@@ -455,7 +455,7 @@ goes_with(const struct bb_step *first, const struct bb_step *next)
 }
 
 int
-steps_run(struct mover *mover)
+mover_run_steps(struct mover *mover)
 {
 	struct step steps[BB_STEPS_MAX];
 

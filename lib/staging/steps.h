@@ -7,4 +7,4 @@
  * On the fiber of a mover that is equipped. Leaves an outcome for each step in its result, and returns 0 or
  * -ECANCELED.
  */
-int steps_run(struct mover *mover);
+int mover_run_steps(struct mover *mover);

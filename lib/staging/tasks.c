@@ -106,7 +106,7 @@ run_task(void *argument)
 {
 	struct staging_task *task = argument;
 
-	end_task(task, mover_equip(&task->mover) ?: steps_run(&task->mover));
+	end_task(task, mover_equip(&task->mover) ?: mover_run_steps(&task->mover));
 }
 
 static void
