@@ -2,13 +2,13 @@
 
 #include <string.h>
 
+#include "sim/cluster/faults/faults.h"
 #include "sim/cluster/machine/chance.h"
 #include "sim/cluster/machine/trace.h"
 #include "sim/cluster/model/checks.h"
 #include "sim/cluster/model/describe.h"
 #include "sim/cluster/site/site.h"
 #include "sim/cluster/workload/crowd.h"
-#include "sim/cluster/workload/faults.h"
 #include "sim/cluster/workload/plan.h"
 #include "sim/cluster/workload/programs.h"
 #include "sim/cluster/workload/wiretap.h"
@@ -140,6 +140,7 @@ scenario_run(uint64_t seed, enum sabotage sabotage)
 	g_wiretap = wiretap;
 	g_call_begun = faults_note_call;
 	plan_draw();
+	faults_draw_weights();
 	sabotage_apply(sabotage);
 
 	start_site();

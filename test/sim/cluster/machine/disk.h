@@ -10,6 +10,7 @@ struct disk {
 	char name[16];
 	struct medium medium;
 	uint64_t latency_ns; /* the most that a command usually takes */
+	bool is_mapped;	     /* the target may read its blocks where they lie */
 
 	uint64_t stalled_until_ns; /* nothing finishes before then */
 	uint32_t failing_ops;	   /* a bit for each bbfs_device_op */
@@ -21,6 +22,12 @@ struct disk {
 };
 
 void disk_init(struct disk *disk, const char *name, uint64_t size_bytes, bool has_cache);
+
+static inline bool
+disk_has_cache(const struct disk *disk)
+{
+	return disk->medium.durable != disk->medium.bytes;
+}
 
 void disk_submit(struct disk *disk, struct drive_command *asked);
 

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <fcntl.h>
 #include <sys/types.h>
 
 #include "sim/cluster/machine/process.h"
@@ -34,6 +35,7 @@ enum op_kind {
 	OP_LIST,
 	OP_FSTAT,
 	OP_READ,
+	/* On an open file, and changing something. */
 	OP_WRITE,
 	OP_APPEND,
 	OP_TRUNCATE,
@@ -173,6 +175,12 @@ op_moved(const struct op *op)
 }
 
 bool op_changes_names(const struct op *op);
+
+static inline bool
+op_may_change(const struct op *op)
+{
+	return op_changes_names(op) || op->kind > OP_READ || (op->kind == OP_OPEN && (op->flags & O_TRUNC));
+}
 
 /* Whether it has, or may have, truncated the file. Its `offset` is the new size. */
 bool op_may_truncate(const struct op *op, uint64_t ino);

@@ -8,7 +8,6 @@
 #include "sim/cluster/machine/trace.h"
 
 #define BUFFERS_PER_REACTOR 8
-#define DRIVE_TIMEOUT_NS SECONDS(45)
 #define ETCD_ADDRESS "etcd://etcd:2379/sim"
 
 /* ---- Its configuration ---- */
@@ -24,16 +23,16 @@ static void
 describe_store(struct daemon *daemon, struct store_config *config)
 {
 	config->drive_count = daemon->host->disk_count;
-	config->drive_timeout_ns = DRIVE_TIMEOUT_NS;
+	config->drive_timeout_ns = g_site.drive_timeout_ns;
 	for (unsigned i = 0; i < config->drive_count; i++) {
 		struct disk *disk = &daemon->host->disks[i];
-		bool has_cache = disk->medium.durable != disk->medium.bytes;
 
 		daemon->disks[i].disk = disk;
 		daemon->disks[i].drive = (struct drive){
 			.name = disk->name,
 			.size_bytes = disk->medium.size_bytes,
-			.needs_flush = has_cache,
+			.needs_flush = disk_has_cache(disk),
+			.memory = disk->is_mapped ? (char *)disk->medium.bytes : NULL,
 			.submit = submit,
 		};
 		config->drives[i] = &daemon->disks[i].drive;
@@ -80,7 +79,8 @@ static void
 set_up(struct daemon *daemon)
 {
 	union bb_address address = node_address(daemon->host->node, CONTROL_PORT);
-	struct target_config config = {.server.buffers_per_reactor = BUFFERS_PER_REACTOR};
+	struct target_config config = {.server.buffers_per_reactor = BUFFERS_PER_REACTOR,
+				       .scrub_interval_ns = g_site.scrub_interval_ns};
 	struct bb_error error;
 
 	daemon->fairshare = fairshare_create();

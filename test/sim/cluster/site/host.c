@@ -5,6 +5,17 @@
 
 struct site g_site;
 
+struct host *
+host_on(const struct node *node)
+{
+	EACH_HOST(host) {
+		if (host->node == node) {
+			return host;
+		}
+	}
+	sim_fail("%s has no target", node->name);
+}
+
 void
 host_start(struct host *host)
 {

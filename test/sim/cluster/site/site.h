@@ -28,12 +28,16 @@ extern struct site {
 		SITE_FILE,
 		SITE_ETCD,
 	} source;
+	uint64_t drive_timeout_ns;
+	uint64_t scrub_interval_ns; /* 0 for never */
 } g_site;
 
 #define EACH_HOST(host) \
 	for (struct host *host = g_site.hosts; host < g_site.hosts + g_site.host_count; host++)
 
 /* ---- host.c: what an operator, or bad luck, does to a target ---- */
+
+struct host *host_on(const struct node *node);
 
 /* Starts a process, which serves a little later. */
 void host_start(struct host *host);

@@ -7,7 +7,6 @@
 #include "sim/cluster/machine/network.h"
 #include "sim/cluster/machine/trace.h"
 #include "sim/cluster/site/site.h"
-#include "sim/cluster/workload/faults.h"
 
 #define DRIVE_BYTES (16 * BB_MIB) /* the least that a store takes */
 #define DRIFT_MAX_PPM 50000
@@ -21,8 +20,8 @@ static const unsigned usual_op_weights[OP_KINDS] = {
 	[OP_UNLOCK] = 2, [OP_CLOSE] = 2,
 };
 
-static unsigned
-vary(unsigned weight)
+unsigned
+plan_vary(unsigned weight)
 {
 	static const unsigned factors[] = {0, 1, 1, 4};
 
@@ -50,6 +49,7 @@ draw_host(struct host *host)
 
 		snprintf(name, sizeof(name), "%s-%c", host->node->name, 'a' + i);
 		disk_init(&host->disks[i], name, DRIVE_BYTES, !chance_one_in(4));
+		host->disks[i].is_mapped = !disk_has_cache(&host->disks[i]) && chance_one_in(2);
 	}
 	TRACE(TRACE_CALLS, "%s has %u reactors and %u drives", host->node->name, host->reactor_count,
 	      host->disk_count);
@@ -65,6 +65,8 @@ draw_site(void)
 	if (g_site.host_count == 1 && !chance_one_in(4)) {
 		g_site.source = SITE_ALONE;
 	}
+	g_site.drive_timeout_ns = g_plan.outage_max_ns * 3 / 2 + SECONDS(1);
+	g_site.scrub_interval_ns = chance_one_in(8) ? SECONDS(2) : 0;
 	EACH_HOST(host) {
 		draw_host(host);
 	}
@@ -107,7 +109,7 @@ plan_draw(void)
 	g_plan.fills_a_store = chance_one_in(12);
 	g_plan.skews_clocks = chance_one_in(3);
 	for (unsigned kind = 0; kind < OP_KINDS; kind++) {
-		g_plan.op_weights[kind] = vary(usual_op_weights[kind]);
+		g_plan.op_weights[kind] = plan_vary(usual_op_weights[kind]);
 	}
 	g_plan.op_weights[OP_OPEN] += 1;
 	if (has_long_outages && chance_one_in(2)) {
@@ -116,9 +118,6 @@ plan_draw(void)
 		contend_for_one_file(OP_ALLOCATE);
 	}
 	draw_site();
-	for (unsigned kind = 0; kind < FAULT_KINDS; kind++) {
-		g_plan.fault_weights[kind] = vary(fault_usual_weight(kind, has_long_outages));
-	}
 	TRACE(TRACE_CALLS, "%u clients with a timeout of %.0f s, %s", g_plan.client_count,
 	      seconds(g_plan.timeout_ns),
 	      (const char *[]){"a lone target", "a cluster file", "etcd"}[g_site.source]);

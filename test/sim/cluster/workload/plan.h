@@ -7,7 +7,6 @@
 #include "sim/cluster/model/history.h"
 
 #define CLIENTS_MAX 4
-#define FAULT_KINDS 12
 
 extern struct plan {
 	unsigned client_count;
@@ -19,7 +18,6 @@ extern struct plan {
 	uint64_t thought_max_ns; /* between two calls of a client */
 
 	unsigned op_weights[OP_KINDS];
-	unsigned fault_weights[FAULT_KINDS];
 	unsigned file_names; /* in each directory: 1 or 2 */
 	unsigned depth_max;  /* of paths */
 	uint64_t transfer_max_bytes;
@@ -31,6 +29,9 @@ extern struct plan {
 
 /* Fills in g_plan and g_site. */
 void plan_draw(void);
+
+/* The seed's weight for something that usually has this one. */
+unsigned plan_vary(unsigned weight);
 
 /* Named by the letter and the number. */
 struct node *plan_create_node(char kind, unsigned index);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "proto/proto.h"
+#include "sim/cluster/faults/faults.h"
 #include "sim/cluster/machine/trace.h"
 #include "sim/cluster/site/site.h"
 #include "sim/cluster/workload/client.h"
@@ -28,11 +29,14 @@ note_reply(struct op *op, const struct endpoint *sender, const struct bb_reply *
 {
 	TRACE(TRACE_REQUESTS, "  %s/%u <-: tag %u, status %d, value %" PRIu64, sender->remote->name,
 	      sender->number, reply->tag, reply->status, reply->value);
-	if (op != NULL && reply->status == -ENOSPC) {
-		EACH_HOST(host) {
-			op->met_full_store |=
-				host->node == sender->node && host_free_bytes(host) < FULL_BYTES;
-		}
+	if (op == NULL) {
+		return;
+	}
+	struct host *host = host_on(sender->node);
+
+	op->met_full_store |= reply->status == -ENOSPC && host_free_bytes(host) < FULL_BYTES;
+	if (reply->status == 0 && op_may_change(op)) {
+		faults_note_reply(host, sender->remote);
 	}
 }
 

@@ -1,4 +1,5 @@
-/* Reads the clients' requests and replies off the network: for the trace, and for the causes of known faults.
+/* Reads the clients' requests and replies off the network: for the trace, for the causes of known faults, and
+ * to time faults.
  */
 #pragma once
 
