@@ -14,7 +14,7 @@ $(foreach flavour,opt asan,$(eval $(call sim_client_rule,$(flavour))))
 SIM_LIBRARIES := sim_client sim_medium target forward admin staging namespace cache repair meta data cluster rpc store pump env \
 	backing bbfs fairshare cluster_file proto util
 SIM_LDFLAGS := -Wl,--wrap=bbfs_recall
-$(eval $(call link_rule,test/cluster-sim,*.c */*.c,$(SIM_LIBRARIES),$(SIM_LDFLAGS),opt))
+$(call test_program,test/cluster-sim,*.c */*.c,$(SIM_LIBRARIES),$(SIM_LDFLAGS))
 $(eval $(call link_rule,test/cluster-sim-asan,*.c */*.c,$(SIM_LIBRARIES),$(SIM_LDFLAGS),asan))
 
 SIM_SEEDS ?= 20000

@@ -93,4 +93,4 @@ const struct fault_kind fault_stop_target = {"stop a target", 1, INCIDENT_OUTAGE
 					     fault_restart_host};
 const struct fault_kind fault_pause_target = {"pause a target", 1, INCIDENT_OUTAGE, pause_target,
 					      resume_target};
-const struct fault_kind fault_drain_target = {"drain a target", 2, INCIDENT_OUTAGE, drain_target, NULL};
+const struct fault_kind fault_drain_target = {"drain a target", 2, INCIDENT_DRAIN, drain_target, NULL};

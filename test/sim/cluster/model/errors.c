@@ -10,18 +10,6 @@
 /* An open does not wait for its record, which is written 20 ms later, and takes a commit. */
 #define OPEN_UNRECORDED_NS MILLISECONDS(50)
 
-static bool
-incident_between(enum incident_kind kind, uint64_t since_ns, uint64_t until_ns)
-{
-	EACH_INCIDENT(incident) {
-		if (incident->kind == kind && incident->began_ns < until_ns &&
-		    incident->ended_ns > since_ns) {
-			return true;
-		}
-	}
-	return false;
-}
-
 /* A tenth is allowed for a clock that runs fast. */
 static bool
 has_timed_out(const struct op *op)

@@ -106,6 +106,18 @@ history_may_truncate(uint64_t ino, uint64_t size, uint64_t after_ns, uint64_t be
 }
 
 bool
+incident_between(enum incident_kind kind, uint64_t since_ns, uint64_t until_ns)
+{
+	EACH_INCIDENT(incident) {
+		if (incident->kind == kind && incident->began_ns < until_ns &&
+		    incident->ended_ns > since_ns) {
+			return true;
+		}
+	}
+	return false;
+}
+
+bool
 op_may_have_seen_lost_change(const struct op *op, bool (*counts)(const struct op *change))
 {
 	EACH_INCIDENT(crash) {

@@ -112,6 +112,7 @@ enum incident_kind {
 	INCIDENT_OUTAGE,	/* it may hold calls up */
 	INCIDENT_CUT,		/* the same, and `nodes` cannot be reached from some others */
 	INCIDENT_CRASH,		/* the same, and at its beginning a target lost what was not yet durable */
+	INCIDENT_DRAIN,		/* the beginning of one */
 	INCIDENT_DRIVE_FAILURE, /* it may make calls fail at once */
 };
 
@@ -187,6 +188,9 @@ bool op_may_truncate(const struct op *op, uint64_t ino);
 
 /* Whether a truncation to `size` or less may have come after `after_ns` and before `before_ns`. */
 bool history_may_truncate(uint64_t ino, uint64_t size, uint64_t after_ns, uint64_t before_ns);
+
+/* Whether one of that kind was under way at any moment between the two. */
+bool incident_between(enum incident_kind kind, uint64_t since_ns, uint64_t until_ns);
 
 /*
  * A target shows a change before it is durable, and loses it if it then crashes. This says whether the call

@@ -62,13 +62,20 @@ perhaps_held_until_ns(const struct op *lock)
 	return until_ns;
 }
 
+/* doc/safety.md: a process is not told of the loss if its target is drained before it next calls that. */
+static bool
+may_be_untold(const struct op *write)
+{
+	return write->result > 0 && incident_between(INCIDENT_DRAIN, 0, write->began_ns);
+}
+
 /* The holder has lost its lock to `taker`. Its writes must then fail, and change nothing. */
 static void
 check_loser(const struct op *lock, const struct op *taker)
 {
 	EACH_OP(write) {
 		if (write->lock == lock && op_writes(write) && op_precedes(taker, write) &&
-		    (write->result > 0 || find_reader(write, 0) != NULL)) {
+		    !may_be_untold(write) && (write->result > 0 || find_reader(write, 0) != NULL)) {
 			violation(RULE_WRITE_UNDER_LOST_LOCK, write, taker);
 		}
 	}

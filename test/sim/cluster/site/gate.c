@@ -60,7 +60,7 @@ hand_over(struct visitor *visitor)
 
 	assert(request->offset == BB_PROTO_MAGIC && request->size == BB_PROTO_VERSION);
 	socket_watch(&visitor->gate->loop->env, &visitor->socket, 0);
-	if (request->op == BB_OP_ENVOY) {
+	if (request->op == BB_OP_MEMBERSHIP) {
 		if (!cluster_accept_link(cluster, visitor->socket.fd, request)) {
 			socket_close(&visitor->gate->loop->env, &visitor->socket, false);
 		}
@@ -127,7 +127,7 @@ answer_knock(struct poller *poller)
 	struct fabric_knock *knock =
 		fabric_listener_next(target->server->listener, 0, &greeting, sizeof(greeting));
 
-	if (knock != NULL && greeting.magic == BB_ENVOY_MAGIC) {
+	if (knock != NULL && greeting.magic == BB_MEMBERSHIP_MAGIC) {
 		cluster_accept_knock(target->cluster, knock, &greeting);
 	} else if (knock != NULL) {
 		fabric_welcome(target->server, knock, &greeting);
