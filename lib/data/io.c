@@ -8,6 +8,7 @@
 #include "data/data.h"
 #include "rpc/conn.h"
 #include "rpc/zero_copy.h"
+#include "store/growth.h"
 #include "util/crc32c.h"
 #include "util/util.h"
 
@@ -83,6 +84,10 @@ op_write(struct data *data, struct call *call)
 	}
 	struct bbfs_io *io = call_prepare_io(call, on_written);
 
+	if (size != UINT64_MAX && !is_for_stripe(call->wire)) {
+		growth_note_write(data->store, &before, call->wire->request_id, call->wire->offset,
+				  call->wire->size);
+	}
 	call->request->reply.value = size;
 	io->fingerprint = write_fingerprint(call->wire);
 	io->spent_request_id = take_spent_id(call);
@@ -93,6 +98,7 @@ op_write(struct data *data, struct call *call)
 int
 op_append(struct data *data, struct call *call)
 {
+	growth_forget(data->store, call->ino);
 	bbfs_append(data->store->fs, call_prepare_io(call, on_written));
 	return OP_PENDING;
 }

@@ -18,6 +18,7 @@
 #define STORE_GRACE_NS (60 * BB_NS_PER_SEC)
 
 #define STORE_COMPLAINT_SLOTS 256
+#define STORE_GROWTH_SLOTS 1021
 
 struct store_config {
 	struct drive *drives[STORE_DRIVES_MAX]; /* they outlive the store */
@@ -39,6 +40,10 @@ struct store {
 	struct bb_pool commands;
 	struct timer watchdog;
 	uint64_t quiet_until_ns[STORE_COMPLAINT_SLOTS];
+	struct growth_note {
+		uint64_t request_id;
+		uint64_t size_before;
+	} growths[STORE_GROWTH_SLOTS]; /* see growth.h */
 };
 
 /* NULL if memory is short. */

@@ -292,6 +292,16 @@ serve_again(struct commit *commit, int status)
 	}
 }
 
+/*
+ * Allocating what a file already has, or renaming a file to itself, logs nothing. Yet the answer promises a
+ * size or a name, which may be the doing of another call and not yet durable.
+ */
+static bool
+promises_state(const struct bb_request *wire)
+{
+	return wire->op == BB_OP_ALLOCATE || wire->op == BB_OP_RENAME;
+}
+
 static int
 run(struct target *target, struct call *call)
 {
@@ -323,7 +333,7 @@ run(struct target *target, struct call *call)
 		return OP_PENDING;
 	}
 	if (operation->effect != LOOKS && rc == 0 &&
-	    (call->repeated || bbfs_change_count(call->fs) != changes_before)) {
+	    (call->repeated || promises_state(call->wire) || bbfs_change_count(call->fs) != changes_before)) {
 		return call_sync(call);
 	}
 	return rc;

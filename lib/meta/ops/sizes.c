@@ -6,6 +6,7 @@
 #include "bbfs/shard.h"
 #include "meta/meta.h"
 #include "meta/ops/ops.h"
+#include "store/growth.h"
 
 int
 op_reserve(struct meta *meta, struct call *call)
@@ -26,6 +27,7 @@ call_truncate(struct meta *meta, struct call *call, uint64_t ino, uint64_t size,
 	io->ino = ino;
 	io->offset = size;
 	io->length = 0;
+	growth_forget(meta->store, ino);
 	layout_truncate(meta, io);
 }
 
@@ -63,7 +65,7 @@ op_truncate(struct meta *meta, struct call *call)
 
 /*
  * A client's write has failed after some of its pieces had extended the file, and the client takes that back.
- * If the size is not what those pieces left, or a change is under way, another writer's data may lie there.
+ * The request has that write's id. Whatever others have done to the file since the write began must stay.
  */
 int
 op_retract(struct meta *meta, struct call *call)
@@ -71,11 +73,17 @@ op_retract(struct meta *meta, struct call *call)
 	struct bbfs_attr attr;
 	int rc = bbfs_getattr(call->fs, call->wire->file.ino, &attr);
 
-	if (rc != 0 || attr.size != call->wire->size || call->wire->offset >= attr.size ||
-	    bbfs_changes_under_way(call->fs, attr.ino) > 0) {
+	if (rc != 0) {
 		return rc;
 	}
-	call_truncate(meta, call, attr.ino, call->wire->offset, call_end_io);
+	uint64_t size =
+		bb_max(call->wire->offset, growth_floor(meta->store, attr.ino, call->wire->request_id));
+
+	if (attr.size != call->wire->size || size >= attr.size ||
+	    bbfs_changes_under_way(call->fs, attr.ino) > 0) {
+		return 0;
+	}
+	call_truncate(meta, call, attr.ino, size, call_end_io);
 	return OP_PENDING;
 }
 
@@ -83,18 +91,25 @@ int
 op_allocate(struct meta *meta, struct call *call)
 {
 	struct bb_statfs space;
+	struct bbfs_info own;
 	struct bbfs_attr attr;
 	uint64_t size = call->wire->offset;
 	int rc = size > INT64_MAX ? -EINVAL : bbfs_getattr(call->fs, call->wire->file.ino, &attr);
 
-	if (rc != 0 || size <= attr.size) {
+	if (rc != 0) {
 		return rc;
+	}
+	growth_forget(meta->store, attr.ino);
+	if (size <= attr.size) {
+		return 0;
 	}
 	if (size - attr.size > bbfs_quota_room(call->fs, attr.ino)) {
 		return -EDQUOT;
 	}
 	meta_get_space(meta, &space);
-	if (size - attr.size > space.free_bytes) {
+	bbfs_get_info(call->fs, &own);
+	/* The cluster counts no sick target's space. But while all are sick, data still goes to them. */
+	if (size - attr.size > bb_max(space.free_bytes, own.free_bytes)) {
 		return -ENOSPC;
 	}
 	bbfs_extend(call->fs, call_prepare_io(call, call_end_io));

@@ -26,9 +26,22 @@ def test_malformed_errands_are_refused(target):
 def test_growth_that_is_taken_back_leaves_the_backing_file_too(make_target, scratch):
     target = make_target("--backing", scratch)
     target.bbstage("cache", scratch, "/bb/c")
-    target.run("printf 0123456789 >/bb/c/file")
+    target.run("printf 0123 >/bb/c/file")
     target.bbstage("drain", "/bb/c")
     with wire.Wire(target) as client:
-        assert client.call(RETRACT, file=client.open(b"/c/file"), offset=4, size=10).status == 0
+        file = client.open(b"/c/file")
+        assert client.write(file, b"456789", offset=4, token=7).status == 0
+        target.bbstage("drain", "/bb/c")
+        assert (scratch / "file").read_text() == "0123456789"
+        assert client.call(RETRACT, file=file, offset=4, size=10, token=7).status == 0
     target.bbstage("drain", "/bb/c")
     assert (scratch / "file").read_text() == "0123"
+
+
+def test_growth_is_not_taken_back_over_what_another_has_written_since(target):
+    with wire.Wire(target) as client, wire.Wire(target) as other:
+        file = client.open(b"/retracted")
+        assert client.write(file, b"piece", offset=5, token=8).status == 0
+        assert other.write(other.open(b"/retracted"), b"kept").status == 0
+        assert client.call(RETRACT, file=file, offset=0, size=10, token=8).status == 0
+        assert client.read(file, size=4) == b"kept"

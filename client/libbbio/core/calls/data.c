@@ -43,7 +43,8 @@ take_back_growth(struct bbio *client, struct bbio_io *io)
 	const struct progress *progress = progress_of(io);
 	uint64_t size =
 		bb_max(progress->size_before, (uint64_t)(io->offset + (io->result > 0 ? io->result : 0)));
-	struct call call = {.request = {.op = BB_OP_RETRACT, .offset = size, .size = progress->written_end}};
+	struct call call = {.request = {.op = BB_OP_RETRACT, .offset = size, .size = progress->written_end},
+			    .request_id = progress->request_id};
 
 	if (progress->written_end > size) {
 		call_run_on(client, &call, &io->file);

@@ -280,6 +280,7 @@ take_transfer(struct flow *flow, struct bbio_io *part)
 	    !(progress_of(part)->flags & BB_FLAG_STRIPE)) {
 		progress_of(flow->io)->written_end = progress_of(part)->written_end;
 		progress_of(flow->io)->size_before = progress_of(part)->size_before;
+		progress_of(flow->io)->request_id = progress_of(part)->request_id;
 	}
 	if (part->error == 0 && (part->op == BBIO_FSYNC || moved == part->size)) {
 		return;
