@@ -1,5 +1,6 @@
 """A bbtarget on loopback, and the ways in which clients reach it."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
@@ -43,7 +44,21 @@ class Target(Application):
         devices = [word for device in self.devices for word in ("--device", device)]
         endpoint = ["--endpoint", name] if (name := os.environ.get("BB_ENDPOINT")) else []
         own = ["--listen", self.address, "--idle", self.idle, *endpoint]
-        return [self.build.bbtarget, *own, *devices, *self.options]
+        return [self.build.bbtarget, *own, *devices, *self.options, *self._one_poll_group()]
+
+    def _one_poll_group(self) -> Command:
+        """
+        SPDK gives each reactor a thread for NVMe-oF. At a stop they all end at once, and each puts 1,024
+        messages back into one DPDK ring, whose producers spin until it is their turn. If reactors share CPUs,
+        each turn can then take a time slice, and the stop takes minutes. A single thread has no rival.
+        """
+        if self.least_reactors <= len(cpus()) or {"--json", "-c"} & set(self.options):
+            return []
+        call = {"method": "nvmf_set_config", "params": {"poll_groups_mask": "0x1"}}
+        path = self.directory / "one-poll-group.json"
+        path.write_text(json.dumps({"subsystems": [{"subsystem": "nvmf", "config": [call]}]}))
+        path.chmod(0o644)
+        return ["--json", path]
 
     def is_ready(self) -> bool:
         status = self.status()
