@@ -113,6 +113,12 @@ def network():
         yield made
 
 
+@pytest.fixture
+def no_leak_check(monkeypatch):
+    """The check at exit stops every thread first, and waits for ever for one that hangs in FUSE."""
+    monkeypatch.setenv("ASAN_OPTIONS", os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=0")
+
+
 def count_serving_reactors(target):
     target.process.signal(signal.SIGCONT)
     reactors = target.rpc("bbtarget_get_reactors")

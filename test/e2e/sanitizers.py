@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 # Whether a target that exits also reports the memory that it has lost.
-DETECT_LEAKS = False
+DETECT_LEAKS = True
 
 SUPPRESSIONS = Path(__file__).with_name("leaks.supp")
 # ASan prints this at a program's first swapcontext(), even if it is told of every change of stack.

@@ -20,7 +20,7 @@ ENDLESS = {"rw": "randwrite", "bs": "128k", "size": "16m", "time_based": 1, "run
 
 
 @pytest.fixture
-def store(build):
+def store(build, no_leak_check):
     if why := why_no_fuse():
         pytest.skip(f"needs FUSE: {why}")
     with SlowStore(build, "64M") as made:

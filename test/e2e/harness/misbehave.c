@@ -3,18 +3,26 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* NOLINTBEGIN(clang-analyzer-*): the faults are on purpose */
 int
 main(int argc, char **argv)
 {
+	const char *fault = argc == 2 ? argv[1] : "";
 	char *volatile bytes = calloc(1, 8);
 	volatile int number = INT_MAX;
 
-	if (argc == 2 && strcmp(argv[1], "overflow") == 0) {
-		number += argc;
-	}
 	free(bytes);
-	if (argc == 2 && strcmp(argv[1], "use-after-free") == 0) {
-		return bytes[0]; /* NOLINT(clang-analyzer-unix.Malloc): on purpose */
+	if (strcmp(fault, "overflow") == 0) {
+		number += argc;
+		return number;
+	}
+	if (strcmp(fault, "use-after-free") == 0) {
+		return bytes[0];
+	}
+	/* Several, since a stale register may still point to the last. */
+	for (int i = 0; i < 10 && strcmp(fault, "leak") == 0; i++) {
+		bytes = malloc(8);
 	}
 	return 0;
 }
+/* NOLINTEND(clang-analyzer-*) */

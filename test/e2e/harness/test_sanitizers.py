@@ -1,11 +1,13 @@
 """In `make e2e-asan`, a sanitizer's report fails a test that takes no notice of how the process ended."""
 
 import pytest
+from sanitizers import DETECT_LEAKS
 
 
 @pytest.mark.parametrize(
     ("fault", "report"),
-    [("use-after-free", "heap-use-after-free"), ("overflow", "signed integer overflow"), ("none", None)],
+    [("use-after-free", "heap-use-after-free"), ("overflow", "signed integer overflow"), ("none", None)]
+    + [("leak", "detected memory leaks" if DETECT_LEAKS else None)],
 )
 def test_a_report_fails_the_test_that_caused_it_and_no_other(run_suite, ordinary_user, fault, report):
     source = f"""

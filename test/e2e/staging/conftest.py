@@ -20,7 +20,7 @@ def target(make_target, pfs):
 
 
 @pytest.fixture
-def make_store(build):
+def make_store(build, no_leak_check):
     """make_store(size=..., speed=...): a SlowStore."""
     if reason := why_no_fuse():
         pytest.skip(f"needs FUSE: {reason}")
