@@ -286,7 +286,7 @@ make_offer(struct drain *drain)
 	struct store *store = drain->meta->store;
 	int rc = begin_attempt(drain) ?: freeze(drain) ?: check_files(drain);
 
-	rc = rc ?: send_names(drain) ?: send_clients(drain) ?: STORE_COMMIT(store, store_offer(drain));
+	rc = rc ?: send_names(drain) ?: send_clients(drain) ?: STORE_APPLY(store, store_offer(drain));
 	if (!drain->handover.is_offered) {
 		STORE_APPLY(store, thaw(drain));
 	}
@@ -324,6 +324,15 @@ handover_run(struct drain *drain)
 		return;
 	}
 	assert(meta->freeze.is_on);
+	/*
+	 * If the successor committed and a crash then undid the offer, this target would start unfrozen, and
+	 * change names that are no longer its own. This is checked in every pass, since the log may have failed
+	 * in the pass that made the offer.
+	 */
+	if (store_sync(meta->store) != 0) {
+		bb_error_set(&drain->note, "cannot record the hand-over: its store is read-only; restart it");
+		return;
+	}
 	if (tell_successor(drain, BB_HAND_OVER_COMMIT, &commit) == 0) {
 		/* The successor has retired this target, and its answer has come sooner than the news. */
 		if (cluster_serves(meta->cluster, self)) {

@@ -1,6 +1,7 @@
 """A cluster in which one target's drive fails or hangs."""
 
 import json
+import signal
 
 import pytest
 from drives import Drive, bdev_config, stop_sick
@@ -119,6 +120,30 @@ def test_a_drain_waits_for_a_read_only_home_of_its_stripes_and_names_it(cluster,
     stop_sick(cluster[2])
     cluster.start().bbctl("drain", "t1")
     python(cluster, f"check('{trees['t2']}/f', 1, 2 * MIB)")
+
+
+def test_a_target_whose_offer_is_not_durable_does_not_have_its_successor_commit(cluster, drives):
+    """After a crash it would not know of the offer, and would serve names that its successor has taken."""
+    tree = make_trees(cluster)["t2"]
+    cluster.run(f"touch {tree}/kept")
+
+    def drain():
+        return cluster[2].rpc("bbtarget_get_drain")
+
+    # While the drain waits for t1, the offer is the next thing that it will log.
+    cluster[1].process.signal(signal.SIGSTOP)
+    wait_until(lambda: not member(cluster[2], "t1")["up"], "t1 to count as down")
+    cluster[2].bbctl("drain", "t2", "--no-wait")
+    wait_until(lambda: "t1, which is down" in drain()["note"], "the drain to wait")
+    drives[0].fail(cluster[2], "flush")
+    cluster[1].process.signal(signal.SIGCONT)
+    wait_until(lambda: "restart it" in drain()["note"] or drain()["state"] == "retired", "the offer to fail")
+    stop_sick(cluster[2])
+    assert member(cluster[0], "t2")["state"] == "draining"
+
+    cluster[2].start()
+    wait_until(lambda: member(cluster[0], "t2")["state"] == "retired", "t2 to leave")
+    assert cluster[0].run(["ls", tree]).stdout == "kept\n"
 
 
 def test_a_home_that_fails_data_writes_has_its_new_files_kept_elsewhere_until_it_recovers(cluster, drives):
