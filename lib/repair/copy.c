@@ -67,10 +67,11 @@ transfer(struct pipeline *pipeline, const struct piece *piece)
 	struct peer_call write = {.request = {.op = BB_OP_WRITE, .offset = piece->offset}, .data = bytes};
 	int rc = call_stripe(pipeline, &pipeline->copy->from, &read);
 
-	if (rc != 0 || read.reply.value != piece->size) {
-		return rc ?: -EIO;
+	if (rc == 0 && read.reply.value != piece->size) {
+		return -EIO;
 	}
-	return call_stripe(pipeline, piece->to, &write);
+	rc = rc ?: call_stripe(pipeline, piece->to, &write);
+	return rc == -EHOSTDOWN ? -EIO : rc;
 }
 
 static void

@@ -21,6 +21,7 @@ struct copy {
 
 /*
  * Copies the data, and leaves the holes. When it returns, none of its requests is under way, unless one timed
- * out. It gives -EIO if the source is truncated meanwhile, and -ESHUTDOWN once `caller` is cancelled.
+ * out. It gives -EIO if the source is truncated meanwhile or a read or a write finds its target down, and
+ * -ESHUTDOWN once `caller` is cancelled.
  */
 int copy_stripes(struct env *env, struct cluster *cluster, struct peer_caller *caller, struct copy *copy);

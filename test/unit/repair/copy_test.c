@@ -23,6 +23,7 @@ static struct rig {
 	uint64_t source_bytes;
 	uint64_t call_ns;
 	uint64_t failing_offset; /* the write there fails, and takes ten times as long to do so */
+	int failure;
 	unsigned in_flight;
 	unsigned most_in_flight;
 	bool is_done;
@@ -62,7 +63,7 @@ cluster_call(struct cluster *cluster, struct peer_caller *caller, uint32_t shard
 	fiber_sleep(env, fails ? 10 * rig.call_ns : rig.call_ns);
 	rig.in_flight--;
 	if (fails) {
-		return -ENOSPC;
+		return rig.failure;
 	}
 	call->reply.value = bb_min(call->result.iov_len, rig.source_bytes - bb_min(offset, rig.source_bytes));
 	for (size_t at = 0; at < call->reply.value; at += BLOCK) {
@@ -182,10 +183,21 @@ TEST(a_failed_piece_bounds_the_progress_though_later_ones_have_landed)
 	struct copy copy = begin(BB_NS_PER_MS);
 
 	rig.failing_offset = 5 * BB_MIB;
+	rig.failure = -ENOSPC;
 	ASSERT_EQ(run(&copy), -ENOSPC);
 	ASSERT_EQ(copy.offset, 5 * BB_MIB);
 	CU_ASSERT_TRUE(has_copied_below(copy.offset));
 	CU_ASSERT(rig.blocks[2][6 * BB_MIB / BLOCK] != 0);
+}
+
+TEST(a_target_that_goes_down_under_the_copy_counts_as_failed)
+{
+	struct copy copy = begin(BB_NS_PER_MS);
+
+	rig.failing_offset = 2 * BB_MIB;
+	rig.failure = -EHOSTDOWN;
+	ASSERT_EQ(run(&copy), -EIO);
+	ASSERT_EQ(copy.offset, 2 * BB_MIB);
 }
 
 TEST(a_source_that_is_truncated_under_the_copy_fails_it)
