@@ -239,15 +239,17 @@ static int
 review_stubs(struct trees *trees)
 {
 	struct meta *meta = trees->meta;
-	struct top_entry entry = {.cookie = trees->review_cookie};
 
-	if (entry.cookie == 0) {
+	if (trees->review_cookie == 0) {
 		if (!trees->is_review_wanted || cluster_root(meta->cluster) != cluster_self(meta->cluster) ||
 		    meta->freeze.is_on) {
 			return 0;
 		}
 		trees->is_review_wanted = false;
+		trees->review_cookie = BBFS_AFTER_DOTS;
 	}
+	struct top_entry entry = {.cookie = trees->review_cookie};
+
 	for (unsigned count = 1; !meta->freeze.is_on && trees_next(meta, &entry); count++) {
 		int rc = STORE_APPLY(meta->store, claim_if_doubtful(meta, entry.name));
 
@@ -255,7 +257,6 @@ review_stubs(struct trees *trees)
 			rc = worker_pause(&trees->worker, 0);
 		}
 		if (rc != 0) {
-			trees->is_review_wanted |= trees->review_cookie == 0;
 			return rc;
 		}
 		trees->review_cookie = entry.cookie;

@@ -88,6 +88,22 @@ def test_what_a_ram_target_held_is_an_error_and_never_zeros(make_cluster, lost):
     assert_nothing_is_left(cluster)
 
 
+def test_the_root_drops_more_stubs_of_a_lost_store_than_it_has_room_for_intents(make_cluster):
+    cluster = make_cluster(2, devices=["ram:128M"])
+    script = """
+        homes = []
+        while homes.count(b"t1") < 1100:
+            path = f"/bb/{len(homes)}"
+            os.mkdir(path)
+            homes.append(os.getxattr(path, "bbtarget.layout").split()[1])
+        print(homes.count(b"t0"))
+    """
+    kept = int(python(cluster, script))
+    cluster[1].restart()
+    # A look at a stub would start a review by itself, so this only lists the names.
+    wait_until(lambda: int(python(cluster, "print(len(os.listdir('/bb')))")) == kept, "the stubs to go")
+
+
 def test_a_store_that_was_alone_founds_a_cluster_and_its_files_grow_into_it(
     make_cluster, make_target, scratch
 ):
