@@ -215,14 +215,14 @@ recount_file(struct gc *gc, const struct recount *wanted)
 
 	/*
 	 * Objects are truncated only once the file's truncation is durable, and counted only after its drops.
+	 * A log that has failed stays so until a restart, so the file is then not tried again.
 	 */
-	int rc = store_sync(meta->store);
-
-	if (rc != 0) {
-		return rc;
+	if (store_sync(meta->store) != 0) {
+		return 0;
 	}
 	send_drops(gc);
-	rc = visit_objects(gc, &tally) ?: STORE_APPLY(meta->store, store_tally(meta, &tally));
+
+	int rc = visit_objects(gc, &tally) ?: STORE_APPLY(meta->store, store_tally(meta, &tally));
 
 	/*
 	 * A truncation that a target cannot make stays in the layout, and is tried again at the file's next
