@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "cache/state/node.h"
-#include "cluster/call.h"
+#include "cluster/job.h"
 #include "proto/stage.h"
 #include "rpc/call.h"
 #include "store/private.h"
@@ -38,9 +38,7 @@ struct candidate {
 struct exclusion {
 	struct caches *caches;
 	TAILQ_HEAD(, candidate) candidates;
-	struct worker worker;
-	struct peer_caller *caller; /* NULL unless it has joined a cluster */
-	struct cluster_watcher watcher;
+	struct background_job job;
 	bool has_news; /* for the other targets */
 	bool has_told; /* them of any cache, since the start */
 };
@@ -82,7 +80,7 @@ void
 exclusion_announce(struct exclusion *exclusion)
 {
 	exclusion->has_news = true;
-	worker_wake(&exclusion->worker);
+	worker_wake(&exclusion->job.worker);
 }
 
 /* ---- This target's caches ---- */
@@ -325,7 +323,7 @@ check_locally(void *argument)
 		answer(candidate, rc);
 	} else {
 		candidate->state = ASKING;
-		worker_wake(&candidate->exclusion->worker);
+		worker_wake(&candidate->exclusion->job.worker);
 	}
 }
 
@@ -426,7 +424,7 @@ tell_member(struct exclusion *exclusion, const struct cluster_member *member, st
 				 .strings = {candidate != NULL ? candidate->survey.path : ""},
 				 .data = {list->bytes, list->size},
 				 .result = {rival, sizeof(rival) - 1}};
-	int rc = cluster_call(caches->cluster, exclusion->caller, member->shard, PEER_TIMEOUT_NS, &call);
+	int rc = cluster_call(caches->cluster, exclusion->job.caller, member->shard, PEER_TIMEOUT_NS, &call);
 
 	/* During the call, a target with a lower shard may have asked for the same directory, and won. */
 	if (candidate == NULL || candidate->rival[0] != '\0') {
@@ -461,7 +459,7 @@ tell_members(struct exclusion *exclusion, struct candidate *candidate)
 static uint64_t
 run_round(struct worker *worker)
 {
-	struct exclusion *exclusion = BB_CONTAINER_OF(worker, struct exclusion, worker);
+	struct exclusion *exclusion = BB_CONTAINER_OF(worker, struct exclusion, job.worker);
 	struct candidate *candidate;
 
 	TAILQ_FOREACH(candidate, &exclusion->candidates, link) {
@@ -485,7 +483,7 @@ run_round(struct worker *worker)
 static void
 on_member_changed(struct cluster_watcher *watcher, const struct cluster_member *member)
 {
-	struct exclusion *exclusion = BB_CONTAINER_OF(watcher, struct exclusion, watcher);
+	struct exclusion *exclusion = BB_CONTAINER_OF(watcher, struct exclusion, job.watcher);
 
 	if (member->up && (exclusion->has_told || exclusion->caches->count > 0)) {
 		exclusion_announce(exclusion);
@@ -495,32 +493,16 @@ on_member_changed(struct cluster_watcher *watcher, const struct cluster_member *
 int
 caches_join(struct caches *caches, struct bb_error *error)
 {
-	struct exclusion *exclusion = caches->exclusion;
-	const struct peer_identity self = {.job_id = "bb-caches"};
-
 	if (cluster_self(caches->cluster) == 0 || caches->pump == NULL) {
 		return 0;
 	}
-	exclusion->caller = peer_caller_create(caches->server, &self);
-	if (exclusion->caller == NULL) {
-		return bb_fail(error, -ENOMEM, "no memory for the caches");
-	}
-	exclusion->has_news = caches->count > 0;
-	exclusion->watcher.changed = on_member_changed;
-	cluster_watch(caches->cluster, &exclusion->watcher);
-	return worker_start(&exclusion->worker, caches->env, run_round, error);
+	caches->exclusion->has_news = caches->count > 0;
+	return background_job_start(&caches->exclusion->job, caches->cluster, "bb-caches", run_round,
+				    on_member_changed, error);
 }
 
 void
 caches_leave(struct caches *caches)
 {
-	struct exclusion *exclusion = caches->exclusion;
-
-	if (exclusion->caller != NULL) {
-		cluster_unwatch(caches->cluster, &exclusion->watcher);
-		peer_caller_cancel(exclusion->caller);
-		worker_stop(&exclusion->worker);
-		peer_caller_destroy(exclusion->caller);
-		exclusion->caller = NULL;
-	}
+	background_job_stop(&caches->exclusion->job);
 }

@@ -73,7 +73,7 @@ meta_start(struct meta *meta, struct bb_error *error)
 void
 meta_stop(struct meta *meta)
 {
-	coordinator_stop(meta->trees);
+	background_job_stop(&meta->trees->job);
 }
 
 bool

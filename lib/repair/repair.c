@@ -60,6 +60,7 @@ repair_start(struct repair *repair, struct bb_error *error)
 	if (cluster_self(repair->meta->cluster) == 0) {
 		return 0;
 	}
+	repair->meta->garbage.collector = &repair->gc->job.worker;
 	return drain_start(repair->drain, error) ?: gc_start(repair->gc, error);
 }
 
@@ -67,8 +68,10 @@ void
 repair_stop(struct repair *repair)
 {
 	repair->is_stopping = true;
-	drain_stop(repair->drain);
-	gc_stop(repair->gc);
+	background_job_stop(&repair->drain->job);
+	background_job_stop(&repair->gc->job);
+	repair->meta->garbage.collector = NULL;
+	drops_free(&repair->gc->drops);
 	while (repair->write_off_count > 0) {
 		condition_wait(repair->meta->env, &repair->write_off_ended, UINT64_MAX);
 	}

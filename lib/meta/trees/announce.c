@@ -2,7 +2,6 @@
  * A home tells the root of its trees whenever either of them starts. The root may have a new store, which
  * lacks their stubs, or a stub that it cannot read.
  */
-#include "cluster/call.h"
 #include "meta/trees/coordinator.h"
 #include "meta/trees/stubs.h"
 
@@ -39,8 +38,8 @@ announce(struct trees *trees, const struct top_entry *entry)
 	struct peer_call call = {
 		.request.op = BB_OP_TREE, .arguments = {&tree, sizeof(tree)}, .strings = {entry->name}};
 
-	return cluster_call(meta->cluster, trees->caller, cluster_root(meta->cluster), TREES_CALL_TIMEOUT_NS,
-			    &call)
+	return cluster_call(meta->cluster, trees->job.caller, cluster_root(meta->cluster),
+			    TREES_CALL_TIMEOUT_NS, &call)
 		       ?: bb_verdict(&call.reply);
 }
 
@@ -63,7 +62,7 @@ announce_trees(struct trees *trees)
 		int rc = announce(trees, &entry);
 
 		if (rc == 0 && count % ENTRIES_PER_YIELD == 0) {
-			rc = worker_pause(&trees->worker, 0);
+			rc = worker_pause(&trees->job.worker, 0);
 		}
 		if (rc != 0) {
 			return rc;

@@ -5,7 +5,6 @@
 
 #include <stdio.h>
 
-#include "cluster/call.h"
 #include "meta/trees/stubs.h"
 #include "store/commit.h"
 
@@ -53,7 +52,7 @@ give_order(struct trees *trees, struct attempt *attempt, unsigned which, enum bb
 	if (subject->home == 0 || (order == BB_TREE_CHECK && tree.owner == BB_ANY_OWNER)) {
 		return 0;
 	}
-	int rc = cluster_call(trees->meta->cluster, trees->caller, subject->home, TREES_CALL_TIMEOUT_NS,
+	int rc = cluster_call(trees->meta->cluster, trees->job.caller, subject->home, TREES_CALL_TIMEOUT_NS,
 			      &call);
 
 	subject->verdict = bb_verdict(&call.reply);
@@ -254,7 +253,7 @@ review_stubs(struct trees *trees)
 		int rc = STORE_APPLY(meta->store, claim_if_doubtful(meta, entry.name));
 
 		if (rc == 0 && count % ENTRIES_PER_YIELD == 0) {
-			rc = worker_pause(&trees->worker, 0);
+			rc = worker_pause(&trees->job.worker, 0);
 		}
 		if (rc != 0) {
 			return rc;
@@ -270,7 +269,7 @@ review_stubs(struct trees *trees)
 static uint64_t
 coordinate(struct worker *worker)
 {
-	struct trees *trees = BB_CONTAINER_OF(worker, struct trees, worker);
+	struct trees *trees = BB_CONTAINER_OF(worker, struct trees, job.worker);
 	bool is_stuck = review_stubs(trees) != 0;
 
 	for (unsigned slot = 0; slot < trees->intent_end && !worker->is_stopping; slot++) {
@@ -291,7 +290,7 @@ coordinate(struct worker *worker)
 static void
 on_member_changed(struct cluster_watcher *watcher, const struct cluster_member *member)
 {
-	struct trees *trees = BB_CONTAINER_OF(watcher, struct trees, watcher);
+	struct trees *trees = BB_CONTAINER_OF(watcher, struct trees, job.watcher);
 
 	(void)member;
 	announce_check_root(trees);
@@ -301,27 +300,7 @@ on_member_changed(struct cluster_watcher *watcher, const struct cluster_member *
 int
 coordinator_start(struct trees *trees, struct bb_error *error)
 {
-	struct meta *meta = trees->meta;
-
-	trees->caller = peer_caller_create(meta->server, &(struct peer_identity){.job_id = "bbtarget-names"});
-	if (trees->caller == NULL) {
-		return bb_fail(error, -ENOMEM, "out of memory");
-	}
-	trees->watcher.changed = on_member_changed;
-	cluster_watch(meta->cluster, &trees->watcher);
-	on_member_changed(&trees->watcher, NULL);
-	return worker_start(&trees->worker, meta->env, coordinate, error);
-}
-
-void
-coordinator_stop(struct trees *trees)
-{
-	if (trees->caller == NULL) {
-		return;
-	}
-	cluster_unwatch(trees->meta->cluster, &trees->watcher);
-	peer_caller_cancel(trees->caller);
-	worker_stop(&trees->worker);
-	peer_caller_destroy(trees->caller);
-	trees->caller = NULL;
+	on_member_changed(&trees->job.watcher, NULL);
+	return background_job_start(&trees->job, trees->meta->cluster, "bbtarget-names", coordinate,
+				    on_member_changed, error);
 }

@@ -9,9 +9,6 @@
 
 int coordinator_start(struct trees *trees, struct bb_error *error);
 
-/* On a fiber. Harmless if it has not been started. */
-void coordinator_stop(struct trees *trees);
-
 /* ---- announce.c ---- */
 
 /* Starts the announcement over if the root has gone down, or has another store. */

@@ -81,7 +81,7 @@ intents_record(struct meta *meta, unsigned slot, const struct intent *intent)
 	while (trees->intent_end > 0 && trees->intents[trees->intent_end - 1].kind == INTENT_NONE) {
 		trees->intent_end--;
 	}
-	worker_wake(&trees->worker);
+	worker_wake(&trees->job.worker);
 }
 
 bool
@@ -108,7 +108,7 @@ void
 intents_review(struct meta *meta)
 {
 	meta->trees->is_review_wanted = true;
-	worker_wake(&meta->trees->worker);
+	worker_wake(&meta->trees->job.worker);
 }
 
 bool

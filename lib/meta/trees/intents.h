@@ -10,6 +10,7 @@
 #pragma once
 
 #include "bbfs/shard.h"
+#include "cluster/job.h"
 #include "meta/meta.h"
 
 #define INTENTS_MAX 1024
@@ -38,9 +39,7 @@ struct intent {
 /* What this target knows of the changes to top-level directories, and the worker that sees them through. */
 struct trees {
 	struct meta *meta;
-	struct worker worker;
-	struct peer_caller *caller;
-	struct cluster_watcher watcher;
+	struct background_job job;
 
 	bool is_review_wanted;
 	uint64_t review_cookie; /* in the root directory; 0 unless a review is under way */

@@ -77,14 +77,15 @@ int
 repair_start_drain(struct repair *repair, struct bb_error *error)
 {
 	struct meta *meta = repair->meta;
+	struct drain *drain = repair->drain;
 
 	ASSERT_ON(meta->env);
 	if (meta_has_handed_over(meta) || meta_is_draining(meta)) {
 		return 0;
 	}
-	int rc = check_writable(meta, error) ?: drain_check_movable(repair->drain, error) ?: check_room(meta, error);
+	int rc = check_writable(meta, error) ?: drain->check_movable(drain->hook_context, error);
 
-	return rc ?: set_own_state(meta->cluster, CLUSTER_DRAINING, error);
+	return rc ?: check_room(meta, error) ?: set_own_state(meta->cluster, CLUSTER_DRAINING, error);
 }
 
 int

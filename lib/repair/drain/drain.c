@@ -8,7 +8,7 @@ ask_home(struct drain *drain, const struct cluster_member *home)
 	struct peer_call call = {
 		.request = {.op = BB_OP_VACATE,
 			    .arg = {.uid = cluster_self(cluster), .gid = cluster_incarnation(cluster)}}};
-	int rc = cluster_call(cluster, drain->caller, home->shard, DRAIN_CALL_TIMEOUT_NS, &call)
+	int rc = cluster_call(cluster, drain->job.caller, home->shard, DRAIN_CALL_TIMEOUT_NS, &call)
 			 ?: bb_verdict(&call.reply);
 
 	if (rc == -EHOSTDOWN) {
@@ -58,7 +58,7 @@ is_vacated(struct drain *drain)
 static uint64_t
 work(struct worker *worker)
 {
-	struct drain *drain = BB_CONTAINER_OF(worker, struct drain, worker);
+	struct drain *drain = BB_CONTAINER_OF(worker, struct drain, job.worker);
 	struct meta *meta = drain->meta;
 	bool is_arriving = takeover_tend(drain) != 0;
 	bool has_moved_all = migrator_pass(drain) == 0;
@@ -79,13 +79,13 @@ work(struct worker *worker)
 static void
 on_member_changed(struct cluster_watcher *watcher, const struct cluster_member *member)
 {
-	struct drain *drain = BB_CONTAINER_OF(watcher, struct drain, watcher);
+	struct drain *drain = BB_CONTAINER_OF(watcher, struct drain, job.watcher);
 	struct meta *meta = drain->meta;
 
 	if (member->state != CLUSTER_DRAINING) {
 		evacuation_start_over(drain, member->shard);
 	}
-	worker_wake(&drain->worker);
+	worker_wake(&drain->job.worker);
 	if (!drain->has_logged_retirement && !cluster_serves(meta->cluster, cluster_self(meta->cluster))) {
 		drain->has_logged_retirement = true;
 		env_log(meta->env,
@@ -98,26 +98,6 @@ on_member_changed(struct cluster_watcher *watcher, const struct cluster_member *
 int
 drain_start(struct drain *drain, struct bb_error *error)
 {
-	struct meta *meta = drain->meta;
-
-	drain->caller = peer_caller_create(meta->server, &(struct peer_identity){.job_id = "bbtarget-drain"});
-	if (drain->caller == NULL) {
-		return bb_fail(error, -ENOMEM, "out of memory");
-	}
-	drain->watcher.changed = on_member_changed;
-	cluster_watch(meta->cluster, &drain->watcher);
-	return worker_start(&drain->worker, meta->env, work, error);
-}
-
-void
-drain_stop(struct drain *drain)
-{
-	if (drain->caller == NULL) {
-		return;
-	}
-	cluster_unwatch(drain->meta->cluster, &drain->watcher);
-	peer_caller_cancel(drain->caller);
-	worker_stop(&drain->worker);
-	peer_caller_destroy(drain->caller);
-	drain->caller = NULL;
+	return background_job_start(&drain->job, drain->meta->cluster, "bbtarget-drain", work,
+				    on_member_changed, error);
 }

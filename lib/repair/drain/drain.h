@@ -9,7 +9,7 @@
  */
 #pragma once
 
-#include "cluster/call.h"
+#include "cluster/job.h"
 #include "meta/layout/layout.h"
 
 #define DRAIN_CALL_TIMEOUT_NS (5 * BB_NS_PER_SEC)
@@ -55,9 +55,7 @@ struct drain {
 	int (*check_movable)(void *context, struct bb_error *error); /* see repair_create() */
 	void *hook_context;
 
-	struct worker worker;
-	struct peer_caller *caller;
-	struct cluster_watcher watcher;
+	struct background_job job;
 	struct bb_error note; /* what the worker is doing or waiting for, for the operator */
 	uint64_t copied_bytes;
 	bool has_logged_retirement;
@@ -67,18 +65,9 @@ struct drain {
 	struct evacuation evacuations[BB_MEMBERS_MAX]; /* by a member's index */
 };
 
-static inline int
-drain_check_movable(struct drain *drain, struct bb_error *error)
-{
-	return drain->check_movable(drain->hook_context, error);
-}
-
 /* ---- drain.c ---- */
 
 int drain_start(struct drain *drain, struct bb_error *error);
-
-/* On a fiber. Harmless if it has not been started. */
-void drain_stop(struct drain *drain);
 
 /* ---- evacuation.c ---- */
 

@@ -5,17 +5,11 @@
 #include "repair/drain/drain.h"
 #include "repair/repair.h"
 
-static unsigned
-member_count(const struct drain *drain)
-{
-	return bb_min(cluster_member_count(drain->meta->cluster), BB_MEMBERS_MAX);
-}
-
 /* NULL if the shard is no member's. */
 static struct evacuation *
 evacuation_of(struct drain *drain, uint32_t shard)
 {
-	for (unsigned i = 0; i < member_count(drain); i++) {
+	for (unsigned i = 0; i < cluster_member_count(drain->meta->cluster); i++) {
 		if (cluster_member_at(drain->meta->cluster, i)->shard == shard) {
 			return &drain->evacuations[i];
 		}
@@ -32,7 +26,7 @@ evacuations_begin_pass(struct drain *drain)
 	if (drain->meta->freeze.is_on || !cluster_serves(cluster, cluster_self(cluster))) {
 		return false;
 	}
-	for (unsigned i = 0; i < member_count(drain); i++) {
+	for (unsigned i = 0; i < cluster_member_count(cluster); i++) {
 		const struct cluster_member *member = cluster_member_at(cluster, i);
 
 		if (member->state == CLUSTER_DRAINING && drain->evacuations[i].progress != VACATED) {
@@ -47,7 +41,7 @@ evacuations_begin_pass(struct drain *drain)
 void
 evacuations_end_pass(struct drain *drain)
 {
-	for (unsigned i = 0; i < member_count(drain); i++) {
+	for (unsigned i = 0; i < cluster_member_count(drain->meta->cluster); i++) {
 		if (drain->evacuations[i].progress == SO_FAR_VACATED) {
 			drain->evacuations[i].progress = VACATED;
 		}
@@ -63,10 +57,9 @@ evacuations_include(struct drain *drain, const struct storage_target *target)
 	if (member == NULL || member->state != CLUSTER_DRAINING) {
 		return false;
 	}
-	const struct evacuation *evacuation = evacuation_of(drain, target->shard);
+	uint32_t incarnation = evacuation_of(drain, target->shard)->incarnation;
 
-	return evacuation == NULL || evacuation->incarnation == target->incarnation ||
-	       evacuation->incarnation == 0;
+	return incarnation == target->incarnation || incarnation == 0;
 }
 
 void
@@ -82,7 +75,7 @@ evacuation_start_over(struct drain *drain, uint32_t shard)
 void
 evacuations_start_over(struct drain *drain)
 {
-	for (unsigned i = 0; i < member_count(drain); i++) {
+	for (unsigned i = 0; i < cluster_member_count(drain->meta->cluster); i++) {
 		drain->evacuations[i].progress = NOT_LOOKED_AT;
 	}
 }
@@ -101,7 +94,7 @@ op_vacate(struct repair *repair, struct call *call)
 	if (is_vacated && evacuation->incarnation != 0 && evacuation->incarnation != call->wire->arg.gid) {
 		evacuation->progress = NOT_LOOKED_AT;
 		is_vacated = false;
-		worker_wake(&drain->worker);
+		worker_wake(&drain->job.worker);
 	}
 	call->request->reply.value = is_vacated && !meta_has_arrival(drain->meta) ? 0 : EBUSY;
 	return call_sync(call);

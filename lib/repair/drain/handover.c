@@ -54,7 +54,8 @@ tell_successor(struct drain *drain, enum bb_hand_over_step step, struct peer_cal
 	call->request.arg.flags = step;
 	call->request.arg.uid = cluster_self(cluster);
 
-	int rc = cluster_call(cluster, drain->caller, handover->offer.successor, DRAIN_CALL_TIMEOUT_NS, call);
+	int rc = cluster_call(cluster, drain->job.caller, handover->offer.successor, DRAIN_CALL_TIMEOUT_NS,
+			      call);
 
 	if (rc != 0) {
 		call->reply.value = 0; /* it is no verdict */
@@ -102,7 +103,7 @@ begin_attempt(struct drain *drain)
 		return bb_fail(&drain->note, -EBUSY,
 			       "no other target is up and healthy, to take its directories");
 	}
-	if (drain_check_movable(drain, &drain->note) != 0) {
+	if (drain->check_movable(drain->hook_context, &drain->note) != 0) {
 		return -EBUSY;
 	}
 	bbfs_get_info(meta->fs, &info);
@@ -133,7 +134,7 @@ freeze(struct drain *drain)
 	struct meta *meta = drain->meta;
 
 	if (!meta_is_draining(meta) || meta_has_arrival(meta) || intents_are_pending(meta) ||
-	    drain_check_movable(drain, NULL) != 0) {
+	    drain->check_movable(drain->hook_context, NULL) != 0) {
 		return bb_fail(&drain->note, -EBUSY, "waiting for changes to top-level directories to end");
 	}
 	assert(meta->hold.ino == 0);
@@ -154,7 +155,7 @@ check_file(struct drain *drain, uint64_t ino)
 	}
 	/* A change that began before the freeze ends soon, now that no other can begin. */
 	while (bbfs_changes_under_way(meta->fs, ino) > 0) {
-		if (worker_pause(&drain->worker, BB_NS_PER_MS) != 0) {
+		if (worker_pause(&drain->job.worker, BB_NS_PER_MS) != 0) {
 			return -ESHUTDOWN;
 		}
 		note_progress(meta);
@@ -184,7 +185,7 @@ check_files(struct drain *drain)
 		rc = check_file(drain, ino);
 		if (rc == 0 && ++count % FILES_PER_YIELD == 0) {
 			note_progress(drain->meta);
-			rc = worker_pause(&drain->worker, 0);
+			rc = worker_pause(&drain->job.worker, 0);
 		}
 	}
 	return rc;
@@ -326,8 +327,8 @@ handover_run(struct drain *drain)
 	assert(meta->freeze.is_on);
 	/*
 	 * If the successor committed and a crash then undid the offer, this target would start unfrozen, and
-	 * change names that are no longer its own. This is checked in every pass, since the log may have failed
-	 * in the pass that made the offer.
+	 * change names that are no longer its own. This is checked in every pass, since the log may have
+	 * failed in the pass that made the offer.
 	 */
 	if (store_sync(meta->store) != 0) {
 		bb_error_set(&drain->note, "cannot record the hand-over: its store is read-only; restart it");

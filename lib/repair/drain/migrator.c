@@ -359,10 +359,10 @@ copy_part(struct drain *drain, struct step *step)
 
 	/* The writes that were let into a head before it was held must land before it is read. */
 	while (rc == 0 && step->part == PART_HEAD && bbfs_changes_under_way(meta->fs, step->ino) > 0) {
-		rc = worker_pause(&drain->worker, BB_NS_PER_MS);
+		rc = worker_pause(&drain->job.worker, BB_NS_PER_MS);
 	}
 	step->copy.deadline_ns = step->part == PART_HEAD ? UINT64_MAX : meta->env->now_ns + STEP_NS;
-	return rc ?: copy_stripes(meta->env, meta->cluster, drain->caller, &step->copy);
+	return rc ?: copy_stripes(meta->env, meta->cluster, drain->job.caller, &step->copy);
 }
 
 /*
@@ -372,7 +372,7 @@ static int
 give_way(struct drain *drain, uint64_t duration_ns)
 {
 	takeover_tend(drain);
-	return worker_pause(&drain->worker, duration_ns);
+	return worker_pause(&drain->job.worker, duration_ns);
 }
 
 /* Returns 0 if it has moved something, NOTHING_TO_MOVE, or why it cannot. */
@@ -449,7 +449,7 @@ leave_for_later(struct drain *drain, uint64_t ino, unsigned part, int status)
 static bool
 migrate_part(struct drain *drain, uint64_t ino, unsigned part)
 {
-	int rc = drain->worker.is_stopping ? -ESHUTDOWN : 0;
+	int rc = drain->job.worker.is_stopping ? -ESHUTDOWN : 0;
 
 	while (rc == 0) {
 		rc = take_step(drain, ino, part);
@@ -498,7 +498,7 @@ migrator_pass(struct drain *drain)
 	}
 	for (uint64_t ino = BBFS_ROOT; ino != 0; ino = bbfs_next_inode(meta->fs, ino)) {
 		has_moved_all &= migrate_file(drain, ino);
-		if (drain->worker.is_stopping ||
+		if (drain->job.worker.is_stopping ||
 		    (++count % FILES_PER_YIELD == 0 && give_way(drain, 0) != 0)) {
 			return -ESHUTDOWN;
 		}

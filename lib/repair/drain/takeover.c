@@ -50,7 +50,7 @@ store_arrival(struct drain *drain, struct arrival arrival)
 
 	if (rc == 0) {
 		meta->arrival = arrival;
-		worker_wake(&drain->worker);
+		worker_wake(&drain->job.worker);
 	}
 	return rc;
 }
@@ -104,7 +104,7 @@ restore_clients(struct drain *drain)
 			break;
 		}
 		clients_restore(meta->clients, records, (size_t)size / sizeof(*records));
-		if (worker_pause(&drain->worker, 0) != 0) {
+		if (worker_pause(&drain->job.worker, 0) != 0) {
 			return -ESHUTDOWN;
 		}
 	}
@@ -122,7 +122,7 @@ begin(struct drain *drain, struct arrival wanted)
 	if (meta_has_arrival(meta)) {
 		/* A sender that begins again has given up its earlier attempt. */
 		drain->takeover.is_abandoned |= meta->arrival.from == wanted.from && !meta->arrival.committed;
-		worker_wake(&drain->worker);
+		worker_wake(&drain->job.worker);
 		return -EBUSY;
 	}
 	if (!cluster_takes_data(cluster_find(meta->cluster, cluster_self(meta->cluster)))) {
@@ -228,7 +228,7 @@ settle_entry(struct drain *drain, const struct top_entry *entry)
 	struct meta *meta = drain->meta;
 
 	/* Undoing a large tree takes many runs of this, so it looks for a stop itself. */
-	if (drain->worker.is_stopping) {
+	if (drain->job.worker.is_stopping) {
 		return -ESHUTDOWN;
 	}
 	if (!tree_is_arriving(meta, entry->ino)) {
@@ -248,7 +248,7 @@ end_arrival(struct drain *drain)
 		int rc = STORE_APPLY(meta->store, settle_entry(drain, &entry));
 
 		if (rc == 0 && count % ENTRIES_PER_YIELD == 0) {
-			rc = worker_pause(&drain->worker, 0);
+			rc = worker_pause(&drain->job.worker, 0);
 		}
 		if (rc != 0) {
 			return rc;

@@ -19,7 +19,8 @@ send_drop_list(struct gc *gc, struct drop_list *list)
 		struct peer_call call = {
 			.request = {.op = BB_OP_DROP, .arg.uid = list->shard},
 			.data = {&list->objects[list->count - count], count * sizeof(list->objects[0])}};
-		int rc = cluster_call(gc->meta->cluster, gc->caller, list->shard, GC_CALL_TIMEOUT_NS, &call);
+		int rc = cluster_call(gc->meta->cluster, gc->job.caller, list->shard, GC_CALL_TIMEOUT_NS,
+				      &call);
 
 		if (rc != 0 && rc != -EHOSTDOWN) {
 			return;
@@ -123,8 +124,8 @@ truncate_and_count(struct gc *gc, struct tally *tally, const struct counted_obje
 					     .size = tally->layout.generation,
 					     .arg.flags = flags},
 				 .arguments = {&object, sizeof(object)}};
-	int rc =
-		cluster_call(gc->meta->cluster, gc->caller, counted->target.shard, GC_CALL_TIMEOUT_NS, &call);
+	int rc = cluster_call(gc->meta->cluster, gc->job.caller, counted->target.shard, GC_CALL_TIMEOUT_NS,
+			      &call);
 
 	if (rc == 0) {
 		tally->blocks += call.reply.value;
@@ -251,7 +252,7 @@ recount_files(struct gc *gc)
 	struct garbage *garbage = &gc->meta->garbage;
 	unsigned index = 0;
 
-	while (index < garbage->recount_count && worker_pause(&gc->worker, 0) == 0 &&
+	while (index < garbage->recount_count && worker_pause(&gc->job.worker, 0) == 0 &&
 	       cluster_serves(cluster, cluster_self(cluster))) {
 		if (recount_file(gc, &garbage->recounts[index]) == 0) {
 			garbage->recounts[index] = garbage->recounts[--garbage->recount_count];
@@ -267,7 +268,7 @@ recount_files(struct gc *gc)
 static uint64_t
 collect(struct worker *worker)
 {
-	struct gc *gc = BB_CONTAINER_OF(worker, struct gc, worker);
+	struct gc *gc = BB_CONTAINER_OF(worker, struct gc, job.worker);
 	bool is_done = send_drops(gc);
 
 	is_done &= recount_files(gc);
@@ -278,40 +279,17 @@ collect(struct worker *worker)
 static void
 on_member_changed(struct cluster_watcher *watcher, const struct cluster_member *member)
 {
-	struct gc *gc = BB_CONTAINER_OF(watcher, struct gc, watcher);
+	struct gc *gc = BB_CONTAINER_OF(watcher, struct gc, job.watcher);
 
 	if (member->up || member->state == CLUSTER_RETIRED) {
 		gc->data->wants_sweep = true;
-		worker_wake(&gc->worker);
+		worker_wake(&gc->job.worker);
 	}
 }
 
 int
 gc_start(struct gc *gc, struct bb_error *error)
 {
-	struct meta *meta = gc->meta;
-
-	gc->caller = peer_caller_create(meta->server, &(struct peer_identity){.job_id = "bbtarget-tidy"});
-	if (gc->caller == NULL) {
-		return bb_fail(error, -ENOMEM, "out of memory");
-	}
-	meta->garbage.collector = &gc->worker;
-	gc->watcher.changed = on_member_changed;
-	cluster_watch(meta->cluster, &gc->watcher);
-	return worker_start(&gc->worker, meta->env, collect, error);
-}
-
-void
-gc_stop(struct gc *gc)
-{
-	if (gc->caller == NULL) {
-		return;
-	}
-	gc->meta->garbage.collector = NULL;
-	cluster_unwatch(gc->meta->cluster, &gc->watcher);
-	peer_caller_cancel(gc->caller);
-	worker_stop(&gc->worker);
-	peer_caller_destroy(gc->caller);
-	gc->caller = NULL;
-	drops_free(&gc->drops);
+	return background_job_start(&gc->job, gc->meta->cluster, "bbtarget-tidy", collect, on_member_changed,
+				    error);
 }

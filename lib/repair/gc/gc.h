@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "cluster/call.h"
+#include "cluster/job.h"
 #include "data/data.h"
 #include "meta/layout/layout.h"
 
@@ -17,9 +17,7 @@
 struct gc {
 	struct meta *meta;
 	struct data *data;
-	struct worker worker;
-	struct peer_caller *caller;
-	struct cluster_watcher watcher;
+	struct background_job job;
 
 	/* collector.c */
 	struct drops drops; /* taken from meta's queue, and not yet acknowledged */
@@ -40,9 +38,6 @@ struct gc {
 /* ---- collector.c ---- */
 
 int gc_start(struct gc *gc, struct bb_error *error);
-
-/* On a fiber. Harmless if it has not been started. */
-void gc_stop(struct gc *gc);
 
 /* ---- sweep.c ---- */
 

@@ -107,7 +107,7 @@ ask_and_trim(struct gc *gc, uint32_t home, struct batch *asked)
 		.request = {.op = BB_OP_FIND_GARBAGE, .arg.uid = cluster_self(meta->cluster)},
 		.data = {asked->objects, size},
 		.result = {answers, size}};
-	int rc = cluster_call(meta->cluster, gc->caller, home, GC_CALL_TIMEOUT_NS, &call);
+	int rc = cluster_call(meta->cluster, gc->job.caller, home, GC_CALL_TIMEOUT_NS, &call);
 
 	if (rc == 0 && call.reply.length != sizeof(call.reply) + size) {
 		return -EPROTO;
