@@ -7,8 +7,5 @@
 
 #include "cache/state/context.h"
 
-/*
- * Looks at some of the nodes in the cache's work queue. It wakes the planner again if it leaves any that it
- * could.
- */
+/* Looks at some of the nodes in the cache's work queue, and wakes the planner again if more are ready. */
 void cache_plan(struct cache *cache);

@@ -1,7 +1,4 @@
-/*
- * The copy. Its caller's fiber finds the pieces, and gives each a buffer and a fiber, which reads and writes
- * * it.
- */
+/* The copy. Its caller's fiber finds the pieces. Each gets a buffer, and a fiber to read and write it. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -191,10 +188,7 @@ take_buffer(struct pump_buffers *set)
 	return buffer;
 }
 
-/*
- * Returns NULL if the copy has failed meanwhile. While memory is short it makes do with the buffers that *
- * exist.
- */
+/* NULL if the copy has failed meanwhile. While memory is short it makes do with the buffers that exist. */
 static struct buffer *
 await_buffer(struct run *run)
 {

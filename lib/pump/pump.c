@@ -159,10 +159,7 @@ prepare_wait(struct poller *poller)
 	return poll_port(poller) > 0 ? -EAGAIN : BB_CONTAINER_OF(poller, struct pump, poller)->env->wake_fd;
 }
 
-/*
- * Returns 0 if an operation may be given to the port. Otherwise the wait has ended already, with that *
- * failure.
- */
+/* Returns 0 if an operation may be given to the port. Otherwise the wait has ended, with that failure. */
 static int
 begin_wait(struct pump *pump, struct pump_wait *wait)
 {

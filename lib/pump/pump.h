@@ -75,9 +75,7 @@ int pump_end_sync(struct pump_sync *sync);
 
 /* ---- Copies ---- */
 
-/*
- * Buffers of one size. They are allocated as they are needed, suit the devices, and are freed with the pump.
- */
+/* Buffers of one size, which suit the devices. They are allocated as needed, and freed with the pump. */
 struct pump_buffers;
 
 /* NULL if memory is short. */
@@ -113,9 +111,7 @@ struct pump_copy {
 	struct pump_buffers *buffers;
 	struct pump_limit *limit;
 
-	/*
-	 * Sets the offset and the size, which fits a buffer, of the next piece. A size of 0 ends the copy.
-	 */
+	/* Sets the next piece's offset, and its size, which fits a buffer. A size of 0 ends the copy. */
 	int (*next)(struct pump_copy *copy, struct pump_piece *piece);
 	/* Fills the buffer. It may lower the size, even to 0. */
 	int (*read)(struct pump_copy *copy, struct pump_piece *piece);

@@ -52,9 +52,7 @@ struct drain_report {
 
 void repair_get_drain(struct repair *repair, struct drain_report *report);
 
-/*
- * On a fiber. They return once the cluster has recorded this target's new state, or if it had that already.
- */
+/* On a fiber. They return once the cluster has recorded this target's new state, or at once if it has it. */
 int repair_start_drain(struct repair *repair, struct bb_error *error);
 int repair_stop_drain(struct repair *repair, struct bb_error *error);
 

@@ -261,9 +261,7 @@ remove_either(struct name_change *change, const struct end *from, const struct e
 
 /* ---- Making ---- */
 
-/*
- * A directory that others have made too is shared with them. Else it must be what an earlier try has made.
- */
+/* Whether what has the name will do: any directory for a directory, or else what an earlier try made. */
 static bool
 may_adopt(const struct name_change *change, const struct end *to, const struct stat *st)
 {

@@ -7,9 +7,7 @@
 #include "cache/state/node.h"
 #include "rpc/call.h"
 
-/*
- * All reaches the backing file system with the owner's rights, so nobody else but root may change anything.
- */
+/* Changes are written back with the cache's owner's rights, so only that user and root may make them. */
 static inline bool
 cache_may_change(const struct cache *cache, const struct call *call)
 {

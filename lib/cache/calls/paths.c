@@ -108,7 +108,7 @@ serve_create(struct lookup *lookup)
 	return rc;
 }
 
-/* One that will be refused must not make the file dirty. */
+/* A truncation that will be refused must not make the file dirty. */
 static int
 truncate_if_allowed(struct lookup *lookup, bool by_handle)
 {
@@ -185,7 +185,7 @@ serve_setattr(struct lookup *lookup)
 	return rc;
 }
 
-/* They would not reach the backing file system. */
+/* Extended attributes would not reach the backing file system. */
 static int
 serve_setxattr(struct lookup *lookup)
 {
@@ -222,9 +222,7 @@ serve_link(struct lookup *lookup)
 	return cache_of(lookup->nodes[0]) == cache_of(lookup->directories[1]) ? -EPERM : -EXDEV;
 }
 
-/*
- * The call takes the name of `victim`, if it succeeds. Its tombstone is part of the same change of the store.
- */
+/* Runs a call that removes or replaces `victim`, and stores its tombstone in the same change. */
 static int
 run_removing(struct lookup *lookup, struct node *victim)
 {
@@ -338,7 +336,7 @@ static const struct rule {
 	[BB_OP_LOCATE] = {{AS_FLAGGED}, run},
 };
 
-/* As the handler will. */
+/* How the call's own handler will treat a symbolic link at the end of the path. */
 static enum bbfs_follow
 how_to_follow(const struct call *call, enum follow follow)
 {

@@ -60,12 +60,10 @@ struct cache {
 	uint64_t tombstones[TOMBSTONES_MAX / 64]; /* those in use */
 
 	/* The planner's queues. */
-	struct node_list work;	 /* to be looked at */
-	struct node_list failed; /* to be tried again in a while */
-	struct node_list
-		lingering; /* removed and still in use: looked at again soon, and awaited by nobody */
-	struct node_list kept_searchable; /* directories that have yet to get their modes, each before those
-					     above it */
+	struct node_list work;		  /* to be looked at */
+	struct node_list failed;	  /* to be tried again in a while */
+	struct node_list lingering;	  /* removed and still in use: looked at again soon; nobody waits */
+	struct node_list kept_searchable; /* directories yet to get their modes, deepest first */
 	uint64_t queued_count;		  /* in any queue but the last two */
 	uint64_t failed_count;
 	uint64_t retry_ns;
@@ -151,9 +149,7 @@ caches_wake(struct caches *caches)
 	}
 }
 
-/*
- * For code that cannot wait, when the store has said -EAGAIN: the planner rests until the log has room again.
- */
+/* For code that cannot wait, after the store has said -EAGAIN: the planner rests until the log has room. */
 void caches_await_log(struct caches *caches);
 
 /* Whether it has something to write back that has not failed. */

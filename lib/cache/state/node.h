@@ -12,8 +12,7 @@ enum node_flag {
 	NODE_UNLISTED = 1 << 0,	  /* a directory whose names have not been fetched */
 	NODE_DIRTY = 1 << 1,	  /* its attributes may differ from its backing file's */
 	NODE_DATA_DIRTY = 1 << 2, /* its data and size too */
-	NODE_GROUP_SET =
-		1 << 3, /* a user has set its group, which is otherwise the backing file system's choice */
+	NODE_GROUP_SET = 1 << 3,  /* a user has set its group; else its backing file's stays */
 	/* 1 << 4 is retired: release 0.1.0 has set it in records. */
 	NODE_LINKED = 1 << 5,	/* its backing file has other names, which must keep their data and time */
 	NODE_MODE_SET = 1 << 6, /* a user has set its mode, which is otherwise left to its backing file */
@@ -70,8 +69,7 @@ struct node {
 	bool is_changed;      /* since its last write-back began */
 	bool may_move;	      /* all that it had at its last rename is written back */
 	bool is_truncating;   /* its other reads and writes wait meanwhile */
-	bool is_unsearchable; /* a directory whose owner may be unable to search it on the backing file system
-			       */
+	bool is_unsearchable; /* a directory whose owner may be unable to search its backing one */
 	bool is_in_doubt;     /* its backing file may be at `next_location` already */
 	bool writes_in_place; /* it could not take a temporary name, so its next write-back does without */
 	bool is_resolving;    /* a user has removed or renamed it since its conflict was found */

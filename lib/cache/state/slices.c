@@ -58,8 +58,7 @@ find_or_add(struct node *node, uint64_t offset)
 	}
 	slice = bb_pool_get(&node->caches->slice_pool);
 	if (slice == NULL) {
-		/* The write is in the store by now. A restart finds it dirty, but this process never would.
-		 */
+		/* The write is in the store by now, and only a restart would find it dirty. */
 		env_log(node->caches->env, "out of memory for the caches");
 		abort();
 	}

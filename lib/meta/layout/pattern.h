@@ -14,9 +14,7 @@ struct candidate {
 	double next_turn;
 };
 
-/*
- * Both return the width, from 1 up, and fill `slots` with indexes of candidates, of which there must be one.
- */
+/* Both need at least one candidate. They fill `slots` with indexes of candidates, and return the width. */
 
 /* In proportion to their speed, and to their free space where that is short. */
 unsigned pattern_weighted(struct candidate *candidates, unsigned count, uint64_t seed, uint64_t stripes,

@@ -4,9 +4,7 @@
  */
 #include "meta/layout/shrink.h"
 
-/*
- * The blocks of an earlier try have been counted already, so a try that gained none may have passed it too.
- */
+/* Whether the write exceeds a quota. A repeated one gains no blocks, but its first try may have done so. */
 static bool
 passes_quota(struct meta *meta, const struct call *call, const struct bbfs_attr *attr)
 {
@@ -51,9 +49,7 @@ settle_write(struct meta *meta, struct call *call, const struct bbfs_attr *attr)
 	return call_sync(call);
 }
 
-/*
- * One stripe's target was full. Later stripes may have landed on others, beyond what the call says it wrote.
- */
+/* One stripe's target was full. Later stripes may have landed on others, and are truncated away. */
 static int
 settle_short_write(struct meta *meta, struct call *call, struct layout *layout, const struct bbfs_attr *attr)
 {

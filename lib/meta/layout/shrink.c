@@ -35,9 +35,7 @@ layout_forget(struct meta *meta, uint64_t ino)
 	if (rc == -EIO) {
 		drop_unknown_objects(meta);
 	}
-	/*
-	 * Undoing a hand-over frees the inodes that had arrived. Their objects are still the sender's files'.
-	 */
+	/* Undoing a hand-over frees the inodes that had arrived, whose objects the sender still uses. */
 	if (rc != 0 || !cluster_serves(meta->cluster, layout.origin)) {
 		return;
 	}

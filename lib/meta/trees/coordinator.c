@@ -1,6 +1,4 @@
-/*
- * Sees the intents through: has the homes do their part, and then does the root's. intents.h tells the whole.
- */
+/* The root's worker. For each intent (see intents.h) the homes do their part, and then the root does. */
 #include "meta/trees/coordinator.h"
 
 #include <stdio.h>
@@ -131,9 +129,7 @@ do_own_part(struct meta *meta, const struct attempt *attempt, const struct bbfs_
 	}
 }
 
-/*
- * Frees the slot, unless the intent is a rename: that becomes a claim, which tells the homes the new names.
- */
+/* Frees the slot. But a rename becomes a claim, which tells the homes the new names. */
 static int
 conclude(struct meta *meta, const struct attempt *attempt)
 {
@@ -194,9 +190,7 @@ advance(struct trees *trees, unsigned slot)
 	for (unsigned i = 0; i < 2; i++) {
 		look_up_subject(meta, attempt.intent.names[i], &attempt.subjects[i]);
 	}
-	/*
-	 * If a home obeyed and a crash then undid the intent, nothing would bring the root into step with it.
-	 */
+	/* If a home obeyed and a crash then undid the intent, the root would never do its own part. */
 	int rc = store_sync(meta->store);
 
 	if (rc != 0) {

@@ -124,8 +124,6 @@ op_tree(struct meta *meta, struct call *call)
 		return verdict;
 	}
 	call->request->reply.value = (uint64_t)cluster_incarnation(meta->cluster) << 32 | (uint32_t)-verdict;
-	/*
-	 * This request may have changed nothing because an earlier copy of it did, which is not yet durable.
-	 */
+	/* Even if nothing has changed now: an earlier copy of the request may not be durable yet. */
 	return call_sync(call);
 }

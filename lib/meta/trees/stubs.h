@@ -10,9 +10,7 @@
 
 #define STUB_ATTRIBUTE "tree"
 
-/*
- * An empty private attribute, on each entry that a hand-over has brought, until that is finished or undone.
- */
+/* An empty private attribute, on each entry that a hand-over has brought, until that ends or is undone. */
 #define ARRIVAL_MARK_ATTRIBUTE "spread.arriving"
 
 /* As it is stored. */
@@ -37,7 +35,7 @@ bool tree_is_live(struct meta *meta, uint64_t ino);
 /* Whether the entry has come in a hand-over that is not over. */
 bool tree_is_arriving(struct meta *meta, uint64_t ino);
 
-/* Whether it has, and the sender is not retired yet, so that no request may reach the entry here. */
+/* Whether it is arriving and its sender has yet to be retired, so that no request may reach it here. */
 bool tree_is_hidden(struct meta *meta, uint64_t ino);
 
 struct top_entry {

@@ -71,7 +71,7 @@ int drain_start(struct drain *drain, struct bb_error *error);
 
 /* ---- evacuation.c ---- */
 
-/* Round a pass over all files. The first returns false if no draining target needs one. */
+/* Before and after a pass over all files. The first returns false if no draining target needs one. */
 bool evacuations_begin_pass(struct drain *drain);
 void evacuations_end_pass(struct drain *drain);
 
@@ -81,7 +81,7 @@ bool evacuations_include(struct drain *drain, const struct storage_target *targe
 /* That target needs another pass: this one has left something on it, or it has stopped draining. */
 void evacuation_start_over(struct drain *drain, uint32_t shard);
 
-/* All do: files have come here that no pass has seen. */
+/* Every draining target needs another pass, as when files have come here that no pass has seen. */
 void evacuations_start_over(struct drain *drain);
 
 /* ---- migrator.c ---- */

@@ -19,11 +19,11 @@
 #define FILES_PER_YIELD 256
 #define STEP_NS BB_NS_PER_SEC
 #define HEAD_STEP_BYTES (32 * BB_MIB)
-#define GAP_NS \
-	(100 * BB_NS_PER_MS) /* between two steps, in which a client that was refused gets its turn \
-			      */
 
-/* In place of a step. */
+/* Between two steps, so that a client that was refused gets its turn. */
+#define GAP_NS (100 * BB_NS_PER_MS)
+
+/* A status that is no failure: the part has nothing, or nothing more, on a draining target. */
 #define NOTHING_TO_MOVE 1
 
 struct step {
@@ -155,8 +155,8 @@ choose_replacement(struct meta *meta, uint64_t ino, struct layout *layout, struc
 {
 	struct storage_target replacement;
 
-	layout->epoch++; /* so that it gets an object of its own, even if it has other stripes of the segment
-			  */
+	/* The replacement gets an object of its own, even if it has other stripes of the segment. */
+	layout->epoch++;
 
 	int rc = placement_choose_replacement(meta, ino, layout, span, segment, leaving, &replacement);
 
@@ -365,9 +365,7 @@ copy_part(struct drain *drain, struct step *step)
 	return rc ?: copy_stripes(meta->env, meta->cluster, drain->job.caller, &step->copy);
 }
 
-/*
- * Lets the reactor poll. Another draining target may be frozen, waiting for this one to take its names over.
- */
+/* Lets the reactor poll, and sees to a hand-over to this target, whose sender is frozen until that ends. */
 static int
 give_way(struct drain *drain, uint64_t duration_ns)
 {

@@ -161,9 +161,7 @@ take_step(struct drain *drain, struct call *call)
 		return bbfs_set_private(meta->fs, BBFS_ROOT, clients_attribute(call->wire->size).text,
 					payload->data, payload->data_bytes);
 	}
-	/*
-	 * If the log is busy halfway, this handler runs again. The reply's value keeps its place meanwhile.
-	 */
+	/* If the log is busy halfway, this handler runs again. The reply's value says how far it came. */
 	size_t done = call->request->reply.value;
 	int rc = bbfs_import(meta->fs, payload->data, payload->data_bytes, &done, ARRIVAL_MARK_ATTRIBUTE);
 

@@ -98,9 +98,7 @@ repair_write_off(struct repair *repair, const char *name, bool force, struct bb_
 	}
 	repair->write_off_count++;
 
-	/*
-	 * If it is retired already, the call that did so may have been interrupted, or may still be waiting.
-	 */
+	/* If it is retired already, its lease may still run: the earlier call may have been cut short. */
 	int rc = member->state == CLUSTER_RETIRED ? 0 : retire(meta, member, force, error);
 
 	rc = rc ?: outwait_leases(repair, error);

@@ -72,9 +72,7 @@ add_object(struct gc *gc, struct tally *tally, const struct storage_target *targ
 	while (i < tally->object_count && memcmp(&gc->objects[i].target, target, sizeof(*target)) != 0) {
 		i++;
 	}
-	/*
-	 * The segments come in order, and the new end is in the last, so a later one overrules an earlier.
-	 */
+	/* Segments come in order and the new end is in the last, so a later one overrules an earlier. */
 	gc->objects[i] = (struct counted_object){*target, is_truncated};
 	tally->object_count += i == tally->object_count;
 }
@@ -133,9 +131,7 @@ truncate_and_count(struct gc *gc, struct tally *tally, const struct counted_obje
 	return rc;
 }
 
-/*
- * -EBADMSG if a target has tried to truncate its object and cannot. The others truncate theirs all the same.
- */
+/* -EBADMSG if a target cannot truncate its object. The others truncate theirs all the same. */
 static int
 visit_objects(struct gc *gc, struct tally *tally)
 {
