@@ -18,8 +18,11 @@ ns_create(struct server *server, struct cluster *cluster, const struct ns_settin
 {
 	const char *targets = settings->targets != NULL ? settings->targets : "";
 	struct ns *ns = calloc(1, sizeof(*ns) + strlen(targets) + 1);
+	struct peer_identity who = settings->who;
 
-	if (ns == NULL || (ns->caller = peer_caller_create(server, &settings->who)) == NULL) {
+	/* A mover may wait minutes for the backing file system, and its source may be removed meanwhile. */
+	who.holds_files = true;
+	if (ns == NULL || (ns->caller = peer_caller_create(server, &who)) == NULL) {
 		free(ns);
 		return NULL;
 	}

@@ -26,13 +26,14 @@ struct peer_identity {
 	const char *job_id;  /* NULL: the user's own job */
 	const char *account; /* may be NULL */
 	uint32_t job_size;   /* 0 if not stated */
+	bool holds_files;    /* its sessions stay open while they are idle */
 	bool is_operator;    /* in place of all those: see session_is_operator() */
 };
 
 /*
- * One identity's sessions. Each is opened at its first call and closed once it has been idle for a while. A
- * file that a session opens is held only as long as the session lasts. Any number of fibers may use it at
- * once.
+ * One identity's sessions. Each is opened at its first call, and closed once it has been idle for a while
+ * unless the identity `holds_files`: a file that a session opens is held only as long as the session lasts.
+ * Any number of fibers may use it at once.
  */
 struct peer_caller;
 

@@ -80,6 +80,7 @@ peer_caller_create(struct server *server, const struct peer_identity *who)
 	for (; caller->group_count < group_count; caller->group_count++) {
 		caller->groups[caller->group_count] = who->groups[caller->group_count];
 	}
+	caller->holds_files = who->holds_files;
 	caller->has_names = who->is_operator;
 	/* Ids that count up from here never come round to 0. */
 	caller->next_id = env_random64(server->env) >> 1 | 1;

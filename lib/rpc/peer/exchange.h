@@ -23,6 +23,7 @@ struct peer_caller {
 	_Atomic bool is_cancelled;
 	struct bb_hello hello;
 	uint32_t group_count;
+	bool holds_files;
 
 	/* ---- The store's reactor ---- */
 	uint64_t next_id;

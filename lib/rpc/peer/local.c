@@ -96,7 +96,7 @@ close_if_idle(struct timer *timer)
 	struct local *local = BB_CONTAINER_OF(timer, struct local, idle);
 	struct env *env = local->conn.reactor->env;
 
-	if (TAILQ_EMPTY(&local->sent)) {
+	if (TAILQ_EMPTY(&local->sent) && !local->caller->holds_files) {
 		conn_close(&local->conn);
 	} else {
 		timer_set(env, timer, env->now_ns + IDLE_NS, close_if_idle);

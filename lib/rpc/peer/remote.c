@@ -441,7 +441,7 @@ on_tick(struct timer *timer)
 	count_silence(remote, &remote->fabric, tick_ns);
 	remote->idle_ns =
 		is_in_use(&remote->control) || is_in_use(&remote->fabric) ? 0 : remote->idle_ns + tick_ns;
-	if (remote->idle_ns >= IDLE_NS) {
+	if (remote->idle_ns >= IDLE_NS && !remote->caller->holds_files) {
 		fail(remote, ECANCELED, NULL);
 	}
 	advance(remote);

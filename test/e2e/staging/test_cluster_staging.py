@@ -1,6 +1,7 @@
 """Staging and caches on several targets."""
 
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -89,6 +90,27 @@ def test_a_copy_goes_on_while_its_home_is_emptied(make_cluster, pfs, way):
         cluster.rpc("fairshare_set_job", id="j", cap_bytes_per_sec=0)
         staging.wait()
     cluster.run(f"cmp {top}/file {pfs}/{'file' if way == 'in' else 'back'}")
+
+
+def test_sources_that_are_removed_during_a_long_stall_are_still_copied(make_store, make_cluster):
+    store = make_store()
+    cluster = make_cluster(2, "--backing", store.path)
+    top = directory_on(cluster, "t0")
+    data = noise(16 * MIB)
+    for name in "ab":
+        cluster.run(f"cat >{top}/{name}", input=data)
+    cluster.rpc("fairshare_set_job", id="j", cap_bytes_per_sec=MIB)
+    words = ["--job-id", "j", "--parallel", 1, "out", top, store.path / "out"]
+
+    # Each target copies one file, so one mover is on the files' home and the other is not.
+    with Process([cluster[0].build.bbstage, *words], env=cluster[0].env()) as staging:
+        wait_until(lambda: len(list(store.path.glob("out/.bbstage-*"))) == 2, "both drafts")
+        with store.hung():
+            cluster.rpc("fairshare_set_job", id="j", cap_bytes_per_sec=0)
+            cluster.run(f"rm {top}/a {top}/b")
+            time.sleep(12)  # longer than a target keeps an idle session that holds no files
+        staging.wait()
+    assert [(store.path / "out" / name).read_bytes() == data for name in "ab"] == [True, True]
 
 
 def test_a_cache_lives_on_its_home_whichever_target_is_asked(cluster, pfs):
