@@ -47,14 +47,16 @@ op_read(struct data *data, struct call *call)
 
 /*
  * The request id of an earlier write, which the store may now forget, or 0. A client uses a tag again only
- * when it has the answer, so the last write under this tag will not be resent. A control socket carries one
- * request at a time. The id of a resent write is never given up, since its original may yet arrive.
+ * when it has the answer, so the last write under this tag will not be resent. A client's control socket
+ * carries one request at a time, whatever its tags, but a target's carries many. The id of a resent write is
+ * never given up, since its original may yet arrive.
  */
 static uint64_t
 take_spent_id(const struct call *call)
 {
 	struct conn *conn = call->request->conn;
-	uint64_t *latest = &conn->write_ids[conn->is_control ? 0 : call->wire->tag % BB_CREDIT_REQUESTS];
+	bool is_serial = conn->is_control && !call->session->peer;
+	uint64_t *latest = &conn->write_ids[is_serial ? 0 : call->wire->tag % BB_CREDIT_REQUESTS];
 	uint64_t spent = *latest;
 
 	*latest = call->wire->flags & BB_FLAG_RESENT ? 0 : call->caller.request_id;

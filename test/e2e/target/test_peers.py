@@ -8,6 +8,7 @@ import socket
 import struct
 from pathlib import Path
 
+import pytest
 import wire
 from wire import Wire
 
@@ -25,8 +26,8 @@ def shard_of(target):
         return struct.unpack_from("<I", client.welcome.payload, 32)[0]
 
 
-def greet_as_peer(target, key, shard, challenge):
-    """Returns the reply, and the secret that a target with this key would give."""
+def peer_greeting(key, shard, challenge):
+    """Returns it, and the secret that a target with this key would give."""
     arguments = struct.pack("<3Q4I128s128s72x", 0, 0, 0, PEER, 0, 0, 1, b"peer", b"")
     signed = struct.pack("<4Q", wire.HELLO, 77, challenge, shard) + arguments
     *proof, answer = struct.unpack("<4Q", hashlib.blake2b(signed, digest_size=32, key=key).digest())
@@ -34,10 +35,25 @@ def greet_as_peer(target, key, shard, challenge):
     greeting = wire.record(
         wire.HELLO, arguments, file=proof, offset=wire.MAGIC, size=wire.VERSION, token=77, arg=arg
     )
-    with wire.connect(target.address) as connection, connection.makefile("rb") as stream:
-        connection.sendall(greeting)
-        length, _, status, _, _, value = wire.REPLY.unpack(stream.read(wire.REPLY.size))
-        return wire.Reply(0, status, 0, value, stream.read(length - wire.REPLY.size)), answer
+    return greeting, answer
+
+
+class Peer(Wire):
+    def __init__(self, target, key, shard, challenge):
+        greeting, self.answer = peer_greeting(key, shard, challenge)
+        self.welcome = self._greet(wire.connect(target.address), greeting)
+
+
+def greet_as_peer(target, key, shard, challenge):
+    with Peer(target, key, shard, challenge) as peer:
+        return peer.welcome, peer.answer
+
+
+@pytest.fixture
+def keyed_target(make_cluster, tmp_path):
+    (tmp_path / "key").write_bytes(KEY_TEXT + b"\r\n")
+    (tmp_path / "key").chmod(0o600)
+    return make_cluster(1, "--cluster-key", tmp_path / "key")[0]
 
 
 def test_the_map_lists_every_member_before_any_has_been_heard(make_cluster):
@@ -54,10 +70,8 @@ def test_the_map_lists_every_member_before_any_has_been_heard(make_cluster):
     assert members[cluster[2].address][0] == shard_of(cluster[2]) != 0
 
 
-def test_a_peer_and_its_target_prove_the_key_to_each_other(make_cluster, tmp_path):
-    (tmp_path / "key").write_bytes(KEY_TEXT + b"\r\n")
-    (tmp_path / "key").chmod(0o600)
-    target = make_cluster(1, "--cluster-key", tmp_path / "key")[0]
+def test_a_peer_and_its_target_prove_the_key_to_each_other(keyed_target):
+    target = keyed_target
     shard = shard_of(target)
     asked, _ = greet_as_peer(target, KEY, shard, 0)
     assert asked.status == -wire.ECHALLENGE
@@ -68,6 +82,18 @@ def test_a_peer_and_its_target_prove_the_key_to_each_other(make_cluster, tmp_pat
     assert greet_as_peer(target, KEY, shard + 1, asked.value)[0].status == -EACCES
     target.restart()
     assert greet_as_peer(target, KEY, shard, asked.value)[0].status == -wire.ECHALLENGE
+
+
+def test_a_peers_write_is_remembered_although_another_follows_it_on_the_socket(keyed_target):
+    shard = shard_of(keyed_target)
+    challenge = greet_as_peer(keyed_target, KEY, shard, 0)[0].value
+    with Peer(keyed_target, KEY, shard, challenge) as peer, Wire(keyed_target) as other:
+        file = peer.open(b"/flag")
+        assert peer.write(file, b"ready", tag=1, token=7).status == 0
+        assert peer.write(file, b"!", offset=5, tag=2, token=8).status == 0
+        assert other.write(file, b"taken").status == 0
+        assert peer.write(file, b"ready", tag=1, token=7, flags=wire.RESENT).status == 0
+        assert other.read(file) == b"taken!"
 
 
 def test_a_cluster_with_no_key_file_still_has_a_key_that_only_its_user_can_read(make_cluster):
