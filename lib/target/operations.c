@@ -143,12 +143,6 @@ is_for_names(const struct bb_request *wire)
 	       !is_for_stripe(wire);
 }
 
-static bool
-looks_at_locks(const struct bb_request *wire)
-{
-	return (wire->op == BB_OP_SETLK || wire->op == BB_OP_GETLK) && !(wire->arg.flags & BB_SETLK_CLAIM);
-}
-
 static int
 admit(struct target *target, struct call *call)
 {
@@ -159,8 +153,7 @@ admit(struct target *target, struct call *call)
 	if (is_for_peers && (!call->session->peer || self == 0)) {
 		return -EPERM;
 	}
-	/* A parent that has waited for its killed child must find the child's locks free. */
-	if (looks_at_locks(wire) && probes_expect_local_answer(&target->clients->probes)) {
+	if (lock_must_await_probe(target->clients, wire)) {
 		return -BB_EBUSY;
 	}
 	int rc = is_for_names(wire) ? meta_screen(target->meta, call) : 0;

@@ -422,6 +422,9 @@ forward_begin_lock(struct forward_call *call)
 	const struct bb_lock *lock = call->request->payload.arguments;
 	bool in_range = lock->kind == BB_LOCK_FLOCK || (lock->start <= lock->end && lock->end <= INT64_MAX);
 
+	if (lock_must_await_probe(call->forward->clients, wire)) {
+		return -BB_EBUSY;
+	}
 	/*
 	 * These need no mirror: a lock for a map concerns only the preload, a claim sets no lock, and a
 	 * malformed request is refused.

@@ -9,6 +9,13 @@ op_close(struct clients *clients, struct call *call)
 
 /* ---- Locks ---- */
 
+bool
+lock_must_await_probe(const struct clients *clients, const struct bb_request *wire)
+{
+	return (wire->op == BB_OP_SETLK || wire->op == BB_OP_GETLK) && !(wire->arg.flags & BB_SETLK_CLAIM) &&
+	       probes_expect_local_answer(&clients->probes);
+}
+
 struct lock_owner *
 lock_owner_for(struct clients *clients, struct session *session, const struct bb_file *file,
 	       enum bb_lock_kind kind)

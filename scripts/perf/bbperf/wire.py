@@ -55,11 +55,15 @@ def hello(
     key: int = 0,
     parent_key: int = 0,
     credential: bytes = b"",
+    listener_port: int = 0,
 ) -> bytes:
+    """`listener_port` is where the target is to probe for the process, on loopback."""
+    host = socket.inet_pton(socket.AF_INET6, "::ffff:127.0.0.1") if listener_port else b""
     flags = MUNGE if credential else 0
     arguments = struct.pack(
-        "<3Q4I128s128s32x2I32x", key, parent_key, 0, flags, uid, uid, 1, job, b"", uid, uid
+        "<3Q4I128s128s32x2I8x", key, parent_key, 0, flags, uid, uid, 1, job, b"", uid, uid
     )
+    arguments += struct.pack("<16sH6x", host, listener_port)
     return record(HELLO, arguments + credential, offset=MAGIC, size=version)
 
 

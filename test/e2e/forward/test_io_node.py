@@ -5,6 +5,7 @@ import errno
 import fcntl
 import os
 import random
+import socket
 import struct
 import sys
 import textwrap
@@ -16,8 +17,8 @@ from bbperf.process import run, wait_until
 from bbperf.wire import MKDIR, STAT, Session
 
 OPEN, CLOSE, TRUNCATE, SETLK, RESERVE = 3, 4, 17, 24, 29
-CLAIM = 1
-CREATE_EXCLUSIVELY, RESENT, ESCAPED = 15, 4, -1000
+CLAIM, READ_WRITE = 1, 3
+CREATE_EXCLUSIVELY, RESENT, ESCAPED, BUSY = 15, 4, -1000, -1005
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root: it acts as several users")
 
 
@@ -170,6 +171,23 @@ def test_a_file_whose_lock_was_lost_cannot_be_truncated(io_node):
         assert session.call(TRUNCATE, b"\0", file=file).status == 0
         assert session.call(SETLK, bytes(32), file=file, arg=(CLAIM,)).status == -errno.ENOLCK
         assert session.call(TRUNCATE, b"\0", file=file).status == -errno.EIO
+
+
+def test_a_lock_is_not_refused_while_its_holder_on_this_node_may_just_have_ended(io_node):
+    def locker(session, flags):
+        file = struct.unpack_from("<3Q", session.call(OPEN, b"f\0", arg=(flags, 0o644)).payload)
+        return lambda: session.call(SETLK, struct.pack("<3Qi2H", 0, 0, 0, 0, 0, 1), file=file).status
+
+    # The listener's backlog is full, so the probe has no answer yet, as on a loaded node.
+    listener = socket.create_server(("127.0.0.1", 0), backlog=0)
+    with listener, socket.create_connection(listener.getsockname()), Session(io_node) as parent:
+        with Session(io_node, key=7, listener_port=listener.getsockname()[1]) as child:
+            assert locker(child, CREATE_EXCLUSIVELY)() == 0
+            lock = locker(parent, READ_WRITE)
+            assert lock() == -errno.EAGAIN
+        wait_until(lambda: lock() == BUSY, "the parent to be told to ask again", timeout=5)
+        listener.close()
+        wait_until(lambda: lock() == 0, "the child's lock to go")
 
 
 def test_a_summary_counts_every_io_node(build, make_io_node):
