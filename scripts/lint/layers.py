@@ -227,6 +227,19 @@ def check_globals(rules: Rules, units: dict[str, Unit]) -> Iterator[Violation]:
             yield Violation(source, "globals", symbol, text)
 
 
+def check_names(rules: Rules, units: dict[str, Unit]) -> Iterator[Violation]:
+    """The linker takes the first definition, and says nothing of one that it leaves in an archive."""
+    in_libraries = defaultdict(list)
+    for source in filter(Scope(["lib"]).__contains__, units):
+        for symbol in units[source].defined:
+            in_libraries[symbol].append(source)
+    for source, unit in units.items():
+        for symbol in unit.defined:
+            for other in in_libraries[symbol]:
+                if other != source and rules.allows(source, other):
+                    yield Violation(source, "name", symbol, f"defines {symbol}, as {other} does: rename one")
+
+
 def check_sizes(rules: Rules) -> Iterator[Violation]:
     for folder, most in rules.most_lines.items():
         lines = sum(file.read_bytes().count(b"\n") for file in Path(folder).rglob("*.[chS]"))
@@ -298,6 +311,7 @@ def check(rules: Rules, units: dict[str, Unit]) -> list[Violation]:
         *check_layers(rules, graph, includes),
         *check_restrictions(rules, units, includes),
         *check_globals(rules, units),
+        *check_names(rules, units),
         *check_sizes(rules),
         *check_circles(rules, graph),
     ]

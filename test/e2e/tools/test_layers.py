@@ -85,6 +85,11 @@ def test_a_client_may_read_the_cluster_file(check):
     assert check(files) is None
 
 
+def test_a_program_may_not_define_a_name_that_a_library_has(check):
+    said = check({"app/bbtarget/a.c": function("run"), "lib/staging/b.c": function("run")})
+    assert "app/bbtarget/a.c: [name] defines run, as lib/staging/b.c does" in said
+
+
 def test_a_name_that_two_programs_define_is_taken_from_the_users_own(check):
     files = {
         "app/bbfsck/a.c": function("main", "mount_it"),
