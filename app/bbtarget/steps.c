@@ -22,7 +22,6 @@
 static int
 apply_policy(struct bb_error *error)
 {
-	g_target.server->fairshare = fairshare_service();
 	return g_options.policy != NULL ? fairshare_set_policy(fairshare_service(), g_options.policy, error)
 					: 0;
 }
@@ -140,6 +139,7 @@ static void
 let_spdk_stop(void *unused)
 {
 	(void)unused;
+	server_close(g_target.server);
 	reactors_leave_first_env();
 	spdk_bdev_module_fini_start_done();
 }

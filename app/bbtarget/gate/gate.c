@@ -400,5 +400,9 @@ gate_close(void)
 	gate.closing = true;
 	if (gate.thread_count == BB_COUNT_OF(gate.threads)) {
 		completion_wait(&gate.closed);
+	} else if (gate.thread_count > 0) {
+		/* The second thread, which would have waited for the first, could not be started. */
+		pthread_join(gate.threads[0], NULL);
+		fiber_yield(g_target.env);
 	}
 }

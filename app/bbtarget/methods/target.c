@@ -140,7 +140,10 @@ read_reactor_settings(struct spdk_jsonrpc_request *request, const struct spdk_js
 		return false;
 	}
 	if (reactors_device() == NULL) {
-		rpc_reply(request, bb_fail(&error, -ENOMEM, "the target is short of memory"), &error);
+		int rc = g_lifecycle.phase == UNDOING ? bb_fail(&error, -ESHUTDOWN, "the target is stopping")
+						      : bb_fail(&error, -ENOMEM, "the target is short of memory");
+
+		rpc_reply(request, rc, &error);
 		return false;
 	}
 	return settings->core == ALL_CORES || find_reactor(request, settings->core) != NULL;

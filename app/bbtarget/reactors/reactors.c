@@ -124,7 +124,9 @@ reactor_here(void)
 struct fairshare_device *
 reactors_device(void)
 {
-	server_open(g_target.server, fairshare_service(), gate_listener());
+	if (g_lifecycle.phase != UNDOING) {
+		server_open(g_target.server, fairshare_service(), gate_listener());
+	}
 	return g_target.server->device;
 }
 
@@ -315,5 +317,4 @@ reactors_stop(void)
 	while (cores.started > 0) {
 		run_on_core(core_at(--cores.started), stop_here, NULL);
 	}
-	server_close(g_target.server);
 }

@@ -45,7 +45,10 @@ void reactors_leave_first_env(void);
 unsigned core_count(void);
 struct core *core_at(unsigned index);
 
-/* All the drives, as the scheduler sees them. NULL if memory is short. */
+/*
+ * All the drives, as the scheduler sees them. It is made at its first use, which may be by a configuration,
+ * and lasts until the steps have been undone. NULL after that, or if memory is short.
+ */
 struct fairshare_device *reactors_device(void);
 
 /* On a fiber. */
