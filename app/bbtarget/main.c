@@ -132,9 +132,16 @@ check_config(const char *path, struct bb_error *error)
 static int
 prepare(struct spdk_app_opts *spdk, struct bb_error *error)
 {
-	return check_config(spdk->json_config_file, error) ?: spell_cores_as_list(spdk, error) ?: devices_parse(error) ?: memory_plan(spdk, devices_ram_bytes(), devices_need_pci(), error)
-				    ?: auth_start(error) ?: gate_bind(error) ?: member_config_find_address(error) ?: check_rpc_socket(spdk->rpc_addr, error)
-				    ?: devices_open_files(error);
+	int rc = check_config(spdk->json_config_file, error);
+
+	rc = rc ?: spell_cores_as_list(spdk, error);
+	rc = rc ?: devices_parse(error);
+	rc = rc ?: memory_plan(spdk, devices_ram_bytes(), devices_need_pci(), error);
+	rc = rc ?: auth_start(error);
+	rc = rc ?: gate_bind(error);
+	rc = rc ?: member_config_find_address(error);
+	rc = rc ?: check_rpc_socket(spdk->rpc_addr, error);
+	return rc ?: devices_open_files(error);
 }
 
 static int

@@ -13,7 +13,7 @@
 
 /*
  * SPDK's pools with an NVMe-oF transport, and each reactor's buffers. Without hugepages, only what is used is
- * * touched.
+ * touched.
  */
 #define BASE_MIB 1024
 #define PER_REACTOR_MIB 128

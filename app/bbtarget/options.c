@@ -13,6 +13,18 @@
 struct options g_options = {.forward = FORWARD_DEFAULT_SETTINGS};
 const char *const idle_mode_names[] = {"spin", "sleep", NULL};
 
+/* Returns the place of `value` in a list that ends with NULL, or -1. */
+static int
+find_name(const char *const *names, const char *value)
+{
+	for (int i = 0; names[i] != NULL; i++) {
+		if (strcmp(value, names[i]) == 0) {
+			return i;
+		}
+	}
+	return -1;
+}
+
 static int
 add_device(const char *value, struct bb_error *error)
 {
@@ -27,15 +39,6 @@ static int
 set_size(const char *value, struct bb_error *error)
 {
 	return bb_parse_size(value, &g_options.size_bytes, error);
-}
-
-static int
-set_format(const char *value, struct bb_error *error)
-{
-	(void)value;
-	(void)error;
-	g_options.format = true;
-	return 0;
 }
 
 static int
@@ -82,38 +85,6 @@ set_name(const char *value, struct bb_error *error)
 }
 
 static int
-set_cluster_key(const char *value, struct bb_error *error)
-{
-	(void)error;
-	g_options.cluster_key = value;
-	return 0;
-}
-
-static int
-set_etcd_ca(const char *value, struct bb_error *error)
-{
-	(void)error;
-	g_options.etcd_tls.ca = value;
-	return 0;
-}
-
-static int
-set_etcd_cert(const char *value, struct bb_error *error)
-{
-	(void)error;
-	g_options.etcd_tls.cert = value;
-	return 0;
-}
-
-static int
-set_etcd_key(const char *value, struct bb_error *error)
-{
-	(void)error;
-	g_options.etcd_tls.key = value;
-	return 0;
-}
-
-static int
 set_fabric(const char *value, struct bb_error *error)
 {
 	g_options.fabric = value;
@@ -125,13 +96,10 @@ set_fabric(const char *value, struct bb_error *error)
 static int
 set_endpoint(const char *value, struct bb_error *error)
 {
-	for (int type = 0; fabric_endpoint_names[type] != NULL; type++) {
-		if (strcmp(value, fabric_endpoint_names[type]) == 0) {
-			g_options.endpoint = type;
-			return 0;
-		}
-	}
-	return bb_fail(error, -EINVAL, "\"%s\" is neither msg nor rdm", value);
+	int found = find_name(fabric_endpoint_names, value);
+
+	g_options.endpoint = found;
+	return found >= 0 ? 0 : bb_fail(error, -EINVAL, "\"%s\" is neither msg nor rdm", value);
 }
 
 static int
@@ -144,46 +112,22 @@ set_policy(const char *value, struct bb_error *error)
 static int
 set_idle(const char *value, struct bb_error *error)
 {
-	for (int mode = 0; idle_mode_names[mode] != NULL; mode++) {
-		if (strcmp(value, idle_mode_names[mode]) == 0) {
-			g_options.idle = mode;
-			return 0;
-		}
-	}
-	return bb_fail(error, -EINVAL, "\"%s\" is neither spin nor sleep", value);
+	int found = find_name(idle_mode_names, value);
+
+	g_options.idle = found;
+	return found >= 0 ? 0 : bb_fail(error, -EINVAL, "\"%s\" is neither spin nor sleep", value);
 }
 
 static int
 set_auth(const char *value, struct bb_error *error)
 {
 	static const char *const names[] = {
-		[AUTH_LOCAL] = "local", [AUTH_MUNGE] = "munge", [AUTH_NONE] = "none"};
+		[AUTH_LOCAL] = "local", [AUTH_MUNGE] = "munge", [AUTH_NONE] = "none", NULL};
+	int found = find_name(names, value);
 
 	g_options.auth_given = true;
-	for (size_t mode = 0; mode < BB_COUNT_OF(names); mode++) {
-		if (strcmp(value, names[mode]) == 0) {
-			g_options.auth = mode;
-			return 0;
-		}
-	}
-	return bb_fail(error, -EINVAL, "\"%s\" is not local, munge or none", value);
-}
-
-static int
-set_munge_socket(const char *value, struct bb_error *error)
-{
-	(void)error;
-	g_options.munge_socket = value;
-	return 0;
-}
-
-static int
-set_trust_root(const char *value, struct bb_error *error)
-{
-	(void)value;
-	(void)error;
-	g_options.trust_root = true;
-	return 0;
+	g_options.auth = found;
+	return found >= 0 ? 0 : bb_fail(error, -EINVAL, "\"%s\" is not local, munge or none", value);
 }
 
 static int
@@ -203,14 +147,11 @@ set_backing(const char *value, struct bb_error *error)
 static int
 set_forward_order(const char *value, struct bb_error *error)
 {
+	int found = find_name(order_names, value);
+
 	g_options.forward_given = true;
-	for (int kind = 0; order_names[kind] != NULL; kind++) {
-		if (strcmp(value, order_names[kind]) == 0) {
-			g_options.forward.order = kind;
-			return 0;
-		}
-	}
-	return bb_fail(error, -EINVAL, "\"%s\" is not arrival, aggregate or shortest", value);
+	g_options.forward.order = found;
+	return found >= 0 ? 0 : bb_fail(error, -EINVAL, "\"%s\" is not arrival, aggregate or shortest", value);
 }
 
 static int
@@ -218,15 +159,6 @@ set_forward_dispatchers(const char *value, struct bb_error *error)
 {
 	g_options.forward_given = true;
 	return bb_parse_count(value, 1, FORWARD_DISPATCHERS_MAX, &g_options.forward.dispatchers, error);
-}
-
-static int
-set_forward_direct(const char *value, struct bb_error *error)
-{
-	(void)value;
-	(void)error;
-	g_options.forward_given = g_options.forward.direct = true;
-	return 0;
 }
 
 static int
@@ -242,60 +174,55 @@ set_stager(const char *value, struct bb_error *error)
 	return 0;
 }
 
-static int
-set_accounting(const char *value, struct bb_error *error)
-{
-	(void)error;
-	g_options.accounting = value;
-	return 0;
-}
-
-static const struct {
+static const struct own_option {
 	const char *name;
 	const char *argument;
 	const char *help;
+	/* Each has one of these: a parser, a place for its argument as it is, or a flag to turn on. */
 	int (*set)(const char *value, struct bb_error *error);
+	const char **text;
+	bool *flag;
 } table[] = {
 	{"device", "SPEC", "ram:SIZE, a file, a block device, a PCI address or bdev:NAME; repeatable",
-	 add_device},
-	{"size", "SIZE", "create a device's file of this size if it is missing", set_size},
-	{"format", NULL, "erase the devices", set_format},
+	 .set = add_device},
+	{"size", "SIZE", "create a device's file of this size if it is missing", .set = set_size},
+	{"format", NULL, "erase the devices", .flag = &g_options.format},
 	{"device-speed", "SPEED", "imitate slower devices: RATE[,write=RATE][,op=TIME][,flush=TIME]",
-	 set_speed},
+	 .set = set_speed},
 	{"device-timeout", "SECONDS", "give up a device that leaves a command unanswered (default: 45)",
-	 set_device_timeout},
-	{"listen", "HOST:PORT", "the control port; 0 picks a free one (default: 127.0.0.1:7420)", set_listen},
+	 .set = set_device_timeout},
+	{"listen", "HOST:PORT", "the control port; 0 picks a free one (default: 127.0.0.1:7420)", .set = set_listen},
 	{"cluster", "FILE|URL", "a file of lines NAME HOST:PORT, or etcd://HOST:PORT/NAME (default: alone)",
-	 set_cluster},
-	{"name", "NAME", "this target's name in the cluster (default: the host's, up to a dot)", set_name},
+	 .set = set_cluster},
+	{"name", "NAME", "this target's name in the cluster (default: the host's, up to a dot)", .set = set_name},
 	{"cluster-key", "FILE", "the secret that the targets share; needed with --auth munge",
-	 set_cluster_key},
-	{"etcd-ca", "FILE", "reach etcd by TLS, and trust this authority's certificate", set_etcd_ca},
-	{"etcd-cert", "FILE", "the certificate to show to etcd", set_etcd_cert},
-	{"etcd-key", "FILE", "its private key, if that is not in the same file", set_etcd_key},
+	 .text = &g_options.cluster_key},
+	{"etcd-ca", "FILE", "reach etcd by TLS, and trust this authority's certificate", .text = &g_options.etcd_tls.ca},
+	{"etcd-cert", "FILE", "the certificate to show to etcd", .text = &g_options.etcd_tls.cert},
+	{"etcd-key", "FILE", "its private key, if that is not in the same file", .text = &g_options.etcd_tls.key},
 	{"fabric", "PROVIDER[:DOMAIN]", "the libfabric provider (default: the best for that address)",
-	 set_fabric},
+	 .set = set_fabric},
 	{"endpoint", "msg|rdm", "the libfabric endpoint type (default: msg, if the provider has it)",
-	 set_endpoint},
+	 .set = set_endpoint},
 	{"policy", "NAME", "how jobs share, as in fifo or user-then-size-fair (default: size-fair)",
-	 set_policy},
-	{"idle", "spin|sleep", "what a reactor does when it has no work (default: spin)", set_idle},
+	 .set = set_policy},
+	{"idle", "spin|sleep", "what a reactor does when it has no work (default: spin)", .set = set_idle},
 	{"scrub-interval", "SECONDS", "the rest between checks of all data; 0 for none (default: 86400)",
-	 set_scrub_interval},
-	{"backing", "DIR", "the parallel file system that staging and forwarding may touch", set_backing},
+	 .set = set_scrub_interval},
+	{"backing", "DIR", "the parallel file system that staging and forwarding may touch", .set = set_backing},
 	{"forward-order", "ORDER", "with no device: arrival, aggregate or shortest (default: aggregate)",
-	 set_forward_order},
+	 .set = set_forward_order},
 	{"forward-dispatchers", "N", "with no device: reads and writes under way at once (default: 16)",
-	 set_forward_dispatchers},
-	{"forward-direct", NULL, "with no device: move whole blocks with O_DIRECT", set_forward_direct},
-	{"stager", "USER", "a user besides root who may stage for others, such as SlurmUser", set_stager},
+	 .set = set_forward_dispatchers},
+	{"forward-direct", NULL, "with no device: move whole blocks with O_DIRECT", .flag = &g_options.forward.direct},
+	{"stager", "USER", "a user besides root who may stage for others, such as SlurmUser", .set = set_stager},
 	{"accounting", "FILE", "append a line of JSON for each job that ends (default: a line in the log)",
-	 set_accounting},
+	 .text = &g_options.accounting},
 	{"auth", "local|munge|none",
-	 "who names a client: the kernel, MUNGE or itself (default on loopback: local)", set_auth},
-	{"munge-socket", "PATH", "munged's socket (default: libmunge's)", set_munge_socket},
+	 "who names a client: the kernel, MUNGE or itself (default on loopback: local)", .set = set_auth},
+	{"munge-socket", "PATH", "munged's socket (default: libmunge's)", .text = &g_options.munge_socket},
 	{"no-root-squash", NULL, "under MUNGE, let root on a client be root here, not nobody",
-	 set_trust_root},
+	 .flag = &g_options.trust_root},
 };
 
 static void
@@ -314,10 +241,15 @@ print_usage(void)
 static int
 take_option(int code, char *value)
 {
+	const struct own_option *option = &table[code - FIRST_OPTION];
 	struct bb_error error;
 
-	if (table[code - FIRST_OPTION].set(value, &error) != 0) {
-		fprintf(stderr, "bbtarget: --%s: %s\n", table[code - FIRST_OPTION].name, error.text);
+	if (option->text != NULL) {
+		*option->text = value;
+	} else if (option->flag != NULL) {
+		*option->flag = true;
+	} else if (option->set(value, &error) != 0) {
+		fprintf(stderr, "bbtarget: --%s: %s\n", option->name, error.text);
 		exit(EXIT_USAGE);
 	}
 	return 0;
@@ -356,7 +288,7 @@ static int
 check_forwarding(struct bb_error *error)
 {
 	if (g_options.device_count > 0) {
-		return g_options.forward_given
+		return g_options.forward_given || g_options.forward.direct
 			       ? bb_fail(error, -EINVAL, "the --forward options need --backing and no device")
 			       : 0;
 	}

@@ -23,10 +23,9 @@ void fiber_yield(struct env *env);
 /* On a fiber. */
 void fiber_sleep(struct env *env, uint64_t duration_ns);
 
-/*
- * ---- The end of one operation, for which one fiber waits. Set `env`, the fiber's, and zero the rest ----
- */
+/* ---- The end of one operation, for which one fiber waits ---- */
 
+/* Set `env`, the fiber's, and zero the rest. */
 struct completion {
 	struct env *env;
 	struct task task;

@@ -210,7 +210,7 @@ count_pollers(const struct env *env)
 	return count;
 }
 
-bool
+void
 posix_env_sleep(struct posix_env *posix, uint64_t limit_ns, int other_fd)
 {
 	struct env *env = &posix->env;
@@ -224,7 +224,7 @@ posix_env_sleep(struct posix_env *posix, uint64_t limit_ns, int other_fd)
 	LIST_FOREACH(poller, &env->pollers, link) {
 		fds[count] = (struct pollfd){.fd = poller->prepare_wait(poller), .events = POLLIN};
 		if (fds[count++].fd == -EAGAIN) {
-			return false;
+			return;
 		}
 	}
 	limit_ns = bb_min(limit_ns, bb_max(env_next_due_ns(env), env->now_ns) - env->now_ns);
@@ -242,7 +242,6 @@ posix_env_sleep(struct posix_env *posix, uint64_t limit_ns, int other_fd)
 	if (fds[0].revents != 0) {
 		eventfd_read(env->wake_fd, &(eventfd_t){0});
 	}
-	return fds[1].revents != 0;
 }
 
 /* ---- Threads ---- */

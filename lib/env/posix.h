@@ -32,7 +32,7 @@ int posix_env_open(struct posix_env *posix, const struct env_ops *ops);
 void posix_env_close(struct posix_env *posix);
 
 /*
- * Sleeps for at most `limit_ns`: until a task is posted, a timer is due, or a socket or a poller has work. So
- * does `other_fd` end it by becoming readable, unless that is -1. Returns whether a socket has work.
+ * Sleeps for at most `limit_ns`: until a task is posted, a timer is due, a socket or a poller has work, or
+ * `other_fd`, which may be -1, is readable.
  */
-bool posix_env_sleep(struct posix_env *posix, uint64_t limit_ns, int other_fd);
+void posix_env_sleep(struct posix_env *posix, uint64_t limit_ns, int other_fd);

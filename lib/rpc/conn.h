@@ -74,8 +74,8 @@ void conn_evict(struct conn *conn);
 void conn_opened(struct conn *conn);
 
 /*
- * Takes the whole records at the start of `bytes`, and returns how many bytes those were. A bad one closes *
- * it.
+ * Takes the whole records at the start of `bytes`, and returns how many bytes those were. A bad record closes
+ * the connection.
  */
 size_t conn_receive(struct conn *conn, const void *bytes, size_t size);
 

@@ -53,7 +53,7 @@ serve_caches(struct target *target, struct call *call)
 	return op_caches(target->caches, call);
 }
 
-/* An operation's handlers run in this order, each only if the one before gave 0. */
+/* An operation has one handler. One of `data` may have one of `meta` before it, which checks the layout. */
 static const struct operation {
 	enum effect effect;
 	uint32_t handle_bits;
@@ -248,13 +248,14 @@ run_handlers(struct call *call)
 {
 	const struct operation *operation = &operations[call->wire->op];
 	struct target *target = target_of(call->session->server->backend);
-	int rc = operation->meta != NULL ? operation->meta(target->meta, call) : 0;
 
-	if (rc == 0 && operation->data != NULL) {
-		return operation->data(target->data, call);
+	if (operation->data != NULL) {
+		int rc = operation->meta != NULL ? operation->meta(target->meta, call) : 0;
+
+		return rc ?: operation->data(target->data, call);
 	}
 	if (operation->meta != NULL) {
-		return rc;
+		return operation->meta(target->meta, call);
 	}
 	if (operation->clients != NULL) {
 		return operation->clients(target->clients, call);

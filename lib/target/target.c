@@ -113,7 +113,8 @@ target_load(struct target *target, struct bb_error *error)
 		return rc;
 	}
 	evictions_load(&target->clients->evictions, target->store);
-	return meta_load(target->meta, error) ?: repair_load(target->repair, error) ?: caches_start(target->caches, error);
+	rc = meta_load(target->meta, error) ?: repair_load(target->repair, error);
+	return rc ?: caches_start(target->caches, error);
 }
 
 int
@@ -166,7 +167,8 @@ target_join(struct target *target, struct bb_error *error)
 		return rc;
 	}
 	settings_open(target->cluster);
-	return meta_start(target->meta, error) ?: repair_start(target->repair, error) ?: caches_join(target->caches, error);
+	rc = meta_start(target->meta, error) ?: repair_start(target->repair, error);
+	return rc ?: caches_join(target->caches, error);
 }
 
 void

@@ -19,20 +19,7 @@
 #define NAMESPACES_MAX 32
 #define CLAIM_TRIES 100
 
-struct device_kind {
-	/* Sets `bdev_name`. Returns 0, a negative errno, or 1 if it will call resume() itself. */
-	int (*make_bdev)(struct device *device, struct bb_error *error);
-};
-
 struct device g_devices[DEVICES_MAX];
-
-static struct {
-	struct completion done;
-	struct bb_error *error;
-} starting;
-static size_t stages_run;
-
-static void resume(struct device *device, int status, struct bb_error *error);
 
 static int
 init_module(void)
@@ -70,28 +57,10 @@ find_bdev(struct device *device, struct bb_error *error)
 	return 0;
 }
 
-static const char *namespaces[NAMESPACES_MAX];
-
-static int
-explain_missing_drive(const struct device *device, int status, struct bb_error *error)
-{
-	return bb_fail(error, status,
-		       "cannot use an NVMe drive at %s: %s; is it bound to vfio-pci, with a namespace?",
-		       device->drive.name, spdk_strerror(-status));
-}
-
 static void
-on_drive_attached(void *context, size_t count, int status)
+on_drive_attached(void *done, size_t namespace_count, int status)
 {
-	struct device *device = context;
-	struct bb_error error;
-
-	if (status != 0 || count == 0) {
-		status = explain_missing_drive(device, status ?: -ENODEV, &error);
-	} else {
-		snprintf(device->bdev_name, sizeof(device->bdev_name), "%s", namespaces[0]);
-	}
-	resume(device, status, &error);
+	completion_finish(done, status == 0 && namespace_count == 0 ? -ENODEV : status);
 }
 
 static int
@@ -101,6 +70,8 @@ attach_drive(struct device *device, struct bb_error *error)
 	struct spdk_bdev_nvme_ctrlr_opts bdev_options = {0};
 	struct spdk_nvme_ctrlr_opts drive_options;
 	struct spdk_pci_addr pci;
+	struct completion attached = {.env = g_target.env};
+	const char *namespaces[NAMESPACES_MAX];
 	char name[32];
 
 	spdk_pci_addr_parse(&pci, device->drive.name);
@@ -119,16 +90,17 @@ attach_drive(struct device *device, struct bb_error *error)
 	spdk_nvme_ctrlr_get_default_ctrlr_opts(&drive_options, sizeof(drive_options));
 	spdk_bdev_nvme_get_default_ctrlr_opts(&bdev_options);
 
-	int rc = spdk_bdev_nvme_create(&address, name, namespaces, NAMESPACES_MAX, on_drive_attached, device,
-				       &drive_options, &bdev_options);
+	int rc = spdk_bdev_nvme_create(&address, name, namespaces, NAMESPACES_MAX, on_drive_attached, &attached,
+				       &drive_options, &bdev_options) ?: completion_wait(&attached);
 
-	return rc == 0 ? 1 : explain_missing_drive(device, rc, error);
+	if (rc != 0) {
+		return bb_fail(error, rc,
+			       "cannot use an NVMe drive at %s: %s; is it bound to vfio-pci, with a namespace?",
+			       device->drive.name, spdk_strerror(-rc));
+	}
+	snprintf(device->bdev_name, sizeof(device->bdev_name), "%s", namespaces[0]);
+	return 0;
 }
-
-static const struct device_kind ram_kind = {make_ram};
-static const struct device_kind file_kind = {make_file};
-static const struct device_kind bdev_kind = {find_bdev};
-static const struct device_kind pci_kind = {attach_drive};
 
 /* [DOMAIN:]BUS:DEVICE.FUNCTION */
 static bool
@@ -143,10 +115,10 @@ is_pci_address(const char *spec)
 static int
 parse_device(struct device *device, const char *spec, struct bb_error *error)
 {
-	device->kind = &file_kind;
+	device->kind = DEVICE_FILE;
 	device->fd = -1;
 	if (strncmp(spec, "ram:", 4) == 0) {
-		device->kind = &ram_kind;
+		device->kind = DEVICE_RAM;
 		device->drive.is_volatile = true;
 		if (bb_parse_size(spec + 4, &device->drive.size_bytes, error) != 0) {
 			return bb_fail(error, -EINVAL, "--device %s: %s", spec, error->text);
@@ -156,9 +128,9 @@ parse_device(struct device *device, const char *spec, struct bb_error *error)
 				       spec);
 		}
 	} else if (strncmp(spec, "bdev:", 5) == 0) {
-		device->kind = &bdev_kind;
+		device->kind = DEVICE_BDEV;
 	} else if (is_pci_address(spec)) {
-		device->kind = &pci_kind;
+		device->kind = DEVICE_PCI;
 	}
 	return 0;
 }
@@ -180,7 +152,7 @@ are_one_device(const struct device *a, const struct device *b)
 {
 	struct spdk_pci_addr first, second;
 
-	if (a->kind == &pci_kind && b->kind == &pci_kind) {
+	if (a->kind == DEVICE_PCI && b->kind == DEVICE_PCI) {
 		spdk_pci_addr_parse(&first, a->drive.name);
 		spdk_pci_addr_parse(&second, b->drive.name);
 		return spdk_pci_addr_compare(&first, &second) == 0;
@@ -220,7 +192,7 @@ devices_ram_bytes(void)
 	uint64_t total = 0;
 
 	for (unsigned i = 0; i < g_options.device_count; i++) {
-		total += g_devices[i].kind == &ram_kind
+		total += g_devices[i].kind == DEVICE_RAM
 				 ? bb_min(g_devices[i].drive.size_bytes, INT64_MAX / DEVICES_MAX)
 				 : 0;
 	}
@@ -233,7 +205,7 @@ devices_need_pci(void)
 	bool any = false;
 
 	for (unsigned i = 0; i < g_options.device_count; i++) {
-		any |= g_devices[i].kind == &pci_kind;
+		any |= g_devices[i].kind == DEVICE_PCI;
 	}
 	return any;
 }
@@ -242,12 +214,12 @@ devices_need_pci(void)
 static int
 refuse_if_open(const struct device *device, struct bb_error *error)
 {
-	struct stat new, old;
+	struct stat st, old;
 
 	for (const struct device *other = g_devices; other < device; other++) {
-		if (other->fd >= 0 && stat(device->drive.name, &new) == 0 && fstat(other->fd, &old) == 0 &&
-		    (S_ISBLK(new.st_mode) ? S_ISBLK(old.st_mode) && new.st_rdev == old.st_rdev
-					  : new.st_dev == old.st_dev &&new.st_ino == old.st_ino)) {
+		if (other->fd >= 0 && stat(device->drive.name, &st) == 0 && fstat(other->fd, &old) == 0 &&
+		    (S_ISBLK(st.st_mode) ? S_ISBLK(old.st_mode) && st.st_rdev == old.st_rdev
+					  : st.st_dev == old.st_dev && st.st_ino == old.st_ino)) {
 			return bb_fail(error, -EINVAL, "--device %s is given twice, also as %s",
 				       other->drive.name, device->drive.name);
 		}
@@ -259,7 +231,7 @@ int
 devices_open_files(struct bb_error *error)
 {
 	for (struct device *device = g_devices; device < g_devices + g_options.device_count; device++) {
-		if (device->kind == &file_kind) {
+		if (device->kind == DEVICE_FILE) {
 			device->fd = refuse_if_open(device, error)
 					     ?: bdev_file_open(device->drive.name, g_options.size_bytes,
 							       g_options.format, &device->created, error);
@@ -283,7 +255,7 @@ devices_hand_to_store(struct bb_error *error)
 	for (struct device *device = g_devices; device < g_devices + g_options.device_count; device++) {
 		/* Once it may have joined older devices, their store cannot do without it. */
 		device->created &= all_created;
-		if (rc == 0 && g_options.format && device->kind == &file_kind) {
+		if (rc == 0 && g_options.format && device->kind == DEVICE_FILE) {
 			rc = bdev_file_wipe(device->drive.name, error);
 		}
 	}
@@ -310,7 +282,7 @@ is_of_module(const struct device *device, const char *module)
 static bool
 may_hide_a_cache(const struct device *device)
 {
-	return device->kind == &bdev_kind && !is_of_module(device, "nvme") && !is_of_module(device, "aio") &&
+	return device->kind == DEVICE_BDEV && !is_of_module(device, "nvme") && !is_of_module(device, "aio") &&
 	       !is_of_module(device, "malloc");
 }
 
@@ -321,7 +293,7 @@ is_in_memory(const struct device *device)
 	struct stat st;
 
 	return device->drive.is_volatile || is_of_module(device, "malloc") ||
-	       (device->kind == &file_kind && fstat(device->fd, &st) == 0 && S_ISREG(st.st_mode) &&
+	       (device->kind == DEVICE_FILE && fstat(device->fd, &st) == 0 && S_ISREG(st.st_mode) &&
 		fstatfs(device->fd, &place) == 0 && place.f_type == TMPFS_MAGIC);
 }
 
@@ -401,21 +373,51 @@ slow_down(struct device *device, struct bb_error *error)
 	return bdev_slow_create(device->slow_name, device->bdev_name, &g_options.speed, error);
 }
 
+static void
+on_examined(void *done)
+{
+	completion_finish(done, 0);
+}
+
+/* SPDK's modules examine each new bdev by reading it, and it cannot be claimed until they have let go. */
 static int
-open_bdev(struct device *device, struct bb_error *error)
+await_examination(struct device *device, struct bb_error *error)
+{
+	struct completion done = {.env = g_target.env};
+
+	commands_watch_start(device);
+
+	int rc = spdk_bdev_wait_for_examine(on_examined, &done) ?: completion_wait(&done);
+
+	commands_watch_start(NULL);
+	return rc == 0 ? 0 : bb_fail(error, -ENOMEM, "no memory to set up the devices");
+}
+
+/* A module that has finished examining a bdev may close it only some messages later. */
+static int
+claim(struct device *device)
 {
 	const char *name = g_options.slowed ? device->slow_name : device->bdev_name;
-	int rc = spdk_bdev_open_ext(name, true, on_event, device, &device->desc)
+
+	for (unsigned tries = 0;; tries++) {
+		int rc = spdk_bdev_open_ext(name, true, on_event, device, &device->desc)
 			 ?: spdk_bdev_module_claim_bdev_desc(
 				    device->desc, SPDK_BDEV_CLAIM_READ_MANY_WRITE_ONE, NULL, &store_module);
 
-	/* A module that has finished examining a bdev may close it only some messages later. */
-	if (rc == -EPERM && device->desc != NULL && device->claim_tries++ < CLAIM_TRIES) {
+		if (rc != -EPERM || device->desc == NULL || tries == CLAIM_TRIES) {
+			return rc;
+		}
 		spdk_bdev_close(device->desc);
 		device->desc = NULL;
-		stages_run--;
-		return 0;
+		fiber_yield(g_target.env);
 	}
+}
+
+static int
+open_bdev(struct device *device, struct bb_error *error)
+{
+	int rc = claim(device);
+
 	if (rc != 0) {
 		return bb_fail(error, rc, "%s is in use by something else in this target: %s",
 			       device->drive.name, spdk_strerror(-rc));
@@ -431,61 +433,35 @@ open_bdev(struct device *device, struct bb_error *error)
 	return 0;
 }
 
+/* Sets `bdev_name`. */
 static int
 make_bdev(struct device *device, struct bb_error *error)
 {
-	return device->kind->make_bdev(device, error);
+	switch (device->kind) {
+	case DEVICE_RAM:
+		return make_ram(device, error);
+	case DEVICE_FILE:
+		return make_file(device, error);
+	case DEVICE_BDEV:
+		return find_bdev(device, error);
+	default:
+		return attach_drive(device, error);
+	}
 }
 
 /* Each stage runs on every device before the next begins. */
-static int (*const stages[])(struct device *device, struct bb_error *error) = {make_bdev, check_bdev,
-									       slow_down, open_bdev};
-
-static void
-run_stage(void *unused)
-{
-	size_t stage = stages_run / g_options.device_count;
-	struct bb_error error;
-
-	(void)unused;
-	commands_watch_start(NULL);
-	if (stage == BB_COUNT_OF(stages)) {
-		completion_finish(&starting.done, 0);
-		return;
-	}
-	struct device *device = &g_devices[stages_run++ % g_options.device_count];
-	int rc = stages[stage](device, &error);
-
-	if (rc != 1) {
-		resume(device, rc, &error);
-	}
-}
-
-/* SPDK's modules examine each new bdev, and it cannot be claimed until they have let go. */
-static void
-resume(struct device *device, int status, struct bb_error *error)
-{
-	commands_watch_start(device);
-	if (status == 0 && spdk_bdev_wait_for_examine(run_stage, NULL) != 0) {
-		status = bb_fail(error, -ENOMEM, "no memory to set up the devices");
-	}
-	if (status != 0) {
-		commands_watch_start(NULL);
-		*starting.error = *error;
-		completion_finish(&starting.done, status);
-	}
-}
-
 int
 devices_start(struct bb_error *error)
 {
-	if (g_options.device_count == 0) {
-		return 0;
+	int (*const stages[])(struct device *, struct bb_error *) = {make_bdev, check_bdev, slow_down, open_bdev};
+	int rc = 0;
+
+	for (size_t stage = 0; stage < BB_COUNT_OF(stages); stage++) {
+		for (unsigned i = 0; i < g_options.device_count && rc == 0; i++) {
+			rc = stages[stage](&g_devices[i], error) ?: await_examination(&g_devices[i], error);
+		}
 	}
-	starting.done.env = g_target.env;
-	starting.error = error;
-	run_stage(NULL);
-	return completion_wait(&starting.done);
+	return rc;
 }
 
 void

@@ -15,11 +15,10 @@ struct device {
 	char bdev_name[256]; /* beneath any --device-speed */
 
 	/* The rest is devices.c's own. */
-	const struct device_kind *kind;
+	enum { DEVICE_RAM, DEVICE_FILE, DEVICE_BDEV, DEVICE_PCI } kind;
 	char slow_name[32];
 	int fd;
 	bool created;
-	unsigned claim_tries;
 };
 
 extern struct device g_devices[DEVICES_MAX];

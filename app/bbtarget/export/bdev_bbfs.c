@@ -14,7 +14,6 @@
 
 static unsigned file_count;
 static struct condition one_gone;
-static bool is_stopping;
 
 static int
 init_module(void)
@@ -119,7 +118,6 @@ bdev_bbfs_count(void)
 void
 bdev_bbfs_stop(void)
 {
-	is_stopping = true;
 	if (file_count > 0) {
 		tenants_remove(&bdev_bbfs_backend);
 	}
@@ -298,9 +296,6 @@ look(const struct bdev_bbfs_options *options, struct bb_error *error)
 {
 	struct bbfs_place place;
 
-	if (is_stopping) {
-		return bb_fail(error, -ESHUTDOWN, "the target is stopping");
-	}
 	if (options->size_bytes % BBFS_BLOCK_SIZE != 0) {
 		return bb_fail(error, -EINVAL, "the size %" PRIu64 " is not a multiple of %d",
 			       options->size_bytes, BBFS_BLOCK_SIZE);
@@ -335,7 +330,8 @@ bdev_bbfs_create(const struct bdev_bbfs_options *options, struct bb_error *error
 {
 	int rc;
 
-	while ((rc = look(options, error)) == START_OVER) {
-	}
+	do {
+		rc = lifecycle_need_store(error) ?: look(options, error);
+	} while (rc == START_OVER);
 	return rc;
 }

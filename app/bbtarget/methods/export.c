@@ -17,7 +17,7 @@ static int
 create(struct spdk_jsonrpc_request *request, void *arguments, struct bb_error *error)
 {
 	const struct bdev_bbfs_options *options = arguments;
-	int rc = lifecycle_need_store(error) ?: bdev_bbfs_create(options, error);
+	int rc = bdev_bbfs_create(options, error);
 
 	tenant_rpc_created(request, options->name, rc, error);
 	return METHOD_ANSWERED;

@@ -204,10 +204,7 @@ reactors_leave_first_env(void)
 	spdk_poller_unregister(&cores.first.poller);
 }
 
-/*
- * ---- Starting and stopping. Each is a message to the core's SPDK thread, and so runs between two polls.
- * ----
- */
+/* ---- Starting and stopping: messages to the core's SPDK thread, which run between two polls ---- */
 
 struct core_message {
 	struct core *core;

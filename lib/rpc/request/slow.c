@@ -9,7 +9,7 @@
 #define LATE_BUDGETS 2
 #define LATE_NS (2 * BB_NS_PER_MS)
 /*
- * Its connection is closed after this long; sooner if others are short of buffers or blocks. Its client *
+ * Its connection is closed after this long; sooner if others are short of buffers or blocks. Its client
  * connects again, and resends.
  */
 #define EVICT_NS (30 * BB_NS_PER_SEC)
