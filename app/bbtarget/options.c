@@ -151,7 +151,8 @@ set_forward_order(const char *value, struct bb_error *error)
 
 	g_options.forward_given = true;
 	g_options.forward.order = found;
-	return found >= 0 ? 0 : bb_fail(error, -EINVAL, "\"%s\" is not arrival, aggregate or shortest", value);
+	return found >= 0 ? 0
+			  : bb_fail(error, -EINVAL, "\"%s\" is not arrival, aggregate or shortest", value);
 }
 
 static int
@@ -191,15 +192,19 @@ static const struct own_option {
 	 .set = set_speed},
 	{"device-timeout", "SECONDS", "give up a device that leaves a command unanswered (default: 45)",
 	 .set = set_device_timeout},
-	{"listen", "HOST:PORT", "the control port; 0 picks a free one (default: 127.0.0.1:7420)", .set = set_listen},
+	{"listen", "HOST:PORT", "the control port; 0 picks a free one (default: 127.0.0.1:7420)",
+	 .set = set_listen},
 	{"cluster", "FILE|URL", "a file of lines NAME HOST:PORT, or etcd://HOST:PORT/NAME (default: alone)",
 	 .set = set_cluster},
-	{"name", "NAME", "this target's name in the cluster (default: the host's, up to a dot)", .set = set_name},
+	{"name", "NAME", "this target's name in the cluster (default: the host's, up to a dot)",
+	 .set = set_name},
 	{"cluster-key", "FILE", "the secret that the targets share; needed with --auth munge",
 	 .text = &g_options.cluster_key},
-	{"etcd-ca", "FILE", "reach etcd by TLS, and trust this authority's certificate", .text = &g_options.etcd_tls.ca},
+	{"etcd-ca", "FILE", "reach etcd by TLS, and trust this authority's certificate",
+	 .text = &g_options.etcd_tls.ca},
 	{"etcd-cert", "FILE", "the certificate to show to etcd", .text = &g_options.etcd_tls.cert},
-	{"etcd-key", "FILE", "its private key, if that is not in the same file", .text = &g_options.etcd_tls.key},
+	{"etcd-key", "FILE", "its private key, if that is not in the same file",
+	 .text = &g_options.etcd_tls.key},
 	{"fabric", "PROVIDER[:DOMAIN]", "the libfabric provider (default: the best for that address)",
 	 .set = set_fabric},
 	{"endpoint", "msg|rdm", "the libfabric endpoint type (default: msg, if the provider has it)",
@@ -209,13 +214,16 @@ static const struct own_option {
 	{"idle", "spin|sleep", "what a reactor does when it has no work (default: spin)", .set = set_idle},
 	{"scrub-interval", "SECONDS", "the rest between checks of all data; 0 for none (default: 86400)",
 	 .set = set_scrub_interval},
-	{"backing", "DIR", "the parallel file system that staging and forwarding may touch", .set = set_backing},
+	{"backing", "DIR", "the parallel file system that staging and forwarding may touch",
+	 .set = set_backing},
 	{"forward-order", "ORDER", "with no device: arrival, aggregate or shortest (default: aggregate)",
 	 .set = set_forward_order},
 	{"forward-dispatchers", "N", "with no device: reads and writes under way at once (default: 16)",
 	 .set = set_forward_dispatchers},
-	{"forward-direct", NULL, "with no device: move whole blocks with O_DIRECT", .flag = &g_options.forward.direct},
-	{"stager", "USER", "a user besides root who may stage for others, such as SlurmUser", .set = set_stager},
+	{"forward-direct", NULL, "with no device: move whole blocks with O_DIRECT",
+	 .flag = &g_options.forward.direct},
+	{"stager", "USER", "a user besides root who may stage for others, such as SlurmUser",
+	 .set = set_stager},
 	{"accounting", "FILE", "append a line of JSON for each job that ends (default: a line in the log)",
 	 .text = &g_options.accounting},
 	{"auth", "local|munge|none",

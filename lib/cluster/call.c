@@ -94,12 +94,26 @@ is_down(struct cluster *cluster, uint32_t shard)
 	return member == NULL || (!member->up && shard != cluster_self(cluster));
 }
 
+/*
+ * A member that is down may come back at another address, or be replaced, while its old node drops every
+ * packet. A try that waited there for the whole timeout would notice neither. Tries grow longer, so that one
+ * gets through to a member that is only slow.
+ */
+static uint64_t
+choose_patience_ns(struct cluster *cluster, uint32_t shard, uint64_t left_ns, uint64_t spent_ns)
+{
+	uint64_t most_ns = is_down(cluster, shard) ? spent_ns / 4 : UINT64_MAX;
+
+	return bb_max(bb_min(left_ns, most_ns), PATIENCE_MIN_NS);
+}
+
 static int
 call_patiently(struct cluster *cluster, struct peer_caller *caller, uint32_t shard, uint64_t timeout_ns,
 	       bool waits_if_down, struct peer_call *call)
 {
 	struct env *env = cluster->env;
-	uint64_t give_up_ns = env->now_ns + timeout_ns;
+	uint64_t began_ns = env->now_ns;
+	uint64_t give_up_ns = began_ns + timeout_ns;
 	unsigned mismatches = 0;
 
 	for (uint64_t pause_ns = 0;;
@@ -110,7 +124,8 @@ call_patiently(struct cluster *cluster, struct peer_caller *caller, uint32_t sha
 		if (!waits_if_down && is_down(cluster, shard)) {
 			return -EHOSTDOWN;
 		}
-		int rc = try_once(cluster, caller, shard, bb_max(left_ns, PATIENCE_MIN_NS), call);
+		uint64_t patience_ns = choose_patience_ns(cluster, shard, left_ns, env->now_ns - began_ns);
+		int rc = try_once(cluster, caller, shard, patience_ns, call);
 
 		switch (rc) {
 		case -BB_ECHECKSUM:

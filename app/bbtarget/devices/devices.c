@@ -90,13 +90,15 @@ attach_drive(struct device *device, struct bb_error *error)
 	spdk_nvme_ctrlr_get_default_ctrlr_opts(&drive_options, sizeof(drive_options));
 	spdk_bdev_nvme_get_default_ctrlr_opts(&bdev_options);
 
-	int rc = spdk_bdev_nvme_create(&address, name, namespaces, NAMESPACES_MAX, on_drive_attached, &attached,
-				       &drive_options, &bdev_options) ?: completion_wait(&attached);
+	int rc = spdk_bdev_nvme_create(&address, name, namespaces, NAMESPACES_MAX, on_drive_attached,
+				       &attached, &drive_options, &bdev_options)
+			 ?: completion_wait(&attached);
 
 	if (rc != 0) {
-		return bb_fail(error, rc,
-			       "cannot use an NVMe drive at %s: %s; is it bound to vfio-pci, with a namespace?",
-			       device->drive.name, spdk_strerror(-rc));
+		return bb_fail(
+			error, rc,
+			"cannot use an NVMe drive at %s: %s; is it bound to vfio-pci, with a namespace?",
+			device->drive.name, spdk_strerror(-rc));
 	}
 	snprintf(device->bdev_name, sizeof(device->bdev_name), "%s", namespaces[0]);
 	return 0;
@@ -219,7 +221,7 @@ refuse_if_open(const struct device *device, struct bb_error *error)
 	for (const struct device *other = g_devices; other < device; other++) {
 		if (other->fd >= 0 && stat(device->drive.name, &st) == 0 && fstat(other->fd, &old) == 0 &&
 		    (S_ISBLK(st.st_mode) ? S_ISBLK(old.st_mode) && st.st_rdev == old.st_rdev
-					  : st.st_dev == old.st_dev && st.st_ino == old.st_ino)) {
+					 : st.st_dev == old.st_dev && st.st_ino == old.st_ino)) {
 			return bb_fail(error, -EINVAL, "--device %s is given twice, also as %s",
 				       other->drive.name, device->drive.name);
 		}
@@ -401,8 +403,9 @@ claim(struct device *device)
 
 	for (unsigned tries = 0;; tries++) {
 		int rc = spdk_bdev_open_ext(name, true, on_event, device, &device->desc)
-			 ?: spdk_bdev_module_claim_bdev_desc(
-				    device->desc, SPDK_BDEV_CLAIM_READ_MANY_WRITE_ONE, NULL, &store_module);
+				 ?: spdk_bdev_module_claim_bdev_desc(device->desc,
+								     SPDK_BDEV_CLAIM_READ_MANY_WRITE_ONE,
+								     NULL, &store_module);
 
 		if (rc != -EPERM || device->desc == NULL || tries == CLAIM_TRIES) {
 			return rc;
@@ -453,7 +456,8 @@ make_bdev(struct device *device, struct bb_error *error)
 int
 devices_start(struct bb_error *error)
 {
-	int (*const stages[])(struct device *, struct bb_error *) = {make_bdev, check_bdev, slow_down, open_bdev};
+	int (*const stages[])(struct device *, struct bb_error *) = {make_bdev, check_bdev, slow_down,
+								     open_bdev};
 	int rc = 0;
 
 	for (size_t stage = 0; stage < BB_COUNT_OF(stages); stage++) {

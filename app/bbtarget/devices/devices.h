@@ -15,7 +15,12 @@ struct device {
 	char bdev_name[256]; /* beneath any --device-speed */
 
 	/* The rest is devices.c's own. */
-	enum { DEVICE_RAM, DEVICE_FILE, DEVICE_BDEV, DEVICE_PCI } kind;
+	enum {
+		DEVICE_RAM,
+		DEVICE_FILE,
+		DEVICE_BDEV,
+		DEVICE_PCI
+	} kind;
 	char slow_name[32];
 	int fd;
 	bool created;

@@ -140,8 +140,9 @@ read_reactor_settings(struct spdk_jsonrpc_request *request, const struct spdk_js
 		return false;
 	}
 	if (reactors_device() == NULL) {
-		int rc = g_lifecycle.phase == UNDOING ? bb_fail(&error, -ESHUTDOWN, "the target is stopping")
-						      : bb_fail(&error, -ENOMEM, "the target is short of memory");
+		int rc = g_lifecycle.phase == UNDOING
+				 ? bb_fail(&error, -ESHUTDOWN, "the target is stopping")
+				 : bb_fail(&error, -ENOMEM, "the target is short of memory");
 
 		rpc_reply(request, rc, &error);
 		return false;

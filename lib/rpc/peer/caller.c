@@ -20,17 +20,15 @@ start_thread(struct server *server)
 struct job {
 	struct task task;
 	struct server *server;
-	struct peer_caller *caller;
 	struct completion done;
 };
 
 static void
-run_on_thread(struct server *server, struct peer_caller *caller, void (*run)(struct task *task))
+run_on_thread(struct server *server, struct job *job, void (*run)(struct task *task))
 {
-	struct job job = {.server = server, .caller = caller, .done.env = server->env};
-
-	env_post(server->peers.thread, &job.task, run);
-	completion_wait(&job.done);
+	*job = (struct job){.server = server, .done.env = server->env};
+	env_post(server->peers.thread, &job->task, run);
+	completion_wait(&job->done);
 }
 
 static void
@@ -49,7 +47,7 @@ peers_stop(struct server *server)
 	if (server->peers.thread != NULL) {
 		struct env *thread = server->peers.thread;
 
-		run_on_thread(server, NULL, close_all);
+		run_on_thread(server, &(struct job){0}, close_all);
 		server->peers.thread = NULL;
 		thread->ops->end_thread(thread);
 	}
@@ -75,8 +73,8 @@ peer_caller_create(struct server *server, const struct peer_identity *who)
 					  .job_size = who->job_size};
 	snprintf(caller->hello.job_id, sizeof(caller->hello.job_id), "%s", who->job_id ?: "");
 	snprintf(caller->hello.account, sizeof(caller->hello.account), "%s", who->account ?: "");
-	snprintf(caller->user, sizeof(caller->user), "%u", who->uid);
-	snprintf(caller->group, sizeof(caller->group), "%u", who->gid);
+	snprintf(caller->names.user, sizeof(caller->names.user), "%u", who->uid);
+	snprintf(caller->names.group, sizeof(caller->names.group), "%u", who->gid);
 	for (; caller->group_count < group_count; caller->group_count++) {
 		caller->groups[caller->group_count] = who->groups[caller->group_count];
 	}
@@ -85,12 +83,6 @@ peer_caller_create(struct server *server, const struct peer_identity *who)
 	/* Ids that count up from here never come round to 0. */
 	caller->next_id = env_random64(server->env) >> 1 | 1;
 	return caller;
-}
-
-static bool
-has_thread(const struct server *server)
-{
-	return server->peers.thread != NULL && !server->peers.is_stopped;
 }
 
 static void
@@ -110,7 +102,7 @@ peer_caller_cancel(struct peer_caller *caller)
 	ASSERT_ON(caller->server->env);
 	condition_signal(&caller->changed);
 	local_close(caller);
-	if (has_thread(caller->server)) {
+	if (caller->server->peers.thread != NULL && !caller->server->peers.is_stopped) {
 		env_post(caller->server->peers.thread, &caller->cancellation, close_remotes);
 	}
 }
@@ -179,14 +171,21 @@ return_credit(struct peer_caller *caller, uint32_t tag, size_t payload_bytes)
 	condition_signal(&caller->changed);
 }
 
+/* Each fiber has its own, since one may be reading the caller's names while another's lookup is running. */
+struct lookup {
+	struct job job;
+	const struct bb_hello *hello;
+	struct peer_names names;
+};
+
 static void
 look_up_names(struct task *task)
 {
-	struct job *job = BB_CONTAINER_OF(task, struct job, task);
-	struct peer_caller *caller = job->caller;
+	struct lookup *lookup = BB_CONTAINER_OF(task, struct lookup, job.task);
 
-	job->server->config.look_up_names(caller->hello.uid, caller->hello.gid, caller->user, caller->group);
-	completion_finish(&job->done, 0);
+	lookup->job.server->config.look_up_names(lookup->hello->uid, lookup->hello->gid, lookup->names.user,
+						 lookup->names.group);
+	completion_finish(&lookup->job.done, 0);
 }
 
 /* Jobs are grouped by their user's name. Another target looks that up as it reads the greeting. */
@@ -197,15 +196,12 @@ learn_names(struct peer_caller *caller)
 
 	if (!caller->has_names && server->config.look_up_names != NULL && !server->peers.is_stopped &&
 	    start_thread(server) == 0) {
-		run_on_thread(server, caller, look_up_names);
+		struct lookup lookup = {.hello = &caller->hello, .names = caller->names};
+
+		run_on_thread(server, &lookup.job, look_up_names);
+		caller->names = lookup.names;
 	}
 	caller->has_names = true;
-}
-
-static void
-send_from_thread(struct task *task)
-{
-	remote_send(BB_CONTAINER_OF(task, struct exchange, task));
 }
 
 static int
@@ -233,7 +229,7 @@ exchange_once(struct peer_caller *caller, uint32_t shard, const union bb_address
 	if (shard == server->shard) {
 		local_send(&exchange);
 	} else if (start_thread(server) == 0) {
-		env_post(server->peers.thread, &exchange.task, send_from_thread);
+		env_post(server->peers.thread, &exchange.task, remote_send);
 	} else {
 		exchange_fail(&exchange, EAGAIN, "no thread can be started; raise the limit on processes");
 	}
@@ -283,11 +279,22 @@ peer_call(struct peer_caller *caller, uint32_t shard, const union bb_address *ad
 	assert(peer_call_rma(call).iov_len <= PEER_TRANSFER_MAX);
 	call->request.flags |= call->request.request_id != 0 ? BB_FLAG_RESENT : 0;
 	call->request.request_id = call->request.request_id ?: caller->next_id++;
-	if (caller->lacks_fabric && shard != caller->server->shard && peer_call_rma(call).iov_len > 0) {
+
+	bool needs_fabric = shard != caller->server->shard && peer_call_rma(call).iov_len > 0;
+
+	if (needs_fabric && caller->lacks_fabric) {
 		return transfer_inline(caller, shard, address, patience_ns, call);
 	}
+
 	int rc = exchange_once(caller, shard, address, patience_ns, call);
 
-	caller->lacks_fabric |= rc == -ENOTCONN && call->cause == EPROTONOSUPPORT;
+	if (rc == -ENOTCONN && call->cause == EPROTONOSUPPORT && !caller->lacks_fabric) {
+		caller->lacks_fabric = true;
+		env_log(caller->server->env,
+			"data for the target at %s goes by its control port, which is slow: %s; check "
+			"fi_info, "
+			"--fabric and FI_PROVIDER",
+			bb_address_format(address).text, call->why.text);
+	}
 	return rc;
 }

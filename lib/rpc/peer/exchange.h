@@ -31,11 +31,12 @@ struct peer_caller {
 	size_t payload_bytes;	  /* in flight */
 	struct condition changed; /* credit has come back, or it has been cancelled */
 	struct local *local;	  /* its session with this target, or NULL */
-	bool lacks_fabric; /* this node does not have a callee's provider, or cannot register memory with it
-			    */
+	bool lacks_fabric;	  /* this node cannot use a callee's provider */
 	bool has_names;
-	char user[FAIRSHARE_NAME_MAX + 1];
-	char group[FAIRSHARE_NAME_MAX + 1];
+	struct peer_names {
+		char user[FAIRSHARE_NAME_MAX + 1];
+		char group[FAIRSHARE_NAME_MAX + 1];
+	} names;
 	struct task cancellation; /* these two go to the peer thread */
 	struct task destruction;
 
@@ -84,7 +85,8 @@ void local_close(struct peer_caller *caller);
 
 /* ---- remote.c, on the peer thread ---- */
 
-void remote_send(struct exchange *exchange);
+/* An exchange's task runs this. */
+void remote_send(struct task *task);
 
 /* Ends the sessions of one caller, or for NULL of all. */
 void remote_close(struct server *server, const struct peer_caller *caller);

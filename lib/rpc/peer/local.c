@@ -111,8 +111,8 @@ open_local(struct peer_caller *caller, struct bb_error *why)
 	struct local *local = calloc(1, sizeof(*local));
 	struct session *session = NULL;
 
-	memcpy(greeting.user, caller->user, sizeof(greeting.user));
-	memcpy(greeting.group, caller->group, sizeof(greeting.group));
+	memcpy(greeting.user, caller->names.user, sizeof(greeting.user));
+	memcpy(greeting.group, caller->names.group, sizeof(greeting.group));
 	memcpy(greeting.groups, caller->groups, caller->group_count * sizeof(uint32_t));
 
 	/* No fabric connection may join it. */

@@ -28,8 +28,8 @@ enum {
 struct link {
 	struct exchange_list waiting;
 	struct exchange_list sent;
-	uint64_t silent_ns; /* counted in ticks, so that a pause of this process is not held against the
-			       callee */
+	/* It is counted in ticks, so that a pause of this process is not held against the callee. */
+	uint64_t silent_ns;
 	bool has_pinged;
 };
 
@@ -212,6 +212,11 @@ connect_fabric(struct remote *remote, uint64_t pass)
 	int rc = fabric_domain_open(&address, remote->caller->server->config.fabric ?: "", &remote->domain,
 				    &why);
 
+	/* This node lacks the callee's provider, or --fabric names another. */
+	if (rc == -EPROTONOSUPPORT || rc == -ENODEV) {
+		bb_error_set(&why, "its fabric \"%s\" cannot be used here", address.provider);
+		rc = -EPROTONOSUPPORT;
+	}
 	if (rc != 0) {
 		fail(remote, -rc, why.text);
 		return;
@@ -265,6 +270,8 @@ greet(struct remote *remote)
 
 	if (rc != 0) {
 		fail(remote, -rc, NULL);
+	} else {
+		socket_keep_alive(remote->env, &remote->socket);
 	}
 }
 
@@ -492,8 +499,10 @@ find_or_open(const struct exchange *exchange)
 }
 
 void
-remote_send(struct exchange *exchange)
+remote_send(struct task *task)
 {
+	struct exchange *exchange = BB_CONTAINER_OF(task, struct exchange, task);
+
 	ASSERT_ON(exchange->caller->server->peers.thread);
 	struct remote *remote = find_or_open(exchange);
 

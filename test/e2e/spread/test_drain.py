@@ -1,5 +1,6 @@
 """Emptying a target and taking it out of the cluster."""
 
+import copy
 import signal
 import struct
 
@@ -116,6 +117,25 @@ def test_a_target_is_emptied_under_load_and_open_files_go_on(make_cluster, scrat
         client.wait()
     check_all(stayer, trees, listing)
     stayer.run("rm -r /bb/*")
+
+
+@pytest.mark.parametrize("options", [[], ["--fabric", "tcp"]], ids=["hidden", "another is named"])
+def test_a_target_that_lacks_its_successors_provider_is_emptied_too(make_cluster, build, options):
+    cluster = make_cluster(0, devices=["ram:192M"], start=False)
+    successor, leaver = cluster.add("--fabric", "sockets"), cluster.add(*options)
+    # Only the system's libfabric has the sockets provider.
+    successor.build = copy.copy(build)
+    successor.build.bbtarget = build.root / "test/posix/system-libfabric/bin/bbtarget"
+    leaver.prefix = [*leaver.prefix, "env", "FI_PROVIDER=tcp"]
+    cluster.start()
+    trees = make_trees(cluster)
+    listing = populate(cluster, trees)
+    before = successor.status()["control_bytes"]
+    assert "has left the cluster" in cluster.bbctl("drain", "t1").stdout
+    assert successor.status()["control_bytes"] - before > 4 * MIB
+    assert leaver.log.count("goes by its control port") == 1
+    leaver.stop()
+    check_all(cluster, trees, listing)
 
 
 @pytest.mark.parametrize("victim", ["t1", "t0"])

@@ -1,1 +1,1 @@
-$(call unit_test,cluster,*.c,cluster_file proto util)
+$(call unit_test,cluster,*.c,cluster cluster_file env proto util)
