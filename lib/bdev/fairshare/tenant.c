@@ -87,6 +87,7 @@ admit(struct spdk_io_channel *channel, struct spdk_bdev_io *bdev_io, bool has_bu
 	io->channel = spdk_io_channel_get_ctx(channel);
 	io->scheduled.context = io;
 	io->scheduled.job = tenant->job;
+	io->scheduled.continues = false;
 	io->scheduled.kind = kind_of(bdev_io->type);
 	io->scheduled.bytes =
 		io->scheduled.kind != FAIRSHARE_META ? bdev_io->u.bdev.num_blocks * tenant->bdev.blocklen : 0;
