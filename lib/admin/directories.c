@@ -6,8 +6,8 @@
 #include "util/util.h"
 
 /*
- * The directory has no permissions until it has been handed over. If the target stops before that, the next
- * try can so tell the half-made directory from one that is root's own.
+ * The directory has no permissions until it has been handed over. If the target stops before that, the mode
+ * of 0 tells the next try that the directory is half made, and not root's own.
  */
 int
 directories_make(struct admin_task *task)

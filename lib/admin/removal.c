@@ -18,7 +18,7 @@ remove_entry(const struct removal *removal, const struct walk_entry *entry)
 	if (S_ISDIR(entry->st.st_mode)) {
 		return ns_rmdir(removal->task.ns, &entry->at);
 	}
-	/* A job may have rewritten or replaced the file since a purge judged it old. */
+	/* A job may have rewritten or replaced the file since the purge found it old. */
 	return ns_unlink(removal->task.ns, &entry->at, removal->limit_sec != 0 ? &entry->st : NULL);
 }
 
@@ -64,7 +64,7 @@ matches(const char *keep, const char *path)
 	       (strncmp(keep, path, length) == 0 && (path[length] == '\0' || path[length] == '/'));
 }
 
-/* A path that has been cut short might match. */
+/* An entry whose path is too long to hold is kept, since the whole path might match the pattern. */
 static bool
 is_unprotected(struct walk *walk, const struct walk_entry *entry)
 {
@@ -94,7 +94,7 @@ seek_match(struct walk *walk, const struct walk_entry *entry)
 	return !search->has_matched && strncmp(search->keep, walk->path, plain) == 0;
 }
 
-/* A pattern that matches nothing in the store is likely a slip, and then what it was meant for would go. */
+/* A pattern that matches nothing is likely mistyped, and the purge would remove what it was to keep. */
 static int
 check_keep(struct removal *removal)
 {

@@ -116,7 +116,7 @@ struct backing_job {
 
 /*
  * Threads start as they are needed. Jobs beyond `threads_max` wait their turn, in order. Without a `backing`
- * * they may run on any core. NULL without memory.
+ * they may run on any core. NULL without memory.
  */
 struct backing_pool *backing_pool_create(const struct backing *backing, const char *name,
 					 unsigned threads_max);

@@ -35,8 +35,7 @@ struct forward {
 	struct forward_settings settings;
 
 	struct worker_pool main_pool;
-	struct worker_pool
-		data_pool; /* for appends and syncs, so that metadata never waits for a thread behind them */
+	struct worker_pool data_pool; /* for appends and syncs, so that metadata never waits behind them */
 	bool is_started;
 	struct poller poller;
 	struct timer stop_timer;

@@ -37,8 +37,8 @@ place(struct ns *ns, const struct ns_file *file, uint64_t offset, uint32_t flags
 }
 
 /*
- * It follows a failure too, whose cause may be that the stripes have moved. `written_end` is 0 if nothing
- * was.
+ * Gives -BB_EELSEWHERE if the layout has changed since the PLACE. It is sent after a failed transfer too,
+ * which may have failed only because its stripes had moved. `written_end` is 0 if nothing was written.
  */
 static int
 settle(struct ns *ns, const struct ns_file *file, struct placed *placed, uint64_t written_end,
@@ -138,10 +138,7 @@ move(struct transfer *transfer, const struct bb_stripe *stripe, uint64_t end)
 		if (transfer->writes) {
 			transfer->blocks_gained += stripe != NULL ? (uint32_t)call.reply.value : 0;
 		} else if (stripe != NULL) {
-			/*
-			 * An object ends with the last data that it has, and the rest of its stripe is a
-			 * hole.
-			 */
+			/* An object ends with its last data, and the rest of its stripe is a hole. */
 			memset((char *)bytes.iov_base + call.reply.value, 0,
 			       bytes.iov_len - call.reply.value);
 		} else if (call.reply.value < bytes.iov_len) {

@@ -13,9 +13,7 @@ struct ns {
 	uint64_t timeout_ns;
 	uint64_t hopeless_until_ns; /* until then, no call waits for a member that is down */
 
-	/*
-	 * The top-level directory that it last used, by the hash of its name, and that directory's home or 0.
-	 */
+	/* The top-level directory that it last used: the hash of its name, and its home or 0. */
 	uint32_t tree_hash;
 	uint32_t tree_home;
 
@@ -36,9 +34,6 @@ int ns_call_file(struct ns *ns, const struct ns_file *file, struct peer_call *ca
  * receives the one that answered.
  */
 int ns_call_at(struct ns *ns, const struct ns_at *at, struct peer_call *call, uint32_t *shard);
-
-/* A rename or a link. -EXDEV if its paths are on different shards. */
-int ns_call_between(struct ns *ns, enum bb_op op, const struct ns_at *from, const struct ns_at *to);
 
 /* ---- data.c ---- */
 

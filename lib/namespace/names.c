@@ -145,18 +145,6 @@ ns_readlink(struct ns *ns, const struct ns_at *at, char *target, size_t size)
 }
 
 int
-ns_link(struct ns *ns, const struct ns_at *from, const struct ns_at *to)
-{
-	return ns_call_between(ns, BB_OP_LINK, from, to);
-}
-
-int
-ns_rename(struct ns *ns, const struct ns_at *from, const struct ns_at *to)
-{
-	return ns_call_between(ns, BB_OP_RENAME, from, to);
-}
-
-int
 ns_unlink(struct ns *ns, const struct ns_at *at, const struct stat *unchanged)
 {
 	struct peer_call call = {.request.op = BB_OP_UNLINK};

@@ -49,7 +49,7 @@ struct ns_at {
 #define NS_ENTRY(text) (&(const struct ns_at){.path = (text), .nofollow = true})
 #define NS_FILE(file) (&(const struct ns_at){.base = (file)})
 
-/* ---- names.c: as the system calls, but that a failure is a negative errno ---- */
+/* ---- Names and attributes: as the system calls, but that a failure is a negative errno ---- */
 
 int ns_open(struct ns *ns, const struct ns_at *at, int flags, mode_t mode, struct ns_file *file,
 	    struct stat *st);
@@ -67,8 +67,9 @@ int ns_mkdir(struct ns *ns, const struct ns_at *at, mode_t mode);
 int ns_rmdir(struct ns *ns, const struct ns_at *at);
 int ns_symlink(struct ns *ns, const char *target, const struct ns_at *at);
 ssize_t ns_readlink(struct ns *ns, const struct ns_at *at, char *target, size_t size);
-int ns_link(struct ns *ns, const struct ns_at *from, const struct ns_at *to);
-int ns_rename(struct ns *ns, const struct ns_at *from, const struct ns_at *to);
+
+/* `op` is BB_OP_LINK or BB_OP_RENAME. -EXDEV if the paths are on different shards. */
+int ns_link_or_rename(struct ns *ns, enum bb_op op, const struct ns_at *from, const struct ns_at *to);
 
 /* With `unchanged`, it gives -ESTALE unless the file still has that inode number and modification time. */
 int ns_unlink(struct ns *ns, const struct ns_at *at, const struct stat *unchanged);
@@ -83,7 +84,7 @@ int ns_path_of(struct ns *ns, const struct ns_at *at, char path[BB_PATH_MAX]);
 ssize_t ns_readdir(struct ns *ns, const struct ns_file *directory, uint64_t *cookie, void *buffer,
 		   size_t size);
 
-/* ---- data.c: of plain and of striped files ---- */
+/* ---- Data, of plain and of striped files ---- */
 
 /* Returns the bytes read, which are fewer than `size` only at the end of the file. */
 ssize_t ns_read(struct ns *ns, const struct ns_file *file, void *buffer, size_t size, uint64_t offset);

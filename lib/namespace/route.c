@@ -300,7 +300,7 @@ call_both(struct ns *ns, struct route routes[2], struct peer_call *call)
 }
 
 int
-ns_call_between(struct ns *ns, enum bb_op op, const struct ns_at *from, const struct ns_at *to)
+ns_link_or_rename(struct ns *ns, enum bb_op op, const struct ns_at *from, const struct ns_at *to)
 {
 	struct peer_call call = {.request = {.op = op, .flags = from->nofollow ? BB_FLAG_NOFOLLOW : 0}};
 	struct bb_trail trail = {0};

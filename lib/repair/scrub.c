@@ -173,14 +173,13 @@ note_damage(struct scrubber *scrubber, uint64_t offset)
 	}
 }
 
-/* Returns the bytes that it has judged. */
+/* Returns the bytes that it has checked. */
 static uint64_t
 check_blocks(struct scrubber *scrubber, int read_status)
 {
 	const struct bbfs_io *io = &scrubber->io;
 
-	/* The file may have gone while the read was queued. After a drive has hung, a failure is no damage.
-	 */
+	/* Neither is damage: the file was removed while the read was queued, or a drive has hung. */
 	if (read_status == -ESTALE || store_has_hung(scrubber->store)) {
 		return 0;
 	}

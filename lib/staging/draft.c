@@ -8,60 +8,6 @@
 
 #include "util/crc32c.h"
 
-void
-copy_init(struct copy *copy, struct step *step)
-{
-	memset(copy, 0, offsetof(struct copy, draft_path) + 1);
-	copy->mover = step->mover;
-	copy->step = step;
-	copy->from = step->sides[SOURCE];
-	copy->to = step->sides[DESTINATION];
-}
-
-bool
-copy_goes_on(const struct copy *copy)
-{
-	return copy->step->outcome.status == 0 && !copy->step->outcome.skipped;
-}
-
-struct batch {
-	struct copy *copies;
-	unsigned count;
-	bool (*is_wanted)(const struct copy *copy);
-	void (*run)(struct copy *copy);
-};
-
-static int
-run_batch(void *argument)
-{
-	const struct batch *batch = argument;
-
-	for (unsigned i = 0; i < batch->count; i++) {
-		if (batch->is_wanted(&batch->copies[i])) {
-			batch->run(&batch->copies[i]);
-		}
-	}
-	return 0;
-}
-
-void
-copies_on(struct copy *copies, unsigned count, unsigned which, bool (*is_wanted)(const struct copy *copy),
-	  void (*run)(struct copy *copy))
-{
-	for (; count > 0 && !is_wanted(copies); count--) {
-		copies++;
-	}
-	if (count == 0) {
-		return;
-	}
-	int rc = mover_on(copies->mover, copies->step->sides[which], run_batch,
-			  &(struct batch){copies, count, is_wanted, run});
-
-	for (unsigned i = 0; rc != 0 && i < count; i++) {
-		step_note(copies[i].step, which, is_wanted(&copies[i]) ? rc : 0);
-	}
-}
-
 /* ---- The source ---- */
 
 /* The device is left out, since it differs from one node to the next. */
@@ -86,49 +32,48 @@ look_alike(const struct stat *a, const struct stat *b)
 }
 
 void
-copy_open_source(struct copy *copy)
+copy_open_source(struct step *step)
 {
-	const struct bb_step *wire = copy->step->wire;
+	const struct bb_step *wire = step->wire;
 	int flags = O_RDONLY | (wire->flags & BB_STEP_FOLLOW ? 0 : O_NOFOLLOW);
-	int rc = copy->from->open(copy->mover, copy->step->paths[SOURCE], flags, 0, &copy->source,
-				  &copy->source_st);
+	int rc = side_open(step->sides[SOURCE], step->paths[SOURCE], flags, 0, &step->source,
+			   &step->source_st);
 
-	if (rc != 0 || !S_ISREG(copy->source_st.st_mode)) {
-		at_source(copy, rc ?: -BB_STAGE_ECHANGED);
+	if (rc != 0 || !S_ISREG(step->source_st.st_mode)) {
+		at_source(step, rc ?: -BB_STAGE_ECHANGED);
 		return;
 	}
-	copy->version = version_of(&copy->source_st, wire->part_bytes);
-	copy->end = (uint64_t)copy->source_st.st_size;
-	at_destination(copy, draft_path(copy->step->paths[DESTINATION], copy->version, "", copy->draft_path));
+	step->version = version_of(&step->source_st, wire->part_bytes);
+	step->end = (uint64_t)step->source_st.st_size;
+	at_destination(step, draft_path(step->paths[DESTINATION], step->version, "", step->draft_path));
 }
 
 void
-copy_check_source(struct copy *copy)
+copy_check_source(struct step *step)
 {
 	struct stat st;
 
-	if (at_source(copy, copy->from->fstat(copy->mover, &copy->source, &st)) == 0 &&
-	    !look_alike(&st, &copy->source_st)) {
-		at_source(copy, -BB_STAGE_ECHANGED);
+	if (at_source(step, handle_stat(&step->source, "", &st)) == 0 && !look_alike(&st, &step->source_st)) {
+		at_source(step, -BB_STAGE_ECHANGED);
 	}
 }
 
 static bool
-has_source(const struct copy *copy)
+has_source(const struct step *step)
 {
-	return copy->source.is_open;
+	return step->source.side != NULL;
 }
 
 static void
-close_source(struct copy *copy)
+close_source(struct step *step)
 {
-	copy->from->close(copy->mover, &copy->source);
+	handle_close(&step->source);
 }
 
 void
-copies_close_sources(struct copy *copies, unsigned count)
+copy_close_sources(struct step *steps, unsigned count)
 {
-	copies_on(copies, count, SOURCE, has_source, close_source);
+	steps_on(steps, count, SOURCE, has_source, close_source);
 }
 
 /* ---- The destination ---- */
@@ -142,96 +87,93 @@ mode_for(const struct stat *source, const struct stat *made)
 }
 
 void
-copy_narrow_mode(struct copy *copy)
+copy_narrow_mode(struct step *step)
 {
-	if (copy->to->is_backing && !(copy->step->wire->flags & BB_STEP_FRESH)) {
-		copy->source_st.st_mode &=
-			~backing_side_withholds(copy->mover, copy->step->paths[DESTINATION]);
+	if (!(step->wire->flags & BB_STEP_FRESH)) {
+		step->source_st.st_mode &=
+			~side_withheld_bits(step->sides[DESTINATION], step->paths[DESTINATION]);
 	}
 }
 
 bool
-copy_is_there_already(struct copy *copy)
+copy_is_there_already(struct step *step)
 {
 	struct stat st;
 
-	return copy->to->stat(copy->mover, copy->step->paths[DESTINATION], false, &st) == 0 &&
-	       look_alike(&st, &copy->source_st) &&
-	       (st.st_mode & ALLPERMS) == mode_for(&copy->source_st, &st);
+	return side_stat(step->sides[DESTINATION], step->paths[DESTINATION], false, &st) == 0 &&
+	       look_alike(&st, &step->source_st) &&
+	       (st.st_mode & ALLPERMS) == mode_for(&step->source_st, &st);
 }
 
 void
-copy_decide(struct copy *copy)
+copy_decide(struct step *step)
 {
-	copy_narrow_mode(copy);
-	copy->step->outcome.skipped = !(copy->step->wire->flags & BB_STEP_FRESH) &&
-				      !(copy->mover->errand.flags & BB_STAGE_TASK_FORCE) &&
-				      copy_is_there_already(copy);
+	copy_narrow_mode(step);
+	step->outcome.skipped = !(step->wire->flags & BB_STEP_FRESH) &&
+				!(step->mover->wire.flags & BB_STAGE_TASK_FORCE) &&
+				copy_is_there_already(step);
 }
 
 int
-copy_open_own(struct copy *copy, const char *path, mode_t mode, struct handle *handle, struct stat *st,
+copy_open_own(struct step *step, const char *path, mode_t mode, struct handle *handle, struct stat *st,
 	      bool *made)
 {
-	const struct side *side = copy->to;
 	const int making = O_RDWR | O_CREAT | O_EXCL;
-	int rc = side->open(copy->mover, path, making, mode, handle, st);
+	int rc = side_open(step->sides[DESTINATION], path, making, mode, handle, st);
 
 	*made = rc != -EEXIST;
 	if (*made) {
 		return rc;
 	}
-	if (side->open(copy->mover, path, O_RDWR | O_NOFOLLOW, 0, handle, st) == 0 && S_ISREG(st->st_mode) &&
-	    st->st_nlink == 1 && st->st_uid == copy->mover->user.uid) {
+	if (side_open(step->sides[DESTINATION], path, O_RDWR | O_NOFOLLOW, 0, handle, st) == 0 &&
+	    S_ISREG(st->st_mode) && st->st_nlink == 1 && st->st_uid == step->mover->user.uid) {
 		return 0;
 	}
 	*made = true;
-	side->close(copy->mover, handle);
-	side->unlink(copy->mover, path);
-	return side->open(copy->mover, path, making, mode, handle, st);
+	handle_close(handle);
+	side_unlink(step->sides[DESTINATION], path);
+	return side_open(step->sides[DESTINATION], path, making, mode, handle, st);
 }
 
 int
-copy_set_attributes(struct copy *copy)
+copy_set_attributes(struct step *step)
 {
-	const struct timespec times[2] = {copy->source_st.st_atim, copy->source_st.st_mtim};
-	mode_t mode = mode_for(&copy->source_st, &copy->draft_st);
-	int rc = mode != (copy->draft_st.st_mode & ALLPERMS)
-			 ? copy->to->chmod(copy->mover, &copy->draft, mode)
-			 : 0;
+	const struct timespec times[2] = {step->source_st.st_atim, step->source_st.st_mtim};
+	mode_t mode = mode_for(&step->source_st, &step->draft_st);
+	int rc = mode != (step->draft_st.st_mode & ALLPERMS) ? handle_chmod(&step->draft, mode) : 0;
 
-	return at_destination(copy, rc ?: copy->to->utimens(copy->mover, &copy->draft, times));
+	return at_destination(step, rc ?: handle_set_times(&step->draft, times));
 }
 
 void
-copy_prepare_readback(struct copy *copy)
+copy_prepare_readback(struct step *step)
 {
-	assert(copy->to->is_backing);
-	fcntl(copy->draft.fd, F_SETFL, O_NOATIME);
-	if (copy->mover->errand.flags & BB_STAGE_TASK_REREAD) {
-		posix_fadvise(copy->draft.fd, (off_t)copy->start, (off_t)(copy->end - copy->start),
+	assert(step->sides[DESTINATION]->is_backing);
+	fcntl(step->draft.fd, F_SETFL, O_NOATIME);
+	if (step->mover->wire.flags & BB_STAGE_TASK_REREAD) {
+		posix_fadvise(step->draft.fd, (off_t)step->start, (off_t)(step->end - step->start),
 			      POSIX_FADV_DONTNEED);
 	}
 }
 
 /* Another mover that could not open the draft may have put its own, half made, in its place. */
 static int
-check_draft_name(struct copy *copy)
+check_draft_name(struct step *step)
 {
 	struct stat st;
-	int rc = copy->to->stat(copy->mover, copy->draft_path, false, &st);
+	int rc = side_stat(step->sides[DESTINATION], step->draft_path, false, &st);
 
-	return rc == 0 && st.st_ino != copy->draft_st.st_ino ? -EBUSY : rc;
+	return rc == 0 && st.st_ino != step->draft_st.st_ino ? -EBUSY : rc;
 }
 
 void
-copy_rename_draft(struct copy *copy)
+copy_rename_draft(struct step *step)
 {
-	int named = check_draft_name(copy);
-	int rc = copy->to->close(copy->mover, &copy->draft) ?: named;
+	int named = check_draft_name(step);
+	int rc = handle_close(&step->draft) ?: named;
 
-	rc = rc ?: copy->to->rename(copy->mover, copy->draft_path, copy->step->paths[DESTINATION]);
-	at_destination(copy, (rc == -ENOENT || rc == -EBUSY) && copy_is_there_already(copy) ? 0 : rc);
+	rc = rc ?: side_rename(step->sides[DESTINATION], step->draft_path, step->paths[DESTINATION]);
+	at_destination(step, (rc == -ENOENT || rc == -EBUSY) && copy_is_there_already(step) ? 0 : rc);
 }
 
 /* ---- The data, through the pump ---- */
@@ -239,7 +181,7 @@ copy_rename_draft(struct copy *copy)
 /* One pass over the source's data: to move it, or to read the same pieces back from the draft. */
 struct pass {
 	struct pump_copy pump;
-	struct copy *copy;
+	struct step *step;
 	uint64_t offset;   /* of the next piece */
 	uint64_t data_end; /* of the source's extent there */
 };
@@ -255,17 +197,17 @@ static int
 find_extent(void *argument)
 {
 	struct pass *pass = argument;
-	struct copy *copy = pass->copy;
-	off_t data = copy->from->seek(copy->mover, &copy->source, pass->offset, SEEK_DATA);
-	off_t hole = data < 0 ? data : copy->from->seek(copy->mover, &copy->source, data, SEEK_HOLE);
+	struct step *step = pass->step;
+	off_t data = handle_seek(&step->source, pass->offset, SEEK_DATA);
+	off_t hole = data < 0 ? data : handle_seek(&step->source, data, SEEK_HOLE);
 
 	if (hole < 0 && hole != -ENXIO && hole != -EINVAL) {
 		return (int)hole;
 	}
 	if (data != -EINVAL) {
-		pass->offset = data < 0 ? copy->end : bb_min(data, copy->end);
+		pass->offset = data < 0 ? step->end : bb_min(data, step->end);
 	}
-	pass->data_end = hole > data ? bb_min(hole, copy->end) : copy->end;
+	pass->data_end = hole > data ? bb_min(hole, step->end) : step->end;
 	return 0;
 }
 
@@ -273,13 +215,13 @@ static int
 next_piece(struct pump_copy *pump, struct pump_piece *piece)
 {
 	struct pass *pass = pass_of(pump);
-	struct copy *copy = pass->copy;
-	int rc = copy->mover->is_cancelled ? -ECANCELED : 0;
+	struct step *step = pass->step;
+	int rc = step->mover->is_cancelled ? -ECANCELED : 0;
 
-	if (rc == 0 && pass->offset >= pass->data_end && pass->offset < copy->end) {
-		rc = mover_on(copy->mover, copy->from, find_extent, pass);
+	if (rc == 0 && pass->offset >= pass->data_end && pass->offset < step->end) {
+		rc = mover_on(step->mover, step->sides[SOURCE], find_extent, pass);
 	}
-	if (at_source(copy, rc) == 0) {
+	if (at_source(step, rc) == 0) {
 		piece->offset = pass->offset;
 		piece->size =
 			bb_min(pass->data_end - bb_min(pass->offset, pass->data_end), MOVER_PIECE_BYTES);
@@ -289,11 +231,11 @@ next_piece(struct pump_copy *pump, struct pump_piece *piece)
 }
 
 struct transfer {
-	struct copy *copy;
+	struct step *step;
 	const struct pump_piece *piece;
 };
 
-/* It is taken on the backing side's thread, so that the reactor does not spend that time. */
+/* Pieces end in any order, so their checksums are added up. The backing side's thread computes them. */
 static uint32_t
 checksum_of(const struct pump_piece *piece)
 {
@@ -306,8 +248,8 @@ read_source(void *argument)
 {
 	const struct transfer *transfer = argument;
 	const struct pump_piece *piece = transfer->piece;
-	struct copy *copy = transfer->copy;
-	ssize_t got = copy->from->read(copy->mover, &copy->source, piece->buffer, piece->size, piece->offset);
+	struct step *step = transfer->step;
+	ssize_t got = handle_read(&step->source, piece->buffer, piece->size, piece->offset);
 
 	return whole_or(got, piece->size, -BB_STAGE_ECHANGED);
 }
@@ -317,13 +259,13 @@ write_draft(void *argument)
 {
 	const struct transfer *transfer = argument;
 	const struct pump_piece *piece = transfer->piece;
-	struct copy *copy = transfer->copy;
+	struct step *step = transfer->step;
 
 	/* The buffer needs none: it checks each write against a checksum of what was read. */
-	if (copy->to->is_backing) {
-		copy->checksum += checksum_of(piece);
+	if (step->sides[DESTINATION]->is_backing) {
+		step->checksum += checksum_of(piece);
 	}
-	return copy->to->write(copy->mover, &copy->draft, piece->buffer, piece->size, piece->offset);
+	return handle_write(&step->draft, piece->buffer, piece->size, piece->offset);
 }
 
 static int
@@ -331,11 +273,11 @@ read_draft(void *argument)
 {
 	const struct transfer *transfer = argument;
 	const struct pump_piece *piece = transfer->piece;
-	struct copy *copy = transfer->copy;
-	ssize_t got = copy->to->read(copy->mover, &copy->draft, piece->buffer, piece->size, piece->offset);
+	struct step *step = transfer->step;
+	ssize_t got = handle_read(&step->draft, piece->buffer, piece->size, piece->offset);
 
 	if (got == (ssize_t)piece->size) {
-		copy->checksum -= checksum_of(piece);
+		step->checksum -= checksum_of(piece);
 	}
 	return whole_or(got, piece->size, -BB_STAGE_EMISMATCH);
 }
@@ -344,11 +286,10 @@ static int
 transfer_piece(struct pump_copy *pump, unsigned which, int (*run)(void *argument),
 	       const struct pump_piece *piece)
 {
-	struct copy *copy = pass_of(pump)->copy;
+	struct step *step = pass_of(pump)->step;
 
-	return step_note(
-		copy->step, which,
-		mover_on(copy->mover, copy->step->sides[which], run, &(struct transfer){copy, piece}));
+	return step_note(step, which,
+			 mover_on(step->mover, step->sides[which], run, &(struct transfer){step, piece}));
 }
 
 static int
@@ -360,7 +301,7 @@ read_piece(struct pump_copy *pump, struct pump_piece *piece)
 static int
 write_piece(struct pump_copy *pump, const struct pump_piece *piece)
 {
-	pass_of(pump)->copy->mover->moved_bytes += piece->size;
+	pass_of(pump)->step->mover->moved_bytes += piece->size;
 	return transfer_piece(pump, DESTINATION, write_draft, piece);
 }
 
@@ -371,30 +312,30 @@ read_piece_back(struct pump_copy *pump, struct pump_piece *piece)
 }
 
 static void
-make_pass(struct copy *copy, struct pump_copy pump)
+make_pass(struct step *step, struct pump_copy pump)
 {
 	struct pass pass = {.pump = pump,
-			    .copy = copy,
-			    .offset = copy->start,
-			    .data_end = is_sparse(&copy->source_st) ? 0 : copy->end};
+			    .step = step,
+			    .offset = step->start,
+			    .data_end = is_sparse(&step->source_st) ? 0 : step->end};
 
-	pass.pump.buffers = copy->mover->shared->buffers;
-	pass.pump.limit = &copy->mover->limit;
+	pass.pump.buffers = step->mover->shared->buffers;
+	pass.pump.limit = &step->mover->limit;
 	pass.pump.next = next_piece;
-	at_source(copy, pump_copy(&pass.pump));
+	at_source(step, pump_copy(&pass.pump));
 }
 
 void
-copy_move_data(struct copy *copy)
+copy_move_data(struct step *step)
 {
-	make_pass(copy, (struct pump_copy){.read = read_piece, .write = write_piece});
+	make_pass(step, (struct pump_copy){.read = read_piece, .write = write_piece});
 }
 
 void
-copy_verify(struct copy *copy)
+copy_verify(struct step *step)
 {
-	if (copy->to->is_backing) {
-		make_pass(copy, (struct pump_copy){.read = read_piece_back});
-		at_destination(copy, copy->checksum != 0 ? -BB_STAGE_EMISMATCH : 0);
+	if (step->sides[DESTINATION]->is_backing) {
+		make_pass(step, (struct pump_copy){.read = read_piece_back});
+		at_destination(step, step->checksum != 0 ? -BB_STAGE_EMISMATCH : 0);
 	}
 }

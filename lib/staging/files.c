@@ -9,114 +9,103 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "staging/copy.h"
 #include "staging/draft.h"
+#include "staging/steps.h"
 
 #define SMALL_BYTES (64 * BB_KIB)
 
 static bool
-goes_at_once(const struct copy *copy)
+goes_at_once(const struct step *step)
 {
-	return copy_goes_on(copy) && copy->contents != NULL;
+	return step_goes_on(step) && step->contents != NULL;
 }
 
 static bool
-goes_in_pieces(const struct copy *copy)
+goes_in_pieces(const struct step *step)
 {
-	return copy_goes_on(copy) && copy->contents == NULL;
+	return step_goes_on(step) && step->contents == NULL;
 }
 
 /* ---- Before the drafts ---- */
 
 static bool
-may_be_there(const struct copy *copy)
+may_be_there(const struct step *step)
 {
-	return copy_goes_on(copy) && !(copy->step->wire->flags & BB_STEP_FRESH);
+	return step_goes_on(step) && !(step->wire->flags & BB_STEP_FRESH);
 }
 
 static bool
-is_small(const struct copy *copy)
+is_small(const struct step *step)
 {
-	return copy_goes_on(copy) && copy->end <= SMALL_BYTES && !is_sparse(&copy->source_st);
+	return step_goes_on(step) && step->end <= SMALL_BYTES && !is_sparse(&step->source_st);
 }
 
 /* Without memory for its contents, it goes in pieces like a large one. */
 static void
-load_contents(struct copy *copy)
+load_contents(struct step *step)
 {
-	copy->contents = malloc(bb_max(copy->end, 1));
-	if (copy->contents == NULL) {
+	step->contents = malloc(bb_max(step->end, 1));
+	if (step->contents == NULL) {
 		return;
 	}
-	ssize_t got = copy->from->read(copy->mover, &copy->source, copy->contents, copy->end, 0);
+	ssize_t got = handle_read(&step->source, step->contents, step->end, 0);
 
-	if (at_source(copy, whole_or(got, copy->end, -BB_STAGE_ECHANGED)) == 0) {
-		copy_check_source(copy);
+	if (at_source(step, whole_or(got, step->end, -BB_STAGE_ECHANGED)) == 0) {
+		copy_check_source(step);
 	}
-	copy->from->close(copy->mover, &copy->source);
+	handle_close(&step->source);
 }
 
 /* ---- The drafts, on the destination's side ---- */
 
 static void
-begin_draft(struct copy *copy)
+begin_draft(struct step *step)
 {
-	mode_t mode = (copy->source_st.st_mode & ACCESSPERMS) | S_IRUSR | S_IWUSR;
+	mode_t mode = (step->source_st.st_mode & ACCESSPERMS) | S_IRUSR | S_IWUSR;
 	bool made;
+	int rc = copy_open_own(step, step->draft_path, mode, &step->draft, &step->draft_st, &made);
 
-	if (copy->mover->is_cancelled) {
-		at_source(copy, -ECANCELED);
-		return;
+	if (rc == 0 && (is_sparse(&step->source_st) || (uint64_t)step->draft_st.st_size > step->end)) {
+		rc = handle_truncate(&step->draft, step->end);
 	}
-	int rc = copy_open_own(copy, copy->draft_path, mode, &copy->draft, &copy->draft_st, &made);
-
-	if (rc == 0 && (is_sparse(&copy->source_st) || (uint64_t)copy->draft_st.st_size > copy->end)) {
-		rc = copy->to->truncate(copy->mover, &copy->draft, copy->end);
+	if (rc == 0 && step->contents != NULL && step->end > 0) {
+		rc = handle_write(&step->draft, step->contents, step->end, 0);
+		step->mover->moved_bytes += step->end;
 	}
-	if (rc == 0 && copy->contents != NULL && copy->end > 0) {
-		rc = copy->to->write(copy->mover, &copy->draft, copy->contents, copy->end, 0);
-		copy->mover->moved_bytes += copy->end;
-	}
-	at_destination(copy, rc);
+	at_destination(step, rc);
 }
 
 static void
-compare_contents(struct copy *copy)
+compare_contents(struct step *step)
 {
 	char found[SMALL_BYTES];
-	ssize_t got = copy->to->read(copy->mover, &copy->draft, found, copy->end, 0);
+	ssize_t got = handle_read(&step->draft, found, step->end, 0);
 
-	if (at_destination(copy, whole_or(got, copy->end, -BB_STAGE_EMISMATCH)) == 0 &&
-	    memcmp(found, copy->contents, copy->end) != 0) {
-		at_destination(copy, -BB_STAGE_EMISMATCH);
+	if (at_destination(step, whole_or(got, step->end, -BB_STAGE_EMISMATCH)) == 0 &&
+	    memcmp(found, step->contents, step->end) != 0) {
+		at_destination(step, -BB_STAGE_EMISMATCH);
 	}
-}
-
-static bool
-has_draft(const struct copy *copy)
-{
-	return copy->draft.is_open;
 }
 
 static void
-end_draft(struct copy *copy)
+end_draft(struct step *step)
 {
-	if (copy_goes_on(copy)) {
-		copy_rename_draft(copy);
+	if (step_goes_on(step)) {
+		copy_rename_draft(step);
 	}
-	copy->to->close(copy->mover, &copy->draft);
+	handle_close(&step->draft);
 
-	/* After ECANCELED and EBUSY the draft may be another mover's. */
-	int status = copy->step->outcome.status;
+	/* After EBUSY the name is another mover's draft. After ECANCELED a new try may be using this one. */
+	int status = step->outcome.status;
 
 	if (status != 0 && status != -ECANCELED && status != -EBUSY) {
-		copy->to->unlink(copy->mover, copy->draft_path);
+		side_unlink(step->sides[DESTINATION], step->draft_path);
 	}
 }
 
 /* Files whose drafts are made together. */
 struct group {
-	struct copy *copies;
+	struct step *steps;
 	unsigned count;
 };
 
@@ -124,20 +113,20 @@ struct group {
 static void
 sync_drafts(const struct group *group)
 {
-	struct mover *mover = group->copies->mover;
+	struct mover *mover = group->steps->mover;
 	int fds[BB_STEPS_MAX] = {0}, statuses[BB_STEPS_MAX];
 	unsigned count = 0;
 
 	for (unsigned i = 0; i < group->count; i++) {
-		if (copy_goes_on(&group->copies[i])) {
-			fds[count] = group->copies[i].draft.fd;
+		if (step_goes_on(&group->steps[i])) {
+			fds[count] = group->steps[i].draft.fd;
 			sync_file_range(fds[count++], 0, 0, SYNC_FILE_RANGE_WRITE);
 		}
 	}
 	backing_sync_files(&mover->ring, fds, statuses, count);
 	for (unsigned i = 0, synced = 0; synced < count; i++) {
-		if (copy_goes_on(&group->copies[i])) {
-			at_destination(&group->copies[i], statuses[synced++]);
+		if (step_goes_on(&group->steps[i])) {
+			at_destination(&group->steps[i], statuses[synced++]);
 		}
 	}
 }
@@ -147,73 +136,63 @@ static int
 seal_drafts(void *argument)
 {
 	const struct group *group = argument;
-	bool is_backing = group->copies->to->is_backing;
+	bool is_backing = group->steps->sides[DESTINATION]->is_backing;
 
 	for (unsigned i = 0; i < group->count; i++) {
-		if (copy_goes_on(&group->copies[i])) {
-			copy_set_attributes(&group->copies[i]);
+		if (step_goes_on(&group->steps[i])) {
+			copy_set_attributes(&group->steps[i]);
 		}
 	}
 	if (is_backing) {
 		sync_drafts(group);
 	}
 	for (unsigned i = 0; i < group->count; i++) {
-		struct copy *copy = &group->copies[i];
+		struct step *step = &group->steps[i];
 
-		if (is_backing && copy_goes_on(copy)) {
-			copy_prepare_readback(copy);
+		if (is_backing && step_goes_on(step)) {
+			copy_prepare_readback(step);
 		}
-		if (is_backing && goes_at_once(copy)) {
-			compare_contents(copy);
+		if (is_backing && goes_at_once(step)) {
+			compare_contents(step);
 		}
-		if (has_draft(copy) && !(is_backing && goes_in_pieces(copy))) {
-			end_draft(copy);
+		if (has_draft(step) && !(is_backing && goes_in_pieces(step))) {
+			end_draft(step);
 		}
 	}
 	return 0;
 }
 
 static void
-make_drafts(struct copy *copies, unsigned count)
+make_drafts(struct step *steps, unsigned count)
 {
 	bool has_drafts = false;
 
-	copies_on(copies, count, DESTINATION, copy_goes_on, begin_draft);
+	steps_on(steps, count, DESTINATION, step_goes_on, begin_draft);
 	for (unsigned i = 0; i < count; i++) {
-		has_drafts |= has_draft(&copies[i]);
-		if (goes_in_pieces(&copies[i])) {
-			copy_move_data(&copies[i]);
-			copies_on(&copies[i], 1, SOURCE, copy_goes_on, copy_check_source);
+		has_drafts |= has_draft(&steps[i]);
+		if (goes_in_pieces(&steps[i])) {
+			copy_move_data(&steps[i]);
+			steps_on(&steps[i], 1, SOURCE, step_goes_on, copy_check_source);
 		}
 	}
-	int rc = has_drafts ? mover_on(copies->mover, copies->to, seal_drafts, &(struct group){copies, count})
+	int rc = has_drafts ? mover_on(steps->mover, steps->sides[DESTINATION], seal_drafts,
+				       &(struct group){steps, count})
 			    : 0;
 
 	for (unsigned i = 0; i < count; i++) {
-		if (has_draft(&copies[i]) && at_destination(&copies[i], rc) == 0) {
-			copy_verify(&copies[i]);
+		if (has_draft(&steps[i]) && at_destination(&steps[i], rc) == 0) {
+			copy_verify(&steps[i]);
 		}
 	}
-	copies_on(copies, count, DESTINATION, has_draft, end_draft);
+	steps_on(steps, count, DESTINATION, has_draft, end_draft);
 }
 
 void
 copy_files(struct step *steps, unsigned count)
 {
-	struct copy *copies = malloc(count * sizeof(*copies));
-
-	if (copies == NULL) {
-		for (unsigned i = 0; i < count; i++) {
-			step_note(&steps[i], SOURCE, -ENOMEM);
-		}
-		return;
-	}
-	for (unsigned i = 0; i < count; i++) {
-		copy_init(&copies[i], &steps[i]);
-	}
-	copies_on(copies, count, SOURCE, copy_goes_on, copy_open_source);
-	copies_on(copies, count, DESTINATION, may_be_there, copy_decide);
-	copies_on(copies, count, SOURCE, is_small, load_contents);
+	steps_on(steps, count, SOURCE, step_goes_on, copy_open_source);
+	steps_on(steps, count, DESTINATION, may_be_there, copy_decide);
+	steps_on(steps, count, SOURCE, is_small, load_contents);
 
 	/*
 	 * The buffer has no sync to share. There each file is finished before the next is begun, so the space
@@ -222,11 +201,10 @@ copy_files(struct step *steps, unsigned count)
 	unsigned together = steps->sides[DESTINATION]->is_backing ? count : 1;
 
 	for (unsigned i = 0; i < count; i += together) {
-		make_drafts(&copies[i], together);
+		make_drafts(&steps[i], together);
 	}
-	copies_close_sources(copies, count);
+	copy_close_sources(steps, count);
 	for (unsigned i = 0; i < count; i++) {
-		free(copies[i].contents);
+		free(steps[i].contents);
 	}
-	free(copies);
 }

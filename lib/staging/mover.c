@@ -18,6 +18,7 @@ mover_init(struct mover *mover, const struct mover_shared *shared, const struct 
 	memset(mover, 0, offsetof(struct mover, groups));
 	mover->shared = shared;
 	mover->user = (struct backing_user){user->uid, user->gid, user->group_count, mover->groups};
+	mover->backing = (struct side){.is_backing = true, .backing = shared->backing};
 	mover->limit.pieces_max = MOVER_PIECES_MAX;
 	for (uint32_t i = 0; i < user->group_count; i++) {
 		mover->groups[i] = user->groups[i];
@@ -27,21 +28,36 @@ mover_init(struct mover *mover, const struct mover_shared *shared, const struct 
 void
 mover_fini(struct mover *mover)
 {
-	ns_destroy(mover->ns);
+	ns_destroy(mover->buffer.ns);
 	backing_ring_destroy(mover->ring);
 }
 
-void
-mover_give(struct mover *mover, const struct bb_stage_task *errand, const void *steps, size_t size)
+static void
+init_step(struct step *step, struct mover *mover, const struct bb_step *wire)
 {
-	mover->errand = *errand;
+	bool from_backing = wire->side == BB_SIDE_BACKING;
+
+	memset(step, 0, offsetof(struct step, draft_path));
+	step->mover = mover;
+	step->wire = wire;
+	step->sides[0] = from_backing ? &mover->backing : &mover->buffer;
+	step->sides[1] = from_backing ? &mover->buffer : &mover->backing;
+	step->paths[0] = wire->paths;
+	step->paths[1] = bb_step_other_path(wire);
+	step->outcome.length = sizeof(step->outcome);
+}
+
+void
+mover_give(struct mover *mover, const struct bb_stage_task *wire, const void *steps, size_t size)
+{
+	mover->wire = *wire;
 	mover->step_count = 0;
 	mover->is_cancelled = false;
 	mover->moved_bytes = 0;
 	mover->result_bytes = 0;
 	memcpy(mover->step_bytes, steps, size);
-	for (size_t at = 0; at < size; at += mover->steps[mover->step_count++]->length) {
-		mover->steps[mover->step_count] = (const struct bb_step *)(mover->step_bytes + at);
+	for (size_t at = 0; at < size; at += mover->steps[mover->step_count++].wire->length) {
+		init_step(&mover->steps[mover->step_count], mover, (const void *)(mover->step_bytes + at));
 	}
 }
 
@@ -66,12 +82,12 @@ look_up_user(void *argument)
 int
 mover_equip(struct mover *mover)
 {
-	const struct bb_stage_task *errand = &mover->errand;
+	const struct bb_stage_task *wire = &mover->wire;
 
-	if (mover->ns != NULL) {
+	if (mover->buffer.ns != NULL) {
 		return 0;
 	}
-	if (errand->flags & BB_STAGE_TASK_AS_OTHER) {
+	if (wire->flags & BB_STAGE_TASK_AS_OTHER) {
 		const struct backing_user self = {geteuid(), getegid(), 0, NULL};
 		int rc = pump_call(mover->shared->pump, &self, look_up_user, mover);
 
@@ -84,20 +100,20 @@ mover_equip(struct mover *mover)
 			.gid = mover->user.gid,
 			.group_count = mover->user.group_count,
 			.groups = mover->groups,
-			.job_id = errand->job_id,
-			.account = errand->account,
-			.job_size = errand->job_size},
-		.timeout_ns = errand->timeout_ns,
-		.targets = errand->targets,
-		.placement = {errand->stripe_count, errand->stripe_bytes},
+			.job_id = wire->job_id,
+			.account = wire->account,
+			.job_size = wire->job_size},
+		.timeout_ns = wire->timeout_ns,
+		.targets = wire->targets,
+		.placement = {wire->stripe_count, wire->stripe_bytes},
 	};
 
-	mover->ns = ns_create(mover->shared->server, mover->shared->cluster, &settings);
-	return mover->ns != NULL ? 0 : -ENOMEM;
+	mover->buffer.ns = ns_create(mover->shared->server, mover->shared->cluster, &settings);
+	return mover->buffer.ns != NULL ? 0 : -ENOMEM;
 }
 
 /*
- * A mover has at most MOVER_PIECES_MAX of these under way, and the pump has that many threads for each mover.
+ * A mover has at most MOVER_CALLS_MAX of these under way, and the pump has that many threads for each mover.
  * So a user whose directory hangs takes no thread that another user's mover needs. That is why the data goes
  * this way too, and not through the reactor's io_uring, whose slots and workers all users share.
  */
@@ -114,6 +130,51 @@ mover_on(struct mover *mover, const struct side *side, int (*run)(void *argument
 		return -BB_STAGE_EOTHERUSER;
 	}
 	return pump_call(mover->shared->pump, &mover->user, run, argument);
+}
+
+struct batch {
+	struct step *steps;
+	unsigned count;
+	bool (*is_wanted)(const struct step *step);
+	step_fn *run;
+};
+
+static int
+run_batch(void *argument)
+{
+	const struct batch *batch = argument;
+
+	for (struct step *step = batch->steps; step < batch->steps + batch->count; step++) {
+		step_note(step, 0, step->mover->is_cancelled ? -ECANCELED : 0);
+		if (batch->is_wanted(step)) {
+			batch->run(step);
+		}
+	}
+	return 0;
+}
+
+void
+steps_on(struct step *steps, unsigned count, unsigned which, bool (*is_wanted)(const struct step *step),
+	 step_fn *run)
+{
+	for (; count > 0 && !is_wanted(steps); count--) {
+		steps++;
+	}
+	if (count == 0) {
+		return;
+	}
+	int rc = mover_on(steps->mover, steps->sides[which], run_batch,
+			  &(struct batch){steps, count, is_wanted, run});
+
+	for (unsigned i = 0; rc != 0 && i < count; i++) {
+		step_note(&steps[i], which, is_wanted(&steps[i]) ? rc : 0);
+	}
+}
+
+bool
+step_goes_on(const struct step *step)
+{
+	return step->outcome.status == 0 && !step->outcome.skipped;
 }
 
 int

@@ -6,108 +6,107 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "staging/copy.h"
 #include "staging/draft.h"
+#include "staging/steps.h"
 
 #define MARKS_SUFFIX ".parts"
 
 static int
-marks_path(const struct step *step, uint64_t version, char path[BB_PATH_MAX])
+marks_path(const struct step *step, char path[BB_PATH_MAX])
 {
-	return draft_path(step->paths[DESTINATION], version, MARKS_SUFFIX, path);
+	return draft_path(step->paths[DESTINATION], step->version, MARKS_SUFFIX, path);
 }
 
 static void
-remove_marks(struct copy *copy)
+remove_marks(struct step *step)
 {
 	char path[BB_PATH_MAX];
 
-	if (marks_path(copy->step, copy->version, path) == 0) {
-		copy->to->unlink(copy->mover, path);
+	if (marks_path(step, path) == 0) {
+		side_unlink(step->sides[DESTINATION], path);
 	}
 }
 
 static void
-close_draft(struct copy *copy)
+close_draft(struct step *step)
 {
-	copy->to->close(copy->mover, &copy->marks);
-	copy->to->close(copy->mover, &copy->draft);
+	handle_close(&step->marks);
+	handle_close(&step->draft);
 }
 
 /* ---- BEGIN ---- */
 
-/* The draft gets its size last, so one that has it has no marks but its own. */
+/*
+ * Marks that an earlier draft left must not count for a new one. So they are cleared before the draft gets
+ * its size, and a draft that has its size can trust them.
+ */
 static int
-make_draft(struct copy *copy)
+make_draft(struct step *step)
 {
 	char path[BB_PATH_MAX];
 	struct stat st;
 	bool made;
-	int rc = marks_path(copy->step, copy->version, path);
+	int rc = marks_path(step, path);
 
-	rc = rc ?: copy_open_own(copy, path, 0600, &copy->marks, &st, &made);
-	rc = rc ?: copy_open_own(copy, copy->draft_path, 0600, &copy->draft, &copy->draft_st, &made);
-	if (rc == 0 && (made || (uint64_t)copy->draft_st.st_size != copy->end)) {
-		rc = copy->to->truncate(copy->mover, &copy->marks, 0);
+	rc = rc ?: copy_open_own(step, path, 0600, &step->marks, &st, &made);
+	rc = rc ?: copy_open_own(step, step->draft_path, 0600, &step->draft, &step->draft_st, &made);
+	if (rc == 0 && (made || (uint64_t)step->draft_st.st_size != step->end)) {
+		rc = handle_truncate(&step->marks, 0);
 		if (rc == 0 && st.st_size > 0) {
-			rc = copy->to->sync(copy->mover, &copy->marks);
+			rc = handle_sync(&step->marks);
 		}
-		rc = rc ?: copy->to->truncate(copy->mover, &copy->draft, copy->end);
+		rc = rc ?: handle_truncate(&step->draft, step->end);
 	}
-	if (rc != 0 && copy->marks.is_open) {
-		copy->to->unlink(copy->mover, path);
-		copy->to->unlink(copy->mover, copy->draft_path);
+	if (rc != 0 && step->marks.side != NULL) {
+		side_unlink(step->sides[DESTINATION], path);
+		side_unlink(step->sides[DESTINATION], step->draft_path);
 	}
 	return rc;
 }
 
 static void
-begin(struct copy *copy)
+begin(struct step *step)
 {
-	copy_decide(copy);
-	if (copy->step->outcome.skipped) {
+	copy_decide(step);
+	if (step->outcome.skipped) {
 		/* A crash may have come between the rename and the removal of the marks. */
-		remove_marks(copy);
-	} else if (at_destination(copy, make_draft(copy)) == 0) {
-		const struct bb_draft draft = {copy->version, copy->draft_st.st_ino, copy->end};
+		remove_marks(step);
+	} else if (at_destination(step, make_draft(step)) == 0) {
+		const struct bb_draft draft = {step->version, step->draft_st.st_ino, step->end};
 
-		memcpy(copy->step->payload, &draft, sizeof(draft));
-		copy->step->outcome.length += sizeof(draft);
+		memcpy(step->payload, &draft, sizeof(draft));
+		step->outcome.length += sizeof(draft);
 	}
-	close_draft(copy);
+	close_draft(step);
 }
 
 void
-copy_begin(struct step *step, unsigned count)
+copy_begin(struct step *step)
 {
-	struct copy copy;
-
-	copy_init(&copy, step);
-	copies_on(&copy, count, SOURCE, copy_goes_on, copy_open_source);
-	copies_on(&copy, count, DESTINATION, copy_goes_on, begin);
-	copies_close_sources(&copy, count);
+	steps_on(step, 1, SOURCE, step_goes_on, copy_open_source);
+	steps_on(step, 1, DESTINATION, step_goes_on, begin);
+	copy_close_sources(step, 1);
 }
 
 /* ---- PART ---- */
 
 static void
-reopen_source(struct copy *copy)
+reopen_source(struct step *step)
 {
-	copy_open_source(copy);
-	at_source(copy, copy->version != copy->step->wire->draft.version ? -BB_STAGE_ECHANGED : 0);
+	copy_open_source(step);
+	at_source(step, step->version != step->wire->draft.version ? -BB_STAGE_ECHANGED : 0);
 }
 
 /*
- * Opens the draft that BEGIN made. Whether it is a failure that the draft has gone is for the caller to
- * judge.
+ * Opens the draft that BEGIN made. It notes no failure: for PUBLISH, a draft that has gone may be one that
+ * an earlier try has renamed.
  */
 static int
-reopen_draft(struct copy *copy, int access)
+reopen_draft(struct step *step, int access)
 {
-	int rc = copy->to->open(copy->mover, copy->draft_path, access | O_NOFOLLOW, 0, &copy->draft,
-				&copy->draft_st);
-	bool is_same =
-		copy->draft_st.st_ino == copy->step->wire->draft.ino && S_ISREG(copy->draft_st.st_mode);
+	int rc = side_open(step->sides[DESTINATION], step->draft_path, access | O_NOFOLLOW, 0, &step->draft,
+			   &step->draft_st);
+	bool is_same = step->draft_st.st_ino == step->wire->draft.ino && S_ISREG(step->draft_st.st_mode);
 
 	return rc == 0 && !is_same ? -ESTALE : rc;
 }
@@ -124,121 +123,104 @@ mark_offset(const struct bb_step *wire)
 	return wire->offset / wire->part_bytes * sizeof(uint64_t);
 }
 
-/* A mark only saves work, so it is neither synced nor missed. */
+/* A mark only saves work, so it is not synced, and a failure to read or write one is ignored. */
 static void
-open_part(struct copy *copy)
+open_part(struct step *step)
 {
-	const struct bb_step *wire = copy->step->wire;
+	const struct bb_step *wire = step->wire;
 	char path[BB_PATH_MAX];
 	uint64_t mark = 0;
 	struct stat st;
 
-	if (at_destination(copy, reopen_draft(copy, O_RDWR)) == 0 &&
-	    marks_path(copy->step, copy->version, path) == 0 &&
-	    copy->to->open(copy->mover, path, O_RDWR | O_NOFOLLOW, 0, &copy->marks, &st) == 0 &&
-	    copy->to->read(copy->mover, &copy->marks, &mark, sizeof(mark), mark_offset(wire)) > 0) {
-		copy->step->outcome.skipped = mark == done_mark(wire);
+	if (at_destination(step, reopen_draft(step, O_RDWR)) == 0 && marks_path(step, path) == 0 &&
+	    side_open(step->sides[DESTINATION], path, O_RDWR | O_NOFOLLOW, 0, &step->marks, &st) == 0 &&
+	    handle_read(&step->marks, &mark, sizeof(mark), mark_offset(wire)) > 0) {
+		step->outcome.skipped = mark == done_mark(wire);
 	}
-	copy->start = bb_min(wire->offset, copy->end);
-	copy->end = copy->start + bb_min(wire->part_bytes, copy->end - copy->start);
+	step->start = bb_min(wire->offset, step->end);
+	step->end = step->start + bb_min(wire->part_bytes, step->end - step->start);
 }
 
 static void
-sync_part(struct copy *copy)
+sync_part(struct step *step)
 {
-	if (at_destination(copy, copy->to->sync(copy->mover, &copy->draft)) == 0 && copy->to->is_backing) {
-		copy_prepare_readback(copy);
+	if (at_destination(step, handle_sync(&step->draft)) == 0 && step->sides[DESTINATION]->is_backing) {
+		copy_prepare_readback(step);
 	}
-}
-
-static bool
-has_draft(const struct copy *copy)
-{
-	return copy->draft.is_open;
 }
 
 static void
-close_part(struct copy *copy)
+close_part(struct step *step)
 {
-	uint64_t mark = done_mark(copy->step->wire);
+	uint64_t mark = done_mark(step->wire);
 
-	if (copy_goes_on(copy) && copy->marks.is_open) {
-		copy->to->write(copy->mover, &copy->marks, &mark, sizeof(mark),
-				mark_offset(copy->step->wire));
+	if (step_goes_on(step) && step->marks.side != NULL) {
+		handle_write(&step->marks, &mark, sizeof(mark), mark_offset(step->wire));
 	}
-	close_draft(copy);
+	close_draft(step);
 }
 
 void
-copy_part(struct step *step, unsigned count)
+copy_part(struct step *step)
 {
-	struct copy copy;
-
-	copy_init(&copy, step);
-	at_destination(&copy, step->wire->part_bytes == 0 ? -EINVAL : 0);
-	copies_on(&copy, count, SOURCE, copy_goes_on, reopen_source);
-	copies_on(&copy, count, DESTINATION, copy_goes_on, open_part);
-	if (copy_goes_on(&copy)) {
-		copy_move_data(&copy);
+	at_destination(step, step->wire->part_bytes == 0 ? -EINVAL : 0);
+	steps_on(step, 1, SOURCE, step_goes_on, reopen_source);
+	steps_on(step, 1, DESTINATION, step_goes_on, open_part);
+	if (step_goes_on(step)) {
+		copy_move_data(step);
 	}
-	copies_on(&copy, count, DESTINATION, copy_goes_on, sync_part);
-	if (copy_goes_on(&copy)) {
-		copy_verify(&copy);
+	steps_on(step, 1, DESTINATION, step_goes_on, sync_part);
+	if (step_goes_on(step)) {
+		copy_verify(step);
 	}
-	copies_on(&copy, count, DESTINATION, has_draft, close_part);
-	copies_close_sources(&copy, count);
+	steps_on(step, 1, DESTINATION, has_draft, close_part);
+	copy_close_sources(step, 1);
 }
 
 /* ---- PUBLISH and DISCARD ---- */
 
 static void
-publish(struct copy *copy)
+publish(struct step *step)
 {
-	copy_narrow_mode(copy);
+	copy_narrow_mode(step);
 
 	/*
 	 * An earlier try may have given the draft the source's mode already, which need not let it be
 	 * written.
 	 */
-	int rc = reopen_draft(copy, O_RDONLY);
-	bool done_before = rc == -ENOENT && copy_is_there_already(copy);
+	int rc = reopen_draft(step, O_RDONLY);
+	bool done_before = rc == -ENOENT && copy_is_there_already(step);
 
-	if (!done_before && at_destination(copy, rc) == 0 && copy_set_attributes(copy) == 0 &&
-	    at_destination(copy, copy->to->sync(copy->mover, &copy->draft)) == 0) {
-		copy_rename_draft(copy);
+	if (!done_before && at_destination(step, rc) == 0 && copy_set_attributes(step) == 0 &&
+	    at_destination(step, handle_sync(&step->draft)) == 0) {
+		copy_rename_draft(step);
 	}
-	if (copy_goes_on(copy)) {
-		remove_marks(copy);
+	if (step_goes_on(step)) {
+		remove_marks(step);
 	}
-	close_draft(copy);
+	close_draft(step);
 }
 
 void
-copy_publish(struct step *step, unsigned count)
+copy_publish(struct step *step)
 {
-	struct copy copy;
-
-	copy_init(&copy, step);
-	copies_on(&copy, count, SOURCE, copy_goes_on, reopen_source);
-	copies_on(&copy, count, DESTINATION, copy_goes_on, publish);
-	copies_close_sources(&copy, count);
+	steps_on(step, 1, SOURCE, step_goes_on, reopen_source);
+	steps_on(step, 1, DESTINATION, step_goes_on, publish);
+	copy_close_sources(step, 1);
 }
 
 static void
-discard(struct copy *copy)
+discard(struct step *step)
 {
-	copy->version = copy->step->wire->draft.version;
-	if (draft_path(copy->step->paths[DESTINATION], copy->version, "", copy->draft_path) == 0) {
-		copy->to->unlink(copy->mover, copy->draft_path);
+	step->version = step->wire->draft.version;
+	if (draft_path(step->paths[DESTINATION], step->version, "", step->draft_path) == 0) {
+		side_unlink(step->sides[DESTINATION], step->draft_path);
 	}
-	remove_marks(copy);
+	remove_marks(step);
 }
 
 void
-copy_discard(struct step *step, unsigned count)
+copy_discard(struct step *step)
 {
-	struct copy copy;
-
-	copy_init(&copy, step);
-	copies_on(&copy, count, DESTINATION, copy_goes_on, discard);
+	steps_on(step, 1, DESTINATION, step_goes_on, discard);
 }

@@ -1,6 +1,6 @@
 /*
- * Staging: carrying out the errands that bbstage sends, as the user who asks. On the store's reactor, which
- * never waits for the backing file system. README.md has the way of an errand.
+ * Staging: carrying out the tasks that bbstage sends, as the user who asks. On the store's reactor, which
+ * never waits for the backing file system. README.md says how a task is run.
  */
 #pragma once
 
@@ -24,12 +24,12 @@ struct staging *staging_create(struct server *server, struct cluster *cluster,
 			       const struct staging_config *config);
 
 /*
- * On a fiber. Cancels the errands and waits for them, but leaves behind any that hang on the backing file
+ * On a fiber. Cancels the tasks and waits for them, but leaves behind any that hang on the backing file
  * system.
  */
 void staging_stop(struct staging *staging);
 
-/* After the stop, or if it has had no errand. Harmless for NULL. */
+/* After the stop, or if it has had no task. Harmless for NULL. */
 void staging_destroy(struct staging *staging);
 
 int op_stage(struct staging *staging, struct call *call);

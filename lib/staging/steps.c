@@ -1,4 +1,4 @@
-/* Carrying out an errand: its steps in their order, and those of them that move no data. */
+/* Carrying out a task: its steps in their order, and those of them that move no data. */
 #include "staging/steps.h"
 
 #include <dirent.h>
@@ -6,42 +6,7 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "staging/copy.h"
-
 #define LISTING_READ_BYTES (16 * 1024)
-
-/* ---- Running steps on one side ---- */
-
-typedef void step_fn(struct mover *mover, struct step *step);
-
-struct batch {
-	struct step *steps;
-	unsigned count;
-	step_fn *run;
-};
-
-static int
-run_batch(void *argument)
-{
-	const struct batch *batch = argument;
-	struct mover *mover = batch->steps->mover;
-
-	for (unsigned i = 0; i < batch->count && !mover->is_cancelled; i++) {
-		batch->run(mover, &batch->steps[i]);
-	}
-	return 0;
-}
-
-/* Calls `run` for each step, in one go, on the side of their path `which`. */
-static void
-steps_on(struct step *steps, unsigned count, unsigned which, step_fn *run)
-{
-	int rc = mover_on(steps->mover, steps->sides[which], run_batch, &(struct batch){steps, count, run});
-
-	for (unsigned i = 0; i < count; i++) {
-		step_note(&steps[i], which, rc);
-	}
-}
 
 /* ---- Looking ---- */
 
@@ -73,21 +38,21 @@ add_listed(struct step *step, const char *name, int status, const struct stat *s
 }
 
 static void
-describe(struct mover *mover, struct step *step)
+describe(struct step *step)
 {
 	struct stat st;
 
-	if (step_note(step, 0, step->sides[0]->stat(mover, step->paths[0], true, &st)) == 0) {
+	if (step_note(step, 0, side_stat(step->sides[0], step->paths[0], true, &st)) == 0) {
 		add_listed(step, "", 0, &st);
 	}
 }
 
 static int
-open_directory(struct mover *mover, const struct step *step, struct handle *handle, struct stat *st)
+open_directory(const struct step *step, struct handle *handle, struct stat *st)
 {
 	int flags = O_RDONLY | O_DIRECTORY | (step->wire->flags & BB_STEP_FOLLOW ? 0 : O_NOFOLLOW);
 
-	return step->sides[0]->open(mover, step->paths[0], flags, 0, handle, st);
+	return side_open(step->sides[0], step->paths[0], flags, 0, handle, st);
 }
 
 static bool
@@ -99,11 +64,10 @@ is_copied(const char *name)
 
 /* Returns whether there is more, and room for it. */
 static bool
-list_some(struct mover *mover, struct step *step, const struct handle *directory)
+list_some(struct step *step, const struct handle *directory)
 {
-	const struct side *side = step->sides[0];
 	_Alignas(struct dirent64) char listing[LISTING_READ_BYTES];
-	ssize_t bytes = side->list(mover, directory, step->outcome.value, listing, sizeof(listing));
+	ssize_t bytes = handle_list(directory, step->outcome.value, listing, sizeof(listing));
 	const struct dirent64 *entry;
 	struct stat st;
 
@@ -115,8 +79,7 @@ list_some(struct mover *mover, struct step *step, const struct handle *directory
 			return false;
 		}
 		if (is_copied(entry->d_name)) {
-			add_listed(step, entry->d_name, side->stat_in(mover, directory, entry->d_name, &st),
-				   &st);
+			add_listed(step, entry->d_name, handle_stat(directory, entry->d_name, &st), &st);
 		}
 		step->outcome.value = (uint64_t)entry->d_off;
 	}
@@ -124,16 +87,16 @@ list_some(struct mover *mover, struct step *step, const struct handle *directory
 }
 
 static void
-list(struct mover *mover, struct step *step)
+list(struct step *step)
 {
 	struct handle directory;
 	struct stat st;
 
 	step->outcome.value = step->wire->offset;
-	if (step_note(step, 0, open_directory(mover, step, &directory, &st)) == 0) {
-		while (list_some(mover, step, &directory)) {
+	if (step_note(step, 0, open_directory(step, &directory, &st)) == 0) {
+		while (list_some(step, &directory)) {
 		}
-		step->sides[0]->close(mover, &directory);
+		handle_close(&directory);
 	}
 }
 
@@ -141,30 +104,29 @@ list(struct mover *mover, struct step *step)
 
 /* Nobody can sync a directory that they may write to but not read, and some file systems sync none. */
 static int
-sync_directory(struct mover *mover, const struct side *side, const char *path)
+sync_directory(const struct side *side, const char *path)
 {
 	struct handle handle;
 	struct stat st;
-	int rc =
-		side->is_backing ? side->open(mover, path, O_RDONLY | O_DIRECTORY, 0, &handle, &st) : -EINVAL;
+	int rc = side->is_backing ? side_open(side, path, O_RDONLY | O_DIRECTORY, 0, &handle, &st) : -EINVAL;
 
 	if (rc == 0) {
-		rc = side->sync(mover, &handle);
-		side->close(mover, &handle);
+		rc = handle_sync(&handle);
+		handle_close(&handle);
 	}
 	return rc == -EINVAL || rc == -EACCES ? 0 : rc;
 }
 
 /* Makes `path` and what is missing above it, each durably. -EEXIST if it was there. */
 static int
-make_with_parents(struct mover *mover, const struct side *side, const char *path, mode_t mode)
+make_with_parents(const struct side *side, const char *path, mode_t mode)
 {
 	size_t length = strlen(path);
 	char part[BB_PATH_MAX];
 	int rc;
 
 	memcpy(part, path, length + 1);
-	while ((rc = side->mkdir(mover, part, mode)) == -ENOENT && strrchr(part, '/') > part) {
+	while ((rc = side_mkdir(side, part, mode)) == -ENOENT && strrchr(part, '/') > part) {
 		*strrchr(part, '/') = '\0';
 	}
 	for (;;) {
@@ -174,30 +136,30 @@ make_with_parents(struct mover *mover, const struct side *side, const char *path
 			char first = slash[1];
 
 			slash[1] = '\0';
-			rc = sync_directory(mover, side, part);
+			rc = sync_directory(side, part);
 			slash[1] = first;
 		}
 		if (strlen(part) == length || (rc != 0 && rc != -EEXIST)) {
 			return rc;
 		}
 		part[strlen(part)] = '/';
-		rc = side->mkdir(mover, part, mode);
+		rc = side_mkdir(side, part, mode);
 	}
 }
 
 static void
-enter(struct mover *mover, struct step *step)
+enter(struct step *step)
 {
 	const struct side *side = step->sides[0];
 	mode_t mode = (step->wire->mode & ACCESSPERMS) | S_IRWXU;
 	bool follows = step->wire->flags & BB_STEP_FOLLOW;
 	struct handle handle;
 	struct stat st = {0};
-	int rc = step->wire->flags & BB_STEP_PARENTS ? make_with_parents(mover, side, step->paths[0], mode)
-						     : side->mkdir(mover, step->paths[0], mode);
+	int rc = step->wire->flags & BB_STEP_PARENTS ? make_with_parents(side, step->paths[0], mode)
+						     : side_mkdir(side, step->paths[0], mode);
 
 	if (rc == -EEXIST) {
-		rc = side->stat(mover, step->paths[0], follows, &st);
+		rc = side_stat(side, step->paths[0], follows, &st);
 		if (rc == 0 && !S_ISDIR(st.st_mode)) {
 			rc = -ENOTDIR;
 		}
@@ -205,16 +167,16 @@ enter(struct mover *mover, struct step *step)
 	}
 	/* An earlier run may have left it read-only, as its source is. */
 	if (step->outcome.skipped && !follows && (st.st_mode & S_IRWXU) != S_IRWXU &&
-	    open_directory(mover, step, &handle, &st) == 0) {
-		side->chmod(mover, &handle, (st.st_mode & ALLPERMS) | S_IRWXU);
-		side->close(mover, &handle);
+	    open_directory(step, &handle, &st) == 0) {
+		handle_chmod(&handle, (st.st_mode & ALLPERMS) | S_IRWXU);
+		handle_close(&handle);
 	}
 	step_note(step, 0, rc);
 }
 
 /* A directory that is someone else's keeps its attributes, and any keeps a set-gid bit that it inherited. */
 static void
-leave(struct mover *mover, struct step *step)
+leave(struct step *step)
 {
 	const struct side *side = step->sides[0];
 	const struct bb_times *wire = &step->wire->times;
@@ -224,47 +186,47 @@ leave(struct mover *mover, struct step *step)
 	struct stat st;
 
 	if (step->wire->flags & BB_STEP_SYNC_ONLY) {
-		step_note(step, 0, sync_directory(mover, side, step->paths[0]));
+		step_note(step, 0, sync_directory(side, step->paths[0]));
 		return;
 	}
-	if (step_note(step, 0, open_directory(mover, step, &handle, &st)) != 0) {
+	if (step_note(step, 0, open_directory(step, &handle, &st)) != 0) {
 		return;
 	}
 	mode_t mode = (step->wire->mode & ALLPERMS) | (st.st_mode & S_ISGID);
-	int rc = mode != (st.st_mode & ALLPERMS) ? side->chmod(mover, &handle, mode) : 0;
+	int rc = mode != (st.st_mode & ALLPERMS) ? handle_chmod(&handle, mode) : 0;
 
-	rc = rc ?: side->utimens(mover, &handle, times);
+	rc = rc ?: handle_set_times(&handle, times);
 	if (rc == 0 || rc == -EPERM) {
-		rc = side->sync(mover, &handle);
+		rc = handle_sync(&handle);
 	}
 	step_note(step, 0, rc == -EINVAL ? 0 : rc);
-	side->close(mover, &handle);
+	handle_close(&handle);
 }
 
 /* ---- Links. One that replaces something is made beside it first. ---- */
 
 static int
-replace(struct mover *mover, const struct side *side, const char *draft, const char *path)
+replace(const struct side *side, const char *draft, const char *path)
 {
-	int rc = side->rename(mover, draft, path);
+	int rc = side_rename(side, draft, path);
 
 	if (rc != 0) {
-		side->unlink(mover, draft);
+		side_unlink(side, draft);
 	}
 	return rc;
 }
 
 static void
-read_symlink(struct mover *mover, struct step *step)
+read_symlink(struct step *step)
 {
-	int length = step->sides[0]->readlink(mover, step->paths[0], step->link_target, BB_PATH_MAX - 1);
+	int length = side_readlink(step->sides[0], step->paths[0], step->link_target, BB_PATH_MAX - 1);
 
 	step_note(step, 0, length < 0 ? length : 0);
 	step->link_target[length < 0 ? 0 : length] = '\0';
 }
 
 static void
-write_symlink(struct mover *mover, struct step *step)
+write_symlink(struct step *step)
 {
 	const struct side *to = step->sides[1];
 	const struct bb_times *wire = &step->wire->times;
@@ -273,20 +235,16 @@ write_symlink(struct mover *mover, struct step *step)
 	const char *target = step->link_target;
 	int length = (int)strlen(target);
 	char other[BB_PATH_MAX];
+	int rc = side_symlink(to, target, step->paths[1], times);
 
-	if (step->outcome.status != 0) {
-		return;
-	}
-	int rc = to->symlink(mover, target, step->paths[1], times);
-
-	if (rc == -EEXIST && to->readlink(mover, step->paths[1], other, BB_PATH_MAX) == length &&
+	if (rc == -EEXIST && side_readlink(to, step->paths[1], other, BB_PATH_MAX) == length &&
 	    memcmp(target, other, length) == 0) {
 		step->outcome.skipped = true;
 		return;
 	}
 	if (rc == -EEXIST && (rc = draft_path(step->paths[1], 0, "", other)) == 0) {
-		to->unlink(mover, other);
-		rc = to->symlink(mover, target, other, times) ?: replace(mover, to, other, step->paths[1]);
+		side_unlink(to, other);
+		rc = side_symlink(to, target, other, times) ?: replace(to, other, step->paths[1]);
 	}
 	step_note(step, 1, rc);
 }
@@ -294,32 +252,27 @@ write_symlink(struct mover *mover, struct step *step)
 static void
 copy_symlinks(struct step *steps, unsigned count)
 {
-	char targets[BB_STEPS_MAX][BB_PATH_MAX];
-
-	for (unsigned i = 0; i < count; i++) {
-		steps[i].link_target = targets[i];
-	}
-	steps_on(steps, count, 0, read_symlink);
-	steps_on(steps, count, 1, write_symlink);
+	steps_on(steps, count, 0, step_goes_on, read_symlink);
+	steps_on(steps, count, 1, step_goes_on, write_symlink);
 }
 
 static void
-add_name(struct mover *mover, struct step *step)
+add_name(struct step *step)
 {
 	const struct side *side = step->sides[0];
 	char draft[BB_PATH_MAX];
 	struct stat first, second;
-	int rc = side->link(mover, step->paths[0], step->paths[1]);
+	int rc = side_link(side, step->paths[0], step->paths[1]);
 
-	if (rc == -EEXIST && side->stat(mover, step->paths[0], false, &first) == 0 &&
-	    side->stat(mover, step->paths[1], false, &second) == 0 && first.st_ino == second.st_ino &&
+	if (rc == -EEXIST && side_stat(side, step->paths[0], false, &first) == 0 &&
+	    side_stat(side, step->paths[1], false, &second) == 0 && first.st_ino == second.st_ino &&
 	    first.st_dev == second.st_dev) {
 		step->outcome.skipped = true;
 		return;
 	}
 	if (rc == -EEXIST && (rc = draft_path(step->paths[1], 0, "", draft)) == 0) {
-		side->unlink(mover, draft);
-		rc = side->link(mover, step->paths[0], draft) ?: replace(mover, side, draft, step->paths[1]);
+		side_unlink(side, draft);
+		rc = side_link(side, step->paths[0], draft) ?: replace(side, draft, step->paths[1]);
 	}
 	step_note(step, 0, rc);
 }
@@ -328,9 +281,9 @@ add_name(struct mover *mover, struct step *step)
 
 /* Makes the value of one of a cache's attributes the step's payload. */
 static int
-tell(struct mover *mover, struct step *step, const char *path, const char *name)
+give_attribute(struct step *step, const char *path, const char *name)
 {
-	ssize_t size = ns_getxattr(mover->ns, NS_PATH(path), name, step->payload,
+	ssize_t size = ns_getxattr(step->mover->buffer.ns, NS_PATH(path), name, step->payload,
 				   bb_min(step->payload_room, BB_CACHE_STATUS_MAX));
 
 	if (size < 0) {
@@ -342,72 +295,68 @@ tell(struct mover *mover, struct step *step, const char *path, const char *name)
 }
 
 static void
-check_directory(struct mover *mover, struct step *step)
+check_directory(struct step *step)
 {
 	struct handle handle;
 	struct stat st;
 
-	if (step_note(step, 0, open_directory(mover, step, &handle, &st)) == 0) {
-		step->sides[0]->close(mover, &handle);
+	if (step_note(step, 0, open_directory(step, &handle, &st)) == 0) {
+		handle_close(&handle);
 	}
 }
 
 static void
-make_cache(struct step *step, unsigned count)
+make_cache(struct step *step)
 {
 	const char *name = step->wire->flags & BB_STEP_READ_ONLY ? BB_CACHE_XATTR_READ_ONLY : BB_CACHE_XATTR;
 	const struct ns_at *at = NS_PATH(step->paths[1]);
-	struct mover *mover = step->mover;
+	const struct side *buffer = &step->mover->buffer;
 
-	steps_on(step, count, 0, check_directory);
+	steps_on(step, 1, 0, step_goes_on, check_directory);
 	if (step->outcome.status != 0) {
 		return;
 	}
-	int rc = make_with_parents(mover, &buffer_side, step->paths[1], step->wire->mode | S_IRWXU);
+	int rc = make_with_parents(buffer, step->paths[1], step->wire->mode | S_IRWXU);
 	bool is_new = rc == 0;
 
 	if (rc == 0 || rc == -EEXIST) {
-		rc = ns_setxattr(mover->ns, at, name, step->paths[0], strlen(step->paths[0]));
+		rc = ns_setxattr(buffer->ns, at, name, step->paths[0], strlen(step->paths[0]));
 	}
 	if (rc == -EADDRINUSE) {
-		tell(mover, step, step->paths[1], BB_CACHE_XATTR_RIVAL);
+		give_attribute(step, step->paths[1], BB_CACHE_XATTR_RIVAL);
 	}
-	/*
-	 * A job that goes on regardless must not fill an ordinary directory, in the belief that it drains.
-	 */
+	/* A job that ignores the failure would fill the plain directory, and its data would never drain. */
 	if (rc != 0 && is_new) {
-		ns_rmdir(mover->ns, at);
+		ns_rmdir(buffer->ns, at);
 	}
 	step_note(step, 1, rc);
 }
 
 static void
-give_order(struct step *step, unsigned count)
+give_order(struct step *step)
 {
 	uint8_t order = (uint8_t)step->wire->mode;
 	const char *name = order == BB_CACHE_LOOK ? BB_CACHE_XATTR_STATUS : BB_CACHE_XATTR_SETTLED;
 	int rc = 0;
 
-	(void)count;
 	if (order >= BB_CACHE_RETRY) {
-		rc = ns_setxattr(step->mover->ns, NS_PATH(step->paths[0]), BB_CACHE_XATTR_ORDER, &order,
-				 sizeof(order));
+		rc = ns_setxattr(step->mover->buffer.ns, NS_PATH(step->paths[0]), BB_CACHE_XATTR_ORDER,
+				 &order, sizeof(order));
 	}
-	step_note(step, 0, rc ?: tell(step->mover, step, step->paths[0], name));
+	step_note(step, 0, rc ?: give_attribute(step, step->paths[0], name));
 }
 
-/* ---- An errand ---- */
+/* ---- A task ---- */
 
+/* Each has one of the three functions. */
 static const struct step_kind {
-	/*
-	 * One of these two. The first is called on the side of the first path, and the second on the fiber.
-	 */
-	step_fn *on_side;
-	void (*run)(struct step *steps, unsigned count);
+	step_fn *on_side;				      /* on the side of the first path */
+	step_fn *alone;					      /* on the fiber */
+	void (*together)(struct step *steps, unsigned count); /* on the fiber */
 
 	/*
-	 * Such steps that follow each other are run together. They give no payload, whose size would decide
-	 * where the next one's goes. Of any other kind, `count` is 1.
+	 * Consecutive steps of the kind are run together. They must give no payload, since its size would
+	 * decide where the next one's goes.
 	 */
 	bool is_batched;
 } kinds[BB_STEP_KINDS] = {
@@ -415,38 +364,19 @@ static const struct step_kind {
 	[BB_STEP_LIST] = {.on_side = list},
 	[BB_STEP_ENTER] = {.on_side = enter, .is_batched = true},
 	[BB_STEP_LEAVE] = {.on_side = leave, .is_batched = true},
-	[BB_STEP_COPY] = {.run = copy_files, .is_batched = true},
-	[BB_STEP_SYMLINK] = {.run = copy_symlinks, .is_batched = true},
+	[BB_STEP_COPY] = {.together = copy_files, .is_batched = true},
+	[BB_STEP_SYMLINK] = {.together = copy_symlinks, .is_batched = true},
 	[BB_STEP_LINK] = {.on_side = add_name, .is_batched = true},
-	[BB_STEP_BEGIN] = {.run = copy_begin},
-	[BB_STEP_PART] = {.run = copy_part},
-	[BB_STEP_PUBLISH] = {.run = copy_publish},
-	[BB_STEP_DISCARD] = {.run = copy_discard},
-	[BB_STEP_CACHE] = {.run = make_cache},
-	[BB_STEP_ORDER] = {.run = give_order},
+	[BB_STEP_BEGIN] = {.alone = copy_begin},
+	[BB_STEP_PART] = {.alone = copy_part},
+	[BB_STEP_PUBLISH] = {.alone = copy_publish},
+	[BB_STEP_DISCARD] = {.alone = copy_discard},
+	[BB_STEP_CACHE] = {.alone = make_cache},
+	[BB_STEP_ORDER] = {.alone = give_order},
 };
 
 /* Each later step keeps room for an outcome with a bb_listed, which holds any fixed payload. */
 #define OUTCOME_ROOM (sizeof(struct bb_outcome) + sizeof(struct bb_listed) + BB_RECORD_ALIGN)
-
-static void
-prepare_step(struct mover *mover, unsigned index, struct step *step)
-{
-	const struct bb_step *wire = mover->steps[index];
-	bool from_backing = wire->side == BB_SIDE_BACKING;
-
-	*step = (struct step){
-		.mover = mover,
-		.wire = wire,
-		.sides = {from_backing ? &backing_side : &buffer_side,
-			  from_backing ? &buffer_side : &backing_side},
-		.paths = {wire->paths, bb_step_other_path(wire)},
-		.outcome.length = sizeof(step->outcome),
-		.payload = mover->result + mover->result_bytes + sizeof(step->outcome),
-		.payload_room = sizeof(mover->result) - BB_RECORD_ALIGN - mover->result_bytes -
-				sizeof(step->outcome) - (mover->step_count - index - 1) * OUTCOME_ROOM,
-	};
-}
 
 static bool
 goes_with(const struct bb_step *first, const struct bb_step *next)
@@ -457,22 +387,24 @@ goes_with(const struct bb_step *first, const struct bb_step *next)
 int
 mover_run_steps(struct mover *mover)
 {
-	struct step steps[BB_STEPS_MAX];
-
 	for (unsigned first = 0, count; first < mover->step_count && !mover->is_cancelled; first += count) {
-		const struct step_kind *kind = &kinds[mover->steps[first]->kind];
+		struct step *steps = &mover->steps[first];
+		const struct step_kind *kind = &kinds[steps->wire->kind];
+		size_t payload_at = mover->result_bytes + sizeof(steps->outcome);
+		unsigned left = mover->step_count - first;
 
-		count = 0;
-		do {
-			prepare_step(mover, first + count, &steps[count]);
+		for (count = 1; count < left && goes_with(steps->wire, steps[count].wire);) {
 			count++;
-		} while (first + count < mover->step_count &&
-			 goes_with(steps->wire, mover->steps[first + count]));
-
+		}
+		steps->payload = mover->result + payload_at;
+		steps->payload_room =
+			sizeof(mover->result) - BB_RECORD_ALIGN - payload_at - (left - 1) * OUTCOME_ROOM;
 		if (kind->on_side != NULL) {
-			steps_on(steps, count, 0, kind->on_side);
+			steps_on(steps, count, 0, step_goes_on, kind->on_side);
+		} else if (kind->alone != NULL) {
+			kind->alone(steps);
 		} else {
-			kind->run(steps, count);
+			kind->together(steps, count);
 		}
 		for (unsigned i = 0; i < count; i++) {
 			memcpy(mover->result + mover->result_bytes, &steps[i].outcome,

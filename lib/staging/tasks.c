@@ -1,4 +1,4 @@
-/* Taking errands, giving each to a mover, and answering the requests that ask about them. */
+/* Taking tasks, giving each to a mover, and answering the requests that ask about them. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,10 +19,10 @@
 enum task_state {
 	RUNNING,
 	ENDED,
-	ANSWERED, /* it is kept for a while, since the next errand of its session can use its mover */
+	ANSWERED, /* it is kept for a while, since the next task of its session can use its mover */
 };
 
-/* One errand of one session, with the mover that carries it out. */
+/* What one STAGE request asks for, with the mover that carries it out. */
 struct staging_task {
 	struct staging *staging;
 	TAILQ_ENTRY(staging_task) link;
@@ -54,7 +54,8 @@ staging_create(struct server *server, struct cluster *cluster, const struct stag
 	if (staging == NULL) {
 		return NULL;
 	}
-	struct pump *pump = pump_create(server->env, config->backing, "bb-mover", pieces_max);
+	struct pump *pump =
+		pump_create(server->env, config->backing, "bb-mover", RUNNING_MAX * MOVER_CALLS_MAX);
 
 	staging->env = server->env;
 	staging->config = *config;
@@ -119,7 +120,7 @@ free_task(struct staging *staging, struct staging_task *task)
 	free(task);
 }
 
-/* Cancels the errands of sessions that have ended, and frees what nobody will ask for again. */
+/* Cancels the tasks of sessions that have ended, and frees what nobody will ask for again. */
 static void
 review_tasks(struct timer *timer)
 {
@@ -153,7 +154,7 @@ staging_stop(struct staging *staging)
 	timer_cancel(staging->env, &staging->review);
 	TAILQ_FOREACH(task, &staging->tasks, link) {
 		task->mover.is_cancelled = true;
-		ns_cancel(task->mover.ns);
+		ns_cancel(task->mover.buffer.ns);
 	}
 	pump_stop(staging->shared.pump);
 	wait_queue_wake_all(&staging->short_of_movers, 0);
@@ -163,12 +164,10 @@ staging_stop(struct staging *staging)
 			free_task(staging, task);
 			continue;
 		}
-		/*
-		 * Its fiber hangs on the backing file system and will never go on, so its sessions can end.
-		 */
+		/* Its fiber hangs on the backing file system for good, so its sessions can end. */
 		wait_queue_wake_all(&task->waiters, 0);
-		ns_destroy(task->mover.ns);
-		task->mover.ns = NULL;
+		ns_destroy(task->mover.buffer.ns);
+		task->mover.buffer.ns = NULL;
 	}
 }
 
@@ -182,20 +181,20 @@ may_act_for(const struct staging *staging, uint32_t asker, uint32_t uid)
 }
 
 static uint32_t
-uid_for(const struct call *call, const struct bb_stage_task *errand)
+uid_for(const struct call *call, const struct bb_stage_task *wire)
 {
-	return errand->flags & BB_STAGE_TASK_AS_OTHER ? errand->uid : call->caller.uid;
+	return wire->flags & BB_STAGE_TASK_AS_OTHER ? wire->uid : call->caller.uid;
 }
 
 static int
-check_errand(const struct staging *staging, const struct call *call, const struct bb_stage_task *errand)
+check_task(const struct staging *staging, const struct call *call, const struct bb_stage_task *wire)
 {
 	const char *steps = call->request->payload.data;
 	size_t left = call->request->payload.data_bytes;
 
-	if (strnlen(errand->job_id, BB_LABEL_MAX) == BB_LABEL_MAX ||
-	    strnlen(errand->account, BB_LABEL_MAX) == BB_LABEL_MAX ||
-	    strnlen(errand->targets, sizeof(errand->targets)) == sizeof(errand->targets) || left == 0) {
+	if (strnlen(wire->job_id, BB_LABEL_MAX) == BB_LABEL_MAX ||
+	    strnlen(wire->account, BB_LABEL_MAX) == BB_LABEL_MAX ||
+	    strnlen(wire->targets, sizeof(wire->targets)) == sizeof(wire->targets) || left == 0) {
 		return -EINVAL;
 	}
 	for (unsigned count = 0; left > 0; count++) {
@@ -207,7 +206,7 @@ check_errand(const struct staging *staging, const struct call *call, const struc
 		steps += step->length;
 		left -= step->length;
 	}
-	return may_act_for(staging, call->caller.uid, uid_for(call, errand)) ? 0 : -EPERM;
+	return may_act_for(staging, call->caller.uid, uid_for(call, wire)) ? 0 : -EPERM;
 }
 
 static bool
@@ -219,10 +218,10 @@ have_same_settings(const struct bb_stage_task *a, const struct bb_stage_task *b)
 
 /* NULL if there is no room. */
 static struct staging_task *
-add_task(struct staging *staging, const struct call *call, const struct bb_stage_task *errand)
+add_task(struct staging *staging, const struct call *call, const struct bb_stage_task *wire)
 {
 	struct staging_task *task = staging->task_count < TASKS_MAX ? malloc(sizeof(*task)) : NULL;
-	const struct backing_user user = {uid_for(call, errand), call->caller.gid, call->caller.group_count,
+	const struct backing_user user = {uid_for(call, wire), call->caller.gid, call->caller.group_count,
 					  call->caller.groups};
 
 	if (task == NULL) {
@@ -254,11 +253,11 @@ begin_task(struct staging_task *task, const struct bb_payload *payload)
 }
 
 /*
- * Returns the task of the errand that the request asks about, which it begins if it is new. NULL if there is
+ * Returns the task that the request asks about, which it begins if it is new. NULL if there is
  * no room.
  */
 static struct staging_task *
-find_or_begin(struct staging *staging, const struct call *call, const struct bb_stage_task *errand)
+find_or_begin(struct staging *staging, const struct call *call, const struct bb_stage_task *wire)
 {
 	struct staging_task *task, *spare = NULL;
 	unsigned running = 0, running_for_user = 0;
@@ -266,19 +265,19 @@ find_or_begin(struct staging *staging, const struct call *call, const struct bb_
 	TAILQ_FOREACH(task, &staging->tasks, link) {
 		bool is_own = task->session_id == call->session->key.id;
 
-		if (is_own && task->state != ANSWERED && task->mover.errand.id == errand->id) {
+		if (is_own && task->state != ANSWERED && task->mover.wire.id == wire->id) {
 			return task;
 		}
-		if (is_own && task->state == ANSWERED && have_same_settings(&task->mover.errand, errand)) {
+		if (is_own && task->state == ANSWERED && have_same_settings(&task->mover.wire, wire)) {
 			spare = task;
 		}
 		running += task->state == RUNNING;
-		running_for_user += task->state == RUNNING && task->mover.user.uid == uid_for(call, errand);
+		running_for_user += task->state == RUNNING && task->mover.user.uid == uid_for(call, wire);
 	}
 	if (running >= RUNNING_MAX || running_for_user >= RUNNING_PER_USER_MAX) {
 		return NULL;
 	}
-	task = spare ?: add_task(staging, call, errand);
+	task = spare ?: add_task(staging, call, wire);
 	if (task != NULL) {
 		begin_task(task, &call->request->payload);
 	}
@@ -288,15 +287,15 @@ find_or_begin(struct staging *staging, const struct call *call, const struct bb_
 int
 op_stage(struct staging *staging, struct call *call)
 {
-	const struct bb_stage_task *errand = call->request->payload.arguments;
+	const struct bb_stage_task *wire = call->request->payload.arguments;
 	struct request *request = call->request;
-	int rc = staging->is_stopping ? -ESHUTDOWN : check_errand(staging, call, errand);
+	int rc = staging->is_stopping ? -ESHUTDOWN : check_task(staging, call, wire);
 
 	ASSERT_ON(staging->env);
 	if (rc != 0) {
 		return rc;
 	}
-	struct staging_task *task = find_or_begin(staging, call, errand);
+	struct staging_task *task = find_or_begin(staging, call, wire);
 
 	if (task != NULL && task->state == ENDED) {
 		enter_state(task, ANSWERED);

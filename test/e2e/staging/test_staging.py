@@ -260,7 +260,7 @@ def test_a_hung_backing_store_holds_up_only_its_own_copies(make_store, make_targ
     put(target, "/bb/file", noise(MIB))
 
     with store.hung(), start(target, "--job-id", "j", "out", "/bb/file", store.path / "a") as staging:
-        wait_until(lambda: target.jobs().get("j", {}).get("ops", 0) > 6, "the errand to be asked about")
+        wait_until(lambda: target.jobs().get("j", {}).get("ops", 0) > 6, "the task to be asked about")
         target.run("cp /bb/file /bb/other; cmp /bb/file /bb/other")
         assert staging.returncode is None
         staging.signal(signal.SIGINT)
@@ -278,7 +278,7 @@ def test_all_that_one_user_may_have_hanging_leaves_another_users_copies_alone(ma
     with store.hung(), contextlib.ExitStack() as hung:
         for index in range(20):
             hung.enter_context(start(target, "--job-id", "j", "out", "/bb/file", store.path / str(index)))
-        wait_until(lambda: target.jobs().get("j", {}).get("ops", 0) > 200, "the errands to be asked about")
+        wait_until(lambda: target.jobs().get("j", {}).get("ops", 0) > 200, "the tasks to be asked about")
         target.bbstage("in", pfs / "file", "/bb/other", user="nobody")
         target.bbstage("out", "/bb/other", pfs / "back", user="nobody")
         assert (pfs / "back").read_bytes() == noise(3 * MIB)

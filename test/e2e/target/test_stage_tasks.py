@@ -9,8 +9,8 @@ from bbperf.process import wait_until
 STAGE, RETRACT = 52, 63
 
 
-def test_malformed_errands_are_refused(target):
-    errand = bytes(2344)
+def test_malformed_tasks_are_refused(target):
+    task = bytes(2344)
 
     def step(length=88, kind=1, side=1, paths=b"/\0\0"):
         return struct.pack("<HBB76x", length, kind, side) + paths.ljust(8, b"\0")
@@ -18,9 +18,9 @@ def test_malformed_errands_are_refused(target):
     bad = [b"", step(96), step(80), step(84), step(kind=0), step(kind=99), step(side=2), step(paths=b"x" * 8)]
     with wire.Wire(target) as client:
         for steps in [*bad, step() * 65]:
-            assert client.call(STAGE, errand + steps).status == -22
+            assert client.call(STAGE, task + steps).status == -22
         assert client.call(STAGE, bytes(40) + b"x" * 2304 + step()).status == -22
-        assert wait_until(lambda: client.call(STAGE, errand + step() * 64).payload, "the errand")
+        assert wait_until(lambda: client.call(STAGE, task + step() * 64).payload, "the task")
 
 
 def test_growth_that_is_taken_back_leaves_the_backing_file_too(make_target, scratch):
