@@ -69,10 +69,7 @@ struct env_ops {
 
 	/* Starts a thread with an env of its own, which polls and sleeps until end_thread(). */
 	int (*start_thread)(struct env *env, const char *name, struct env **started);
-	/*
-	 * On the env that started it, once it has no fiber, timer, poller or socket left. Runs the tasks that
-	 * have been posted to it, and frees it.
-	 */
+	/* On the env that started it, once it has no fiber, timer, poller or socket left. Frees it. */
 	void (*end_thread)(struct env *started);
 
 	int (*connect)(struct env *env, const struct sockaddr *address, socklen_t length, bool report_icmp);

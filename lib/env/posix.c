@@ -288,6 +288,7 @@ run_thread(void *argument)
 			posix_env_sleep(posix, THREAD_SLEEP_MAX_NS, -1);
 		}
 	}
+	/* A task that was posted just before end_thread() may have memory to free. */
 	mailbox_run(&posix->env.mailbox);
 	return NULL;
 }

@@ -21,13 +21,11 @@ def test_it_prints_the_connect_line_and_admits_that_host_alone(target):
 
 
 def test_each_command_counts_as_an_operation_whatever_used_its_memory_before(make_target):
-    # The slowed device keeps its own state in the commands that SPDK then gives to the export.
-    target = make_target("--device-speed", "1GiB/s")
-    with Host(export(target, "a", "--job", "a")) as host:
-        before = target.jobs()["a"]["ops"]
-        for block in range(100):
-            host.write(block * 4096, bytes(4096))
-        wait_until(lambda: target.jobs()["a"]["ops"] >= before + 100, "the writes to be counted", 10)
+    # SPDK examines a new bdev by reading it, with commands that the slowed device has just used.
+    target = make_target("--device-speed", "200MiB/s,op=2ms")
+    target.rpc("bdev_bbfs_create", name="a", path="/a", job="a", size_bytes=1 << 20)
+    wait_until(lambda: target.jobs()["a"]["read_bytes"], "the examination")
+    assert target.jobs()["a"]["ops"] > 0
 
 
 def fill_every_queue(disk, stack):

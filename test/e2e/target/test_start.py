@@ -181,7 +181,7 @@ def test_it_runs_on_a_bdev_from_the_configuration(make_target, scratch):
     assert target.run("seq 100000 >/bb/f; tail -1 /bb/f").stdout == "100000\n"
 
 
-@pytest.mark.parametrize("further", [[], [("no_such_method", None)]], ids=["no device", "bad call"])
+@pytest.mark.parametrize("further", [[], [("bbtarget_scrub", None)]], ids=["no device", "bad call"])
 def test_a_start_that_fails_after_the_reactors_were_configured_is_no_crash(make_target, scratch, further):
     config = bdev_config(scratch / "config", ("bbtarget_set_reactor", {"batch": 8}), *further)
     target = make_target("--json", config, devices=["bdev:missing"], start=False)
