@@ -148,7 +148,9 @@ fiber_yield(struct env *env)
 void
 fiber_sleep(struct env *env, uint64_t duration_ns)
 {
-	condition_wait(env, &(struct condition){0}, duration_ns);
+	struct condition never = {0};
+
+	condition_wait(env, &never, duration_ns);
 }
 
 /* ---- Completions ---- */
@@ -220,6 +222,7 @@ condition_wait(struct env *env, struct condition *condition, uint64_t timeout_ns
 		timer_set(env, &wait.timer, env->now_ns + timeout_ns, time_out);
 	}
 	suspend(env);
+	/* NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): end_wait() has taken it off the list */
 	return !wait.has_timed_out;
 }
 

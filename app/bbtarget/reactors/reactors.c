@@ -83,7 +83,8 @@ core_count(void)
 static void
 add_core(struct core *core, uint32_t number)
 {
-	core->lcore = core->number = number;
+	core->lcore = number;
+	core->number = number;
 	core->idle = g_options.idle;
 	cores.count++;
 	if (server_add_reactor(g_target.server, &core->reactor, &core->posix.env) != 0) {

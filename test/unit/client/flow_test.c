@@ -79,11 +79,11 @@ TEST(a_write_whose_first_stripe_fails_reports_that_a_later_one_changed_the_file)
 	struct bbio_io first, second;
 
 	flow_start(&flow, &client, NULL, &io);
-	flow.segment = (struct bb_zone){.generation = 1,
-					.end = BB_GIB,
-					.stripe_bytes = sizeof(data) / 2,
-					.width = 1,
-					.pattern = {{.shard = HOLDER}}};
+	flow.segment = (struct bb_segment){.generation = 1,
+					   .end = BB_GIB,
+					   .stripe_bytes = sizeof(data) / 2,
+					   .width = 1,
+					   .pattern = {{.shard = HOLDER}}};
 	answer_next(BB_OP_PLACE, 0);
 	ASSERT_EQ(flow_next(&flow, &first), FLOW_SEND);
 	ASSERT_EQ(flow_next(&flow, &second), FLOW_SEND);
