@@ -14,8 +14,8 @@ struct relay_answer {
 	uint32_t shard;
 	char *text; /* the JSON-RPC response, or NULL */
 	struct bb_error why_not;
-	bool was_reached;
-	bool is_not_running; /* its node has refused the connection */
+	bool is_not_running;	    /* its node has refused the connection */
+	struct peer_caller *caller; /* only while it is being asked */
 };
 
 /* Whom to ask, and afterwards what they said. */
@@ -50,7 +50,7 @@ struct cluster_census {
 	bool suspect_answered;
 };
 
-/* Calls each member that is down, `suspect` among them. */
+/* Pings each member that is down, `suspect` among them. One that runs has 5 s for its reactor to answer. */
 int cluster_take_census(struct cluster *cluster, uint32_t suspect, struct cluster_census *census,
 			struct bb_error *error);
 

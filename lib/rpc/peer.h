@@ -80,6 +80,9 @@ struct peer_call {
  * was lost, or gave no sign of life for `patience_ns`; the request may then have taken effect. A request that
  * only waits its turn never times out. Most code wants cluster_call(), which knows the addresses and tries
  * again.
+ *
+ * For an operator, `patience_ns` counts only until the target's process has been reached. The call then waits
+ * until it is answered or cancelled, since a method such as the making of a large bdev blocks the reactor.
  */
 int peer_call(struct peer_caller *caller, uint32_t shard, const union bb_address *address,
 	      uint64_t patience_ns, struct peer_call *call);

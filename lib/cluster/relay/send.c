@@ -1,5 +1,6 @@
 /*
- * The caller's side. Each member is asked by a fiber of its own, in a session that lasts for this one relay.
+ * The caller's side. Each member is asked by a fiber of its own, through a peer_caller of its own. A caller
+ * has only so many requests in flight, so with a shared one, silent members would hold up the rest.
  */
 #include "cluster/entries/entries.h"
 #include "cluster/relay.h"
@@ -7,8 +8,8 @@
 #include "rpc/peer.h"
 
 /*
- * How long a member may take to show that it is there. One that is thought to be down has only a moment, so
- * that an operator is not kept waiting for it.
+ * How long a member's process may take to show that it runs. It then has the relay's whole timeout. One that
+ * is thought to be down has only a moment, so that an operator is not kept waiting for it.
  */
 #define UP_PATIENCE_NS (3 * BB_NS_PER_SEC)
 #define DOWN_PATIENCE_NS (300 * BB_NS_PER_MS)
@@ -19,14 +20,13 @@
 struct relay {
 	struct cluster *cluster;
 	LIST_ENTRY(relay) link;
-	struct peer_caller *caller;
 	enum relay_kind kind;
 	char *text;
 	uint64_t cluster_id;
 	struct relay_answers *answers;
 	unsigned started; /* the answers that a fiber has taken on */
 	unsigned running;
-	struct condition all_ended;
+	struct condition ended; /* all its fibers have, or this target is stopping */
 };
 
 /* ---- One member ---- */
@@ -39,14 +39,11 @@ result_bytes(const struct peer_call *call)
 
 /* If it fails, the answer says why. */
 static int
-send_request(struct relay *relay, struct relay_answer *answer, uint64_t patience_ns, struct peer_call *call)
+send_request(struct relay *relay, struct relay_answer *answer, struct peer_call *call)
 {
 	const struct cluster_member *member = cluster_find(relay->cluster, answer->shard);
-
-	call->request.op = BB_OP_RELAY;
-	call->request.size = relay->cluster_id;
-
-	int rc = peer_call(relay->caller, member->shard, &member->address, patience_ns, call);
+	uint64_t patience_ns = member->up ? UP_PATIENCE_NS : DOWN_PATIENCE_NS;
+	int rc = peer_call(answer->caller, member->shard, &member->address, patience_ns, call);
 
 	if (rc == -EREMOTEIO) {
 		bb_error_set(&answer->why_not, "%.*s", result_bytes(call), (char *)call->result.iov_base);
@@ -63,19 +60,6 @@ send_request(struct relay *relay, struct relay_answer *answer, uint64_t patience
 	return rc;
 }
 
-/*
- * A member that has answered this has the relay's whole timeout for the call itself. It could not show that
- * it is alive during that, since a method such as the making of a large bdev blocks its reactor.
- */
-static int
-ping_member(struct relay *relay, struct relay_answer *answer)
-{
-	struct peer_call call = {.request.arg.mode = RELAY_PING, .result = {(char[1]){""}, 0}};
-	bool is_up = cluster_find(relay->cluster, answer->shard)->up;
-
-	return send_request(relay, answer, is_up ? UP_PATIENCE_NS : DOWN_PATIENCE_NS, &call);
-}
-
 /* One call, with as many requests as its answer takes. Sets `answer->text`, or says why not. */
 static int
 call_member(struct relay *relay, struct relay_answer *answer, struct iovec text)
@@ -87,11 +71,14 @@ call_member(struct relay *relay, struct relay_answer *answer, struct iovec text)
 	free(answer->text);
 	answer->text = NULL;
 	while (rc == 0 && answer->text == NULL) {
-		struct peer_call call = {.request = {.offset = whole.size, .arg.mode = relay->kind},
+		struct peer_call call = {.request = {.op = BB_OP_RELAY,
+						     .offset = whole.size,
+						     .size = relay->cluster_id,
+						     .arg.mode = relay->kind},
 					 .data = whole.size == 0 ? text : (struct iovec){0},
 					 .result = {piece, sizeof(piece)}};
 
-		rc = send_request(relay, answer, UINT64_MAX, &call);
+		rc = send_request(relay, answer, &call);
 		if (rc != 0) {
 			break;
 		}
@@ -109,21 +96,15 @@ call_member(struct relay *relay, struct relay_answer *answer, struct iovec text)
 	return rc;
 }
 
-/* Each entry stands by itself, so lines that do not fit in one request go in several pushes. */
-static void
-push_to_member(struct relay *relay, struct relay_answer *answer)
+/* How much of the text one call takes. A push may be cut after any line, since each entry stands by itself.
+ */
+static size_t
+part_bytes(const char *text)
 {
-	char *rest = relay->text;
-	size_t size;
+	size_t size = strlen(text);
+	const char *newline = memrchr(text, '\n', bb_min(size, RELAY_TEXT_MAX));
 
-	do {
-		size = strlen(rest);
-
-		const char *newline = memrchr(rest, '\n', bb_min(size, RELAY_TEXT_MAX));
-
-		size = newline != NULL ? (size_t)(newline + 1 - rest) : size;
-		rest += size;
-	} while (call_member(relay, answer, (struct iovec){rest - size, size}) == 0 && rest[0] != '\0');
+	return newline != NULL ? (size_t)(newline + 1 - text) : size;
 }
 
 static void
@@ -131,15 +112,17 @@ ask_next_member(void *argument)
 {
 	struct relay *relay = argument;
 	struct relay_answer *answer = &relay->answers->at[relay->started++];
+	char *rest = relay->text;
+	struct iovec part;
 
-	answer->was_reached = ping_member(relay, answer) == 0;
-	if (answer->was_reached && relay->kind == RELAY_PUSH) {
-		push_to_member(relay, answer);
-	} else if (answer->was_reached && relay->kind == RELAY_CALL) {
-		call_member(relay, answer, (struct iovec){relay->text, strlen(relay->text)});
-	}
+	do {
+		part = (struct iovec){rest, part_bytes(rest)};
+		rest += part.iov_len;
+	} while (call_member(relay, answer, part) == 0 && rest[0] != '\0');
+	peer_caller_destroy(answer->caller);
+	answer->caller = NULL;
 	if (--relay->running == 0) {
-		condition_signal(&relay->all_ended);
+		condition_signal(&relay->ended);
 	}
 }
 
@@ -157,20 +140,30 @@ check_running(const struct cluster *cluster, struct bb_error *error)
 	return 0;
 }
 
+/* The fibers take on the answers in order, so none is started after one that cannot be. */
 static void
 start_fibers(struct relay *relay)
 {
-	struct env *env = relay->cluster->env;
-	unsigned count = 0;
+	struct cluster *cluster = relay->cluster;
+	bool is_short = false;
 
-	while (count < relay->answers->count && fiber_start(env, ask_next_member, relay) == 0) {
-		relay->running++;
-		if (++count % FIBERS_PER_POLL == 0) {
-			fiber_yield(env);
+	for (unsigned i = 0; i < relay->answers->count; i++) {
+		struct relay_answer *answer = &relay->answers->at[i];
+
+		answer->caller =
+			peer_caller_create(cluster->server, &(struct peer_identity){.is_operator = true});
+		if (is_short || answer->caller == NULL ||
+		    fiber_start(cluster->env, ask_next_member, relay) != 0) {
+			is_short = true;
+			bb_error_set(&answer->why_not, "memory is short");
+			peer_caller_destroy(answer->caller);
+			answer->caller = NULL;
+		} else {
+			relay->running++;
 		}
-	}
-	for (; count < relay->answers->count; count++) {
-		bb_error_set(&relay->answers->at[count].why_not, "memory is short");
+		if ((i + 1) % FIBERS_PER_POLL == 0) {
+			fiber_yield(cluster->env);
+		}
 	}
 }
 
@@ -183,19 +176,17 @@ ask_all(struct relay *relay, uint64_t timeout_ns, struct bb_error *error)
 	if (rc != 0) {
 		return rc;
 	}
-	relay->caller = peer_caller_create(cluster->server, &(struct peer_identity){.is_operator = true});
-	if (relay->caller == NULL) {
-		return bb_fail(error, -ENOMEM, "the target is short of memory");
-	}
 	LIST_INSERT_HEAD(&cluster->relays.sent, relay, link);
 	start_fibers(relay);
-	if (relay->running > 0 && !condition_wait(cluster->env, &relay->all_ended, timeout_ns)) {
-		peer_caller_cancel(relay->caller);
+	if (relay->running > 0 && !cluster->relays.is_stopping) {
+		condition_wait(cluster->env, &relay->ended, timeout_ns);
+	}
+	for (unsigned i = 0; i < relay->answers->count; i++) {
+		peer_caller_cancel(relay->answers->at[i].caller);
 	}
 	while (relay->running > 0) {
-		condition_wait(cluster->env, &relay->all_ended, UINT64_MAX);
+		condition_wait(cluster->env, &relay->ended, UINT64_MAX);
 	}
-	peer_caller_destroy(relay->caller);
 	LIST_REMOVE(relay, link);
 	condition_signal(&cluster->relays.one_ended);
 	return 0;
@@ -240,7 +231,7 @@ cluster_take_census(struct cluster *cluster, uint32_t suspect, struct cluster_ce
 		    struct bb_error *error)
 {
 	struct relay_answers *answers = relay_answers_create(cluster);
-	struct relay relay = {.cluster = cluster, .kind = RELAY_PING, .answers = answers};
+	struct relay relay = {.cluster = cluster, .kind = RELAY_PING, .text = "", .answers = answers};
 
 	*census = (struct cluster_census){0};
 	for (unsigned i = 0; i < cluster_member_count(cluster); i++) {
@@ -255,7 +246,7 @@ cluster_take_census(struct cluster *cluster, uint32_t suspect, struct cluster_ce
 
 	for (const struct relay_answer *answer = answers->at; answer < answers->at + answers->count;
 	     answer++) {
-		census->suspect_answered |= answer->shard == suspect && answer->was_reached;
+		census->suspect_answered |= answer->shard == suspect && answer->text != NULL;
 		census->silent += !answer->is_not_running;
 	}
 	relay_answers_destroy(answers);
@@ -269,7 +260,7 @@ relays_stop(struct cluster *cluster)
 
 	cluster->relays.is_stopping = true;
 	LIST_FOREACH(relay, &cluster->relays.sent, link) {
-		peer_caller_cancel(relay->caller);
+		condition_signal(&relay->ended);
 	}
 	served_calls_interrupt(cluster);
 	while (!LIST_EMPTY(&cluster->relays.sent) || !LIST_EMPTY(&cluster->relays.served)) {

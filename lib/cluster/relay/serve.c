@@ -173,7 +173,10 @@ take_push(struct served_call *served)
 	if (entries_call(cluster, merge_push, served) == -EXDEV) {
 		return;
 	}
-	int rc = store_sync(cluster->store) ?: record_status(&cluster->record, 0, RECORD_PAGES);
+	/* Asked first, because a page that the store takes only during the wait may not be durable after it.
+	 */
+	int refusal = record_status(&cluster->record, 0, RECORD_PAGES);
+	int rc = store_sync(cluster->store) ?: refusal;
 
 	if (rc != 0) {
 		bb_error_set(&served->refusal, "its store cannot keep settings: %s", strerror(-rc));

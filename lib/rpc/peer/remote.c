@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "env/socket.h"
+#include "rpc/greeting.h"
 #include "rpc/peer/exchange.h"
 
 #define TICK_NS (100 * BB_NS_PER_MS)
@@ -423,10 +424,14 @@ least_patience_ns(const struct exchange_list *list)
 	return least_ns;
 }
 
+/* The challenge comes from the thread that accepts sockets, so it shows life even behind a blocked reactor.
+ */
 static void
 count_silence(struct remote *remote, struct link *link, uint64_t tick_ns)
 {
-	link->silent_ns = is_in_use(link) ? link->silent_ns + tick_ns : 0;
+	bool is_reached = hello_is_operator(&remote->caller->hello) && remote->challenge != 0;
+
+	link->silent_ns = is_in_use(link) && !is_reached ? link->silent_ns + tick_ns : 0;
 	if (link->silent_ns > bb_min(least_patience_ns(&link->waiting), least_patience_ns(&link->sent))) {
 		fail(remote, ETIMEDOUT, "it does not answer");
 	}

@@ -1,14 +1,18 @@
 """Operators' calls from one target to the others."""
 
 import contextlib
+import ctypes
 import hashlib
 import json
+import os
 import random
 import signal
+import socket
 import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import wire
 from drives import Drive, await_health, bdev_config, stop_sick
 from wire import Wire
@@ -21,23 +25,72 @@ RELAY, PEER, OPERATOR = 49, 4, 8
 CALL, PUSH = 0, 1
 EPERM, EINVAL, EREMOTEIO = 1, 22, 121
 KEPT = {"result": True}
+PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT = 17, 0x4206, 0x4207
 
 
 def relayed(through, name):
     return ctl.Relayed(rpc.Client(str(through.socket)), name)
 
 
+def register_jobs(target, count):
+    """A push has the last 64 of these, of over 600 bytes each."""
+    for number in range(count):
+        label = f"{number:04}" * 30
+        target.rpc("fairshare_set_job", id=label, user=label, group=label, account=label, size=number + 1)
+
+
 def test_calls_and_answers_may_be_larger_than_a_message(make_cluster):
     cluster = make_cluster(2)
-    for number in range(300):
-        label = f"{number:03}" * 40
-        cluster[0].rpc("fairshare_set_job", id=label, user=label, group=label, account=label, size=number + 1)
-
-    # A push has the last 64 of these, of over 600 bytes each.
+    register_jobs(cluster[0], 300)
     assert cluster[0].rpc("bbtarget_push_settings") == {"t0": KEPT, "t1": KEPT}
     config = relayed(cluster[0], "t1").call("framework_get_config", {"name": "bdev"})
     assert len(json.dumps(config)) > 128 * 1024
     assert config == cluster[1].rpc("framework_get_config", name="bdev")
+
+
+def test_members_that_are_silent_do_not_hold_up_the_one_that_is_listed_after_them(make_cluster):
+    cluster = make_cluster(2, start=False)
+    with contextlib.ExitStack() as stack:
+        ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(300)]
+        silent = {f"s{i}": port.getsockname()[1] for i, port in enumerate(ports)}
+        first, last = cluster.file.read_text().splitlines(keepends=True)
+        cluster.file.write_text(
+            first + "".join(f"{name} 127.0.0.1:{silent[name]}\n" for name in silent) + last
+        )
+        cluster.start()
+        register_jobs(cluster[0], 64)
+        missed = dict.fromkeys(silent, {"missed": "it does not answer"})
+        assert cluster[0].rpc("bbtarget_push_settings") == {"t0": KEPT, "t1": KEPT, **missed}
+
+
+@contextlib.contextmanager
+def reactor_blocked(target):
+    """Stops its first thread, and no other."""
+
+    def trace(request):
+        return ctypes.CDLL(None).ptrace(request, target.process.pid, None, None)
+
+    assert trace(PTRACE_SEIZE) == 0 and trace(PTRACE_INTERRUPT) == 0
+    os.waitpid(target.process.pid, 0)
+    try:
+        yield
+    finally:
+        assert trace(PTRACE_DETACH) == 0
+
+
+def test_a_target_whose_reactor_is_blocked_for_a_while_is_neither_missed_nor_written_off(make_cluster):
+    cluster = make_cluster(3)
+    blocked = next(each for each in cluster if each.name != cluster.rpc("bbtarget_get_cluster")["hub"])
+    asker = next(each for each in cluster if each is not blocked)
+    with ThreadPoolExecutor(2) as pool, reactor_blocked(blocked):
+        wait_until(lambda: not asker.members()[blocked.name]["up"], "it to be missed")
+        write_off = pool.submit(asker.rpc, "bbtarget_write_off", name=blocked.name)
+        push = pool.submit(asker.rpc, "bbtarget_push_settings")
+        time.sleep(1.5)
+        state = asker.members()[blocked.name]["state"]
+    assert state == "active" and push.result()[blocked.name] == KEPT
+    with pytest.raises(rpc.RpcError, match="is up"):
+        write_off.result()
 
 
 def test_a_call_is_no_job_and_no_client(make_cluster):
