@@ -64,14 +64,16 @@ static int
 prepare(struct bb_error *error)
 {
 	neighbours_find();
-	settings_glue_prepare();
+
+	/* A kept cap on the store's own device would hold up the start, and the call that lifts the cap. */
+	devices_waive_caps(true);
 	return target_prepare(&g_target, error);
 }
 
 static void
 dismiss(void)
 {
-	settings_glue_close();
+	settings_glue_hold(true);
 	target_dismiss(&g_target);
 }
 
@@ -81,7 +83,8 @@ join(struct bb_error *error)
 	int rc = target_join(&g_target, error);
 
 	if (rc == 0 && !g_target.is_stopping) {
-		settings_glue_open();
+		settings_glue_hold(false);
+		devices_waive_caps(false);
 	}
 	return rc;
 }

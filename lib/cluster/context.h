@@ -24,8 +24,9 @@ struct cluster {
 	_Atomic uint64_t lease_until_ns; /* see fence.h */
 
 	/* ---- The store's reactor's ---- */
-	struct env *ledger_env; /* the membership thread, or a lone target's reactor. NULL unless it takes
-				   tasks */
+	/* The membership thread, or a lone target's reactor. NULL before the start, and once the stop begins.
+	 */
+	struct env *ledger_env;
 	struct inbox inbox;
 	struct stats_meter meter;
 	uint64_t vouches_until_ns; /* call.c's, on CLOCK_BOOTTIME */

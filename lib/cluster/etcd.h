@@ -30,8 +30,7 @@ etcd_is_address(const char *text)
 	return strncmp(text, "etcd://", 7) == 0 || strncmp(text, "etcds://", 8) == 0;
 }
 
-/* `address` is etcd://HOST:PORT[,HOST:PORT...]/NAME. Nothing is sent yet. `tls` is copied, but not its paths.
- */
+/* `address` is etcd://HOST:PORT[,HOST:PORT...]/NAME. Nothing is sent yet. `tls`'s paths must outlast it. */
 int etcd_open(const char *address, const struct etcd_tls *tls, struct etcd **etcd, struct bb_error *error);
 void etcd_close(struct etcd *etcd);
 

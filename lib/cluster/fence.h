@@ -11,7 +11,7 @@
  * 3. A write-off returns only when every lease and every vouching from before it has run out.
  *
  * A change is checked as it begins. One that began before the write-off returned is lost with the target, as
- * if it had ended before. membership/heartbeat.c renews the lease.
+ * if it had ended before. membership/heartbeat.c keeps the lease.
  */
 #pragma once
 
@@ -22,8 +22,8 @@
 struct cluster;
 
 /*
- * An aggregator counts a follower for this long after it sent what the follower echoes, and grants as much
- * again.
+ * A follower counts towards its aggregator's majority for this long after the view that it last echoed was
+ * sent. The lease that the aggregator then grants lasts as long again.
  */
 #define FENCE_LEASE_NS (2 * BB_NS_PER_SEC)
 
@@ -32,7 +32,7 @@ struct cluster;
 
 _Static_assert(2 * FENCE_LEASE_NS <= BB_VOUCH_NS, "a write-off outwaits the leases too");
 
-/* It goes on while a node is suspended. */
+/* The clock of leases, which goes on while a node is suspended. */
 static inline uint64_t
 fence_now_ns(struct env *env)
 {

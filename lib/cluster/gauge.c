@@ -4,13 +4,13 @@
 
 #include "util/util.h"
 
-/* Of the time that the device is busy. */
+/* The estimate's time constant, counted only while the device is busy. */
 #define MEMORY_NS (60.0 * BB_NS_PER_MS)
 
-/* Less would hold too few requests on a slow device, where each counts whole at its end. */
+/* A request counts whole when it ends, so on a slow device a shorter sample would be too coarse. */
 #define SAMPLE_NS (50.0 * BB_NS_PER_MS)
 
-/* The first guess comes from a few reads with no network, which among fast devices tell nothing apart. */
+/* The first estimate comes from a few local reads, which cannot tell one fast device from another. */
 #define GUESS_MAX_BYTES_PER_SEC (1.0 * BB_GIB)
 
 #define MOSTLY 0.75
@@ -32,8 +32,8 @@ gauge_read(struct gauge *gauge, struct fairshare_service service)
 		gauge->bytes_per_sec = fmin(calibrated, GUESS_MAX_BYTES_PER_SEC);
 	}
 	/*
-	 * Any writing shows that it can go as fast; only saturation by large writes, that it can go no *
-	 * faster.
+	 * Any sample can raise the estimate. Only one in which large writes kept the device saturated can
+	 * lower it, since a device that is given little work is not slow.
 	 */
 	bool is_at_limit = full_ns >= MOSTLY * busy_ns && written >= MOSTLY * served_ns * calibrated;
 

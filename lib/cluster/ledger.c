@@ -287,8 +287,7 @@ ledger_merge_lines(struct ledger *ledger, char *lines, uint64_t now_ns,
 			news(context, entry);
 		}
 	}
-	LEDGER_EACH(claim, &seen)
-	{
+	LEDGER_EACH(claim, &seen) {
 		const struct ledger_entry *entry = ledger_merge(ledger, claim->key, claim->text, now_ns);
 
 		if (entry != NULL && news != NULL) {
@@ -320,8 +319,7 @@ ledger_lines(const struct ledger *ledger)
 {
 	struct bb_text lines = {0};
 
-	LEDGER_EACH(entry, ledger)
-	{
+	LEDGER_EACH(entry, ledger) {
 		ledger_write_line(entry, &lines);
 	}
 	return bb_text_end(&lines);

@@ -38,9 +38,7 @@ void relay_answers_add_all(struct relay_answers *answers, struct cluster *cluste
 int cluster_relay(struct cluster *cluster, const char *request, uint64_t timeout_ns,
 		  struct relay_answers *answers, struct bb_error *error);
 
-/*
- * Settings spread by themselves. This tells where those that were last changed here are in force and durable.
- */
+/* Settings spread by themselves. This finds out where this target's latest are in force and durable. */
 int cluster_push_settings(struct cluster *cluster, uint64_t timeout_ns, struct relay_answers *answers,
 			  struct bb_error *error);
 

@@ -54,10 +54,7 @@ stats_measure(struct cluster *cluster)
 		.taking_bytes_per_sec = gauge_read(&meter->gauge, service),
 		.read_bytes_per_sec = service.read_bytes_per_sec,
 		.busy_permille = (uint32_t)lround(1000 * fmin(meter->busy, 1)),
-		/*
-		 * By Little's law. With nothing served, a queue's age is unknown, and counts as a second for
-		 * each.
-		 */
+		/* By Little's law. If nothing is being served, each queued request counts as a second. */
 		.queue_delay_us = (uint32_t)fmin(
 			meter->queued / fmax(meter->requests_per_ns, 1e-9) / BB_NS_PER_US, 1e9),
 	};
@@ -95,7 +92,7 @@ struct usage {
 	size_t count;
 };
 
-/* The scheduler's keys are odd. */
+/* Users' usage goes round with the scheduler's counts. Those have odd keys, so these are even. */
 static uint64_t
 key_of_user(uint32_t uid)
 {

@@ -6,10 +6,9 @@
 #include "bdev/fairshare/service.h"
 #include "cluster/settings.h"
 #include "cluster/settings/start_values.h"
-#include "devices/devices.h"
 #include "fairshare/control.h"
 #include "lifecycle.h"
-#include "methods/cluster.h"
+#include "methods/relay.h"
 #include "options.h"
 
 static struct start_values start_values;
@@ -84,25 +83,11 @@ settings_glue_end_config(void)
 		free(policy.bytes);
 	}
 	is_configured = true;
-	fairshare_rpc_hold(has_ledger());
-}
-
-/* A kept cap on the store's own device would hold up the start, and with it the call that lifts the cap. */
-void
-settings_glue_prepare(void)
-{
-	devices_waive_caps(true);
+	settings_glue_hold(true);
 }
 
 void
-settings_glue_open(void)
+settings_glue_hold(bool holds)
 {
-	fairshare_rpc_hold(false);
-	devices_waive_caps(false);
-}
-
-void
-settings_glue_close(void)
-{
-	fairshare_rpc_hold(has_ledger());
+	fairshare_rpc_hold(holds && has_ledger());
 }

@@ -10,13 +10,8 @@
 /* Before SPDK starts. What its configuration then sets are this target's start values. */
 void settings_glue_init(struct cluster_config *config, bool has_config_file);
 
-/* The configuration is over. Calls that change settings wait from now until settings_glue_open(). */
+/* The configuration is over. Changes are shared from now on, and are held until the target has joined. */
 void settings_glue_end_config(void);
 
-/* Before the kept settings are put in force. */
-void settings_glue_prepare(void);
-
-/* The target has joined its cluster. */
-void settings_glue_open(void);
-
-void settings_glue_close(void);
+/* While they are held, the calls that change settings wait. */
+void settings_glue_hold(bool holds);

@@ -1,22 +1,9 @@
 /* The JSON-RPC method that shows the cluster. */
-#include "methods/cluster.h"
-
 #include "spdk/rpc.h"
 
 #include "bdev/fairshare/rpc_params.h"
 #include "cluster/cluster.h"
 #include "lifecycle.h"
-
-int
-cluster_rpc_check_member(struct bb_error *error)
-{
-	int rc = lifecycle_check_store(error);
-
-	if (rc == 0 && cluster_self(g_target.cluster) == 0) {
-		return bb_fail(error, -EINVAL, "this target is alone, so its files have nowhere to go");
-	}
-	return rc;
-}
 
 static void
 write_shard_name(struct spdk_json_write_ctx *json, const char *key, uint32_t shard)

@@ -3,9 +3,19 @@
 
 #include "bdev/fairshare/rpc_params.h"
 #include "lifecycle.h"
-#include "methods/cluster.h"
 #include "methods/method.h"
 #include "repair/repair.h"
+
+static int
+check_member(struct bb_error *error)
+{
+	int rc = lifecycle_check_store(error);
+
+	if (rc == 0 && cluster_self(g_target.cluster) == 0) {
+		return bb_fail(error, -EINVAL, "this target is alone, so its files have nowhere to go");
+	}
+	return rc;
+}
 
 static void
 rpc_bbtarget_get_drain(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
@@ -16,7 +26,7 @@ rpc_bbtarget_get_drain(struct spdk_jsonrpc_request *request, const struct spdk_j
 	if (!rpc_params_read(request, params, NULL, 0, NULL, NULL)) {
 		return;
 	}
-	int rc = cluster_rpc_check_member(&error);
+	int rc = check_member(&error);
 
 	if (rc != 0) {
 		rpc_reply(request, rc, &error);
@@ -44,7 +54,7 @@ static int
 run_drain(struct spdk_jsonrpc_request *request, void *arguments, struct bb_error *error)
 {
 	const struct drain_params *params = arguments;
-	int rc = cluster_rpc_check_member(error);
+	int rc = check_member(error);
 
 	(void)request;
 	if (rc != 0) {
@@ -79,8 +89,7 @@ run_write_off(struct spdk_jsonrpc_request *request, void *arguments, struct bb_e
 	const struct write_off_params *params = arguments;
 
 	(void)request;
-	return cluster_rpc_check_member(error)
-		       ?: repair_write_off(g_target.repair, params->name, params->force, error);
+	return check_member(error) ?: repair_write_off(g_target.repair, params->name, params->force, error);
 }
 
 static void

@@ -8,8 +8,8 @@
 #include "cluster/cluster.h"
 #include "cluster/settings.h"
 #include "lifecycle.h"
-#include "methods/cluster.h"
 #include "methods/method.h"
+#include "methods/relay.h"
 #include "store/commit.h"
 #include "util/util.h"
 

@@ -1,4 +1,6 @@
 /* The JSON-RPC methods that reach the other members. */
+#include "methods/relay.h"
+
 #include <json-c/json.h>
 
 #include "spdk/rpc.h"
@@ -6,7 +8,6 @@
 #include "bdev/fairshare/rpc_params.h"
 #include "cluster/relay.h"
 #include "lifecycle.h"
-#include "methods/cluster.h"
 #include "methods/method.h"
 
 #define CALL_TIMEOUT_MS 20000

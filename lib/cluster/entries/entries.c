@@ -58,11 +58,8 @@ take_successor(struct membership *membership, struct peer *peer, const char *val
 	if (successor != membership->view.self) {
 		return;
 	}
-	/*
-	 * A directory's quota that was set while its tree was on its way here found no directory to apply to.
-	 */
-	LEDGER_EACH(entry, &membership->entries.ledger)
-	{
+	/* A quota that was set while its directory was on its way here found nothing to apply to. */
+	LEDGER_EACH(entry, &membership->entries.ledger) {
 		if (after_prefix(entry->key, KEY_DIRECTORY_QUOTA) != NULL) {
 			apply_entry(membership->cluster, entry);
 		}
@@ -178,8 +175,7 @@ entries_take(struct membership *membership, char *lines, const struct link *from
 static void
 give_etcd_the_rest(struct membership *membership, const struct ledger *in_etcd)
 {
-	LEDGER_EACH(entry, &membership->entries.ledger)
-	{
+	LEDGER_EACH(entry, &membership->entries.ledger) {
 		const struct ledger_entry *there = ledger_find(in_etcd, entry->key);
 
 		if (there == NULL || strcmp(there->text, entry->text) != 0) {
@@ -321,8 +317,7 @@ shares_no_member_with_file(struct membership *membership)
 {
 	bool knows_others = false;
 
-	LEDGER_EACH(entry, &membership->entries.ledger)
-	{
+	LEDGER_EACH(entry, &membership->entries.ledger) {
 		const char *name = after_prefix(entry->key, KEY_ADDRESS);
 		const struct peer *peer = name != NULL ? view_need(&membership->view, name) : NULL;
 
@@ -369,12 +364,10 @@ entries_load(struct membership *membership, char *lines, struct bb_error *error)
 static void
 adopt_from_alone(struct membership *membership)
 {
-	bool is_founder = membership->identity.founder == membership->view.self->member.shard;
 	struct bb_text lines = {0};
 
-	LEDGER_EACH(entry, &membership->entries.from_alone)
-	{
-		if (is_founder && after_prefix(entry->key, KEY_START) == NULL) {
+	LEDGER_EACH(entry, &membership->entries.from_alone) {
+		if (membership_is_founder(membership) && after_prefix(entry->key, KEY_START) == NULL) {
 			ledger_write_line(entry, &lines);
 		}
 	}
@@ -438,9 +431,7 @@ entries_peek(struct cluster *cluster, int (*run)(struct membership *membership, 
 				   .returned.env = cluster->env};
 
 	ASSERT_ON(cluster->env);
-	if (cluster->ledger_env == NULL) {
-		return -ESHUTDOWN;
-	}
+	assert(cluster->ledger_env != NULL);
 	env_post(cluster->ledger_env, &call.task, run_call);
 	return completion_wait(&call.returned);
 }

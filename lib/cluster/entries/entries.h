@@ -8,8 +8,8 @@
 #include "cluster/membership/state.h"
 
 /*
- * On a fiber of the store's reactor: has the ledger's thread call `run`, and waits until the inbox has
- * handled all that came of it. Returns what `run` did, or -ESHUTDOWN.
+ * On a fiber of the store's reactor, before cluster_stop(): has the ledger's thread call `run`, and waits
+ * until the inbox has handled all that came of it. Returns what `run` did.
  */
 int entries_call(struct cluster *cluster, int (*run)(struct membership *membership, void *argument),
 		 void *argument);

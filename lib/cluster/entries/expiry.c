@@ -48,8 +48,7 @@ expiry_tick(struct membership *membership)
 	}
 	entries->expiry_due_ns = membership->env->now_ns + PERIOD_NS;
 	ledger_expire(&entries->ledger, env_clock_ns(membership->env, CLOCK_REALTIME));
-	LEDGER_EACH(entry, &entries->ledger)
-	{
+	LEDGER_EACH(entry, &entries->ledger) {
 		if (entry->days == 0 && after_prefix(entry->key, KEY_DIRECTORY_QUOTA) != NULL) {
 			inbox_post(&cluster->inbox, &change_make(cluster, entry->key, "")->message,
 				   look_for_directory);

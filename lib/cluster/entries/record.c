@@ -96,8 +96,7 @@ record_read_ledger(struct cluster *cluster)
 			has_lost_lines = true;
 			env_log(cluster->env,
 				"the store's record \"%s\" is damaged or of a later version, so a setting "
-				"may "
-				"be missing; unless another target has it, set it again with bbctl",
+				"may be missing; unless another target has it, set it again with bbctl",
 				name_of(page).text);
 		}
 	}

@@ -6,9 +6,7 @@
 
 #include "cluster/cluster.h"
 
-/*
- * The ledger's lines lie in pages: first those of members and quotas, then settings, then "seen/" entries.
- */
+/* The ledger's lines lie in pages: first members and quotas, then settings, then "seen/" entries. */
 #define RECORD_FIRST_SETTINGS_PAGE 128
 #define RECORD_FIRST_SEEN_PAGE (RECORD_FIRST_SETTINGS_PAGE + 4096)
 #define RECORD_PAGES (RECORD_FIRST_SEEN_PAGE + 128)

@@ -14,7 +14,7 @@
 #define POSITION_FIRST (UINT64_C(1) << 48)
 #define POSITION_STEP (UINT64_C(1) << 16)
 
-/* The value was whole, so a deletion of its own time stands under its fields. */
+/* An old value replaced the whole setting. So its line begins with a deletion, which hides earlier fields. */
 static void
 begin_line(struct bb_text *lines, const char *key, const char *name, const struct ledger_entry *old)
 {
@@ -89,8 +89,7 @@ upgrade_lines(const struct ledger *theirs)
 {
 	struct bb_text lines = {0};
 
-	LEDGER_EACH(entry, theirs)
-	{
+	LEDGER_EACH(entry, theirs) {
 		bool is_old = after_prefix(entry->key, KEY_SETTING) != NULL && entry->value[0] == '[';
 		json_object *calls = is_old ? json_tokener_parse(entry->value) : NULL;
 
@@ -104,7 +103,10 @@ upgrade_lines(const struct ledger *theirs)
 	return bb_text_end(&lines);
 }
 
-/* Other keys are overwritten by their fields. This one would stay, and bring stopped rules back. */
+/*
+ * Each other old key is overwritten in etcd by its upgraded line. The rules get keys of their own, so their
+ * old key would stay, and would bring back rules that have since been stopped.
+ */
 const struct ledger_entry *
 upgrade_retire_rules(struct ledger *theirs)
 {

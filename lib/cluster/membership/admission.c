@@ -8,17 +8,13 @@
 #include "cluster/membership/stores.h"
 #include "store/commit.h"
 
-/*
- * How long it looks for others that neither answer nor refuse. To found a second cluster is the graver
- * mistake.
- */
+/* How long a starting target waits for members that neither answer nor refuse. */
 #define JOIN_NS BB_NS_PER_SEC
+/* The same if it would then found the cluster, since founding a second one is the graver mistake. */
 #define FOUNDING_NS (3 * BB_NS_PER_SEC)
-/*
- * Once it has met one: how long it waits for the aggregator's view, and how long their ledger may take to
- * come.
- */
+/* After it has met a member: how long it waits for the aggregator's view. */
 #define VIEW_NS (200 * BB_NS_PER_MS)
+/* And how long the others' ledger, which may know it by another store, can take to come. */
 #define CONFIRM_NS BB_NS_PER_SEC
 
 /* ---- Verdicts ---- */
@@ -29,7 +25,7 @@ struct verdict {
 	struct bb_error why;
 };
 
-/* Behind the pages and the identity that the admission has sent the store. */
+/* It is in the inbox behind the identity and the pages, so the join ends only when those are durable. */
 static void
 end_join(struct cluster *cluster, struct inbox_message *message)
 {
@@ -238,12 +234,6 @@ admission_begin(struct membership *membership)
 }
 
 static bool
-is_founder(const struct membership *membership)
-{
-	return membership->identity.founder == membership->view.self->member.shard;
-}
-
-static bool
 has_tried_all(struct view *view)
 {
 	for (unsigned i = 0; i < view->count; i++) {
@@ -272,7 +262,7 @@ has_seen_enough(struct membership *membership)
 	}
 	return has_tried_all(&membership->view) ||
 	       now_ns > admission->began_ns +
-				(!knows_cluster && is_founder(membership) ? FOUNDING_NS : JOIN_NS);
+				(!knows_cluster && membership_is_founder(membership) ? FOUNDING_NS : JOIN_NS);
 }
 
 static int
@@ -283,10 +273,11 @@ check_own_store(struct membership *membership, struct bb_error *error)
 	const struct peer *successor = view_find(&membership->view, self->successor);
 
 	if (admission->foreigner != 0 && admission->met_ns == 0 &&
-	    (!is_founder(membership) || admission->many_foreigners)) {
+	    (!membership_is_founder(membership) || admission->many_foreigners)) {
 		return blame_device(membership, error);
 	}
-	if (!membership->cluster->was_member && admission->holds_files && !is_founder(membership)) {
+	if (!membership->cluster->was_member && admission->holds_files &&
+	    !membership_is_founder(membership)) {
 		return bb_fail(error, -EINVAL,
 			       "%s holds the files of a lone target, which can only be the first of a new "
 			       "cluster; list it first, or pass --format to erase it",
@@ -323,7 +314,7 @@ static void
 admit(struct membership *membership)
 {
 	membership->admission.phase = ADMISSION_ADMITTED;
-	if (membership->identity.id == 0 && is_founder(membership)) {
+	if (membership->identity.id == 0 && membership_is_founder(membership)) {
 		membership->admission.is_newborn = true;
 		adopt_identity(membership, env_random64(membership->env) | 1, membership->identity.founder);
 	}

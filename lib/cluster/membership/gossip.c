@@ -17,9 +17,7 @@ struct welcome {
 
 /* ---- Changes of role ---- */
 
-/*
- * The members that followed the same aggregator need a moment to find this one, so none counts as silent yet.
- */
+/* The last aggregator's other followers need a moment to find this one, so none counts as silent yet. */
 static void
 become_aggregator(struct membership *membership)
 {
@@ -49,10 +47,7 @@ end_role(struct peering *peering)
 	peering->role = PEERING_PARTING;
 }
 
-/*
- * The link closes only when the other has said goodbye too, so that the entries that either has sent are
- * read.
- */
+/* The link closes only when the other has said goodbye too, so that each reads the other's last entries. */
 static void
 part(struct peering *peering)
 {
@@ -83,9 +78,7 @@ even_out_ledgers(struct peering *peering, uint64_t their_digest)
 	}
 }
 
-/*
- * A follower always dials its aggregator. So if a better aggregator has dialled this target, it is dialled
- * back.
+/* A follower always dials its aggregator. So a better aggregator that has dialled this one is dialled back.
  */
 static void
 choose_role(struct peering *peering, const struct intro *intro)
@@ -243,7 +236,7 @@ on_received(struct link *link, const struct frame *frame)
 }
 
 static void
-on_closed(struct link *link, const char *why, bool refused)
+on_closed(struct link *link, const char *refusal)
 {
 	struct peering *peering = link->owner;
 	struct view *view = &peering->membership->view;
@@ -256,8 +249,8 @@ on_closed(struct link *link, const char *why, bool refused)
 	if (link->dialled) {
 		peering->peer->is_dialled = false;
 		peering->peer->was_tried = true;
-		if (refused) {
-			view_complain(view, peering->peer, why);
+		if (refusal != NULL) {
+			view_complain(view, peering->peer, refusal);
 		}
 	}
 	LIST_REMOVE(peering, entry);
@@ -320,7 +313,7 @@ gossip_tick(struct membership *membership)
 {
 	struct peering *aggregator = membership->aggregator;
 
-	/* It has been retired. */
+	/* A retired member ranks last, so an aggregator that is retired loses its followers. */
 	if (aggregator != NULL && !peer_precedes(aggregator->peer, membership->view.self)) {
 		part(aggregator);
 	}

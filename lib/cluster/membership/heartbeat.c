@@ -6,25 +6,21 @@
 
 #define HEARTBEAT_NS (100 * BB_NS_PER_MS)
 
-/*
- * A view has all the news, and the statistics of this many members in turn, so it does not grow with the
- * cluster.
- */
+/* A view has the news, and the statistics of this many members in turn, so its size is bounded. */
 #define MEMBERS_PER_VIEW 32
 
-struct view_line {
-	uint32_t shard;
-	uint32_t up;
-	struct target_stats stats;
-};
-
-/* The payload of FRAME_VIEW. */
-struct view_frame {
-	struct clocks clocks;
-	struct view_line lines[];
-};
-
 /* ---- The lease ---- */
+
+/* On the store's reactor. It reads the clock afresh, in case the process has just been stopped for a while.
+ */
+int
+fence_check(struct cluster *cluster, const struct bb_request *change)
+{
+	if ((change->flags & BB_FLAG_VOUCHED) || fence_now_ns(cluster->env) < cluster->lease_until_ns) {
+		return 0;
+	}
+	return -BB_EUNSURE;
+}
 
 /*
  * On each link, entries go ahead of heartbeats and views. So if those who grant the lease knew that this
@@ -74,17 +70,18 @@ void
 heartbeat_take_view(struct peering *peering, const struct frame *frame)
 {
 	struct membership *membership = peering->membership;
-	const struct view_frame *theirs = frame->payload;
-	size_t count = (frame->size - sizeof(*theirs)) / sizeof(theirs->lines[0]);
+	const struct clocks *clocks = frame->payload;
+	const struct view_line *lines = (const void *)(clocks + 1);
+	size_t count = (frame->size - sizeof(*clocks)) / sizeof(*lines);
 
 	if (peering->role != PEERING_AGGREGATOR) {
 		return;
 	}
-	peering->their_ns = theirs->clocks.own_ns;
-	if (theirs->clocks.echo_ns != 0) {
-		renew_lease(membership, theirs->clocks.echo_ns);
+	peering->their_ns = clocks->own_ns;
+	if (clocks->echo_ns != 0) {
+		renew_lease(membership, clocks->echo_ns);
 	}
-	for (const struct view_line *line = theirs->lines; line < theirs->lines + count; line++) {
+	for (const struct view_line *line = lines; line < lines + count; line++) {
 		struct peer *peer = view_find(&membership->view, line->shard);
 
 		if (peer != NULL && peer != membership->view.self) {
@@ -120,8 +117,7 @@ send_view(struct peering *follower, unsigned turn, bool grants_lease)
 	turn = bb_min(turn, view->count);
 
 	unsigned candidates = follower->told != view->news ? view->count : turn;
-	struct view_frame *frame =
-		env_must_alloc(membership->env, sizeof(*frame) + candidates * sizeof(frame->lines[0]));
+	struct view_frame *frame = &membership->heartbeat.frame;
 
 	for (unsigned i = 0; i < candidates; i++) {
 		const struct peer *peer = view_at(view, (follower->cursor + i) % view->count);
@@ -133,8 +129,7 @@ send_view(struct peering *follower, unsigned turn, bool grants_lease)
 	follower->told = view->news;
 	follower->cursor = (follower->cursor + turn) % view->count;
 	frame->clocks = (struct clocks){fence_now_ns(membership->env), grants_lease ? follower->their_ns : 0};
-	link_send(follower->link, FRAME_VIEW, frame, sizeof(*frame) + used * sizeof(frame->lines[0]));
-	free(frame);
+	link_send(follower->link, FRAME_VIEW, frame, sizeof(frame->clocks) + used * sizeof(frame->lines[0]));
 }
 
 void

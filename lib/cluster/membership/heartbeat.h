@@ -9,16 +9,6 @@
 /* A member that has been silent for this long is down. */
 #define SILENCE_NS (2 * BB_NS_PER_SEC)
 
-/*
- * A heartbeat and a view start with the sender's clock, and echo the other's. A lease counts from a time of
- * the holder's own that has come back to it, so frames that lay unread while its process was stopped grant
- * nothing. An aggregator's echo grants the lease, and is 0 if the aggregator has none itself.
- */
-struct clocks {
-	uint64_t own_ns;
-	uint64_t echo_ns;
-};
-
 /* The payload of FRAME_HEARTBEAT. */
 struct heartbeat_frame {
 	struct clocks clocks;

@@ -55,8 +55,8 @@ peering_is_active(const struct peering *peering)
 
 struct entries {
 	struct ledger ledger;
-	struct ledger
-		from_alone; /* what the store had as a lone target's, until it is known to be the founder */
+	/* What the store had as a lone target's, kept aside until it is known whether this is the founder. */
+	struct ledger from_alone;
 	char *latest[ENTRIES_LATEST_MAX]; /* the keys that were last put here, in a ring */
 	unsigned latest_count;
 	uint64_t expiry_due_ns;
@@ -82,11 +82,34 @@ struct admission {
 	struct bb_error complaint; /* the last that was logged */
 };
 
+/*
+ * A heartbeat and a view start with the sender's clock, and echo the other's. A lease counts from a time of
+ * the holder's own that has come back to it, so frames that lay unread while its process was stopped grant
+ * nothing. An aggregator's echo grants the lease, and is 0 if the aggregator has none itself.
+ */
+struct clocks {
+	uint64_t own_ns;
+	uint64_t echo_ns;
+};
+
+struct view_line {
+	uint32_t shard;
+	uint32_t up;
+	struct target_stats stats;
+};
+
+/* The payload of FRAME_VIEW. Only the lines that are used are sent. */
+struct view_frame {
+	struct clocks clocks;
+	struct view_line lines[BB_MEMBERS_MAX];
+};
+
 struct heartbeat {
+	struct view_frame frame; /* in which each follower's is put together */
 	uint64_t due_ns;
 	uint64_t sure_ns;  /* from when an aggregator may call down a member that has not come */
 	bool has_view;	   /* an aggregator has said who is up */
-	bool is_measuring; /* the store's reactor has the rest of this */
+	bool is_measuring; /* the store's reactor has the next three */
 	struct task task;
 	struct target_stats stats;
 	uint64_t lambda_ms;
@@ -138,4 +161,10 @@ static inline bool
 membership_is_admitted(const struct membership *membership)
 {
 	return membership->admission.phase == ADMISSION_ADMITTED;
+}
+
+static inline bool
+membership_is_founder(const struct membership *membership)
+{
+	return membership->identity.founder == membership->view.self->member.shard;
 }

@@ -28,8 +28,7 @@ stores_check_own(struct membership *membership, struct bb_error *error)
 	bool is_true = own != 0;
 	char former[sizeof(key)] = "";
 
-	LEDGER_EACH(entry, ledger)
-	{
+	LEDGER_EACH(entry, ledger) {
 		if (strncmp(entry->key, key, name_end) != 0 || strcmp(entry->key, key) == 0 ||
 		    joined_at(entry) == 0) {
 			continue;

@@ -62,10 +62,7 @@ on_ready(struct env_socket *socket, uint32_t events)
 	condition_signal(&BB_CONTAINER_OF(socket, struct served_call, socket)->changed);
 }
 
-/*
- * Takes the result of a send or a receive, and waits if that is -EAGAIN. Returns the bytes moved, or a
- * failure.
- */
+/* Passes on the result of a send or a receive. For -EAGAIN it waits for the socket, and gives 0. */
 static ssize_t
 wait_if_blocked(struct served_call *served, ssize_t result, uint32_t events)
 {
@@ -170,7 +167,7 @@ take_push(struct served_call *served)
 	static const char kept[] = "{\"result\":true}";
 	struct cluster *cluster = served->cluster;
 
-	if (entries_call(cluster, merge_push, served) == -EXDEV) {
+	if (entries_call(cluster, merge_push, served) != 0) {
 		return;
 	}
 	/* Asked first, because a page that the store takes only during the wait may not be durable after it.

@@ -11,8 +11,7 @@
 /* In `arg.mode`. */
 enum relay_kind {
 	RELAY_CALL, /* the text is JSON-RPC */
-	RELAY_PUSH, /* the text is lines of the ledger, and `size` is the caller's cluster, or 0 if it does
-		       not know */
+	RELAY_PUSH, /* the text is lines of the ledger, and `size` is the id of the caller's cluster, or 0 */
 	RELAY_PING, /* there is no text, and the answer is empty */
 };
 

@@ -14,7 +14,7 @@ struct change {
 	LIST_ENTRY(change) link; /* in one of the cluster's two lists of them */
 
 	/* Only for one that was made here. */
-	bool overtook; /* another target's change to the same key, which was therefore not applied */
+	bool overtook; /* another target's change to the same key has given way to it: see give_way() */
 	struct commit commit;
 	int status;
 	void (*done)(void *context, int status);

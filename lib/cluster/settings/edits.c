@@ -101,8 +101,7 @@ edits_take(struct membership *membership)
 	const struct start_values *values = membership->config->start_values;
 	struct ledger records = {0}, dropped = {0};
 
-	LEDGER_EACH(entry, &membership->entries.ledger)
-	{
+	LEDGER_EACH(entry, &membership->entries.ledger) {
 		const char *key = after_prefix(entry->key, KEY_START);
 
 		if (key != NULL && !start_values_have(values, key)) {
@@ -110,8 +109,7 @@ edits_take(struct membership *membership)
 		}
 	}
 	/* A job, limit or rule that has been taken out of the file is deleted. Without a file, all stays. */
-	LEDGER_EACH(record, &dropped)
-	{
+	LEDGER_EACH(record, &dropped) {
 		const char *key = after_prefix(record->key, KEY_START);
 		const char *name = after_prefix(key, KEY_SETTING);
 
@@ -119,18 +117,15 @@ edits_take(struct membership *membership)
 			entries_put_fields(membership, key, FIELDS_DELETED);
 		}
 	}
-	LEDGER_EACH(entry, &values->given)
-	{
+	LEDGER_EACH(entry, &values->given) {
 		compare_with_last_start(membership, entry, &records);
 	}
 	/* The edits reach the store first, so that a crash in between has the next start find them again. */
 	entries_flush(membership);
-	LEDGER_EACH(record, &dropped)
-	{
+	LEDGER_EACH(record, &dropped) {
 		entries_forget(membership, record->key);
 	}
-	LEDGER_EACH(record, &records)
-	{
+	LEDGER_EACH(record, &records) {
 		entries_put(membership, record->key, record->value);
 	}
 	ledger_clear(&records);

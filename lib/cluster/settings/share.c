@@ -205,7 +205,7 @@ retry_periodically(struct timer *timer)
 	timer_set(cluster->env, timer, cluster->env->now_ns + RETRY_PERIOD_NS, retry_periodically);
 }
 
-/* Quotas too, in case the store was full when they came. */
+/* The store keeps quotas by itself, but may have been full when one came. So they are applied too. */
 static int
 apply_all(struct membership *membership, void *unused)
 {
@@ -213,8 +213,7 @@ apply_all(struct membership *membership, void *unused)
 	if (cluster_is_alone(membership->cluster)) {
 		edits_take(membership);
 	}
-	LEDGER_EACH(entry, &membership->entries.ledger)
-	{
+	LEDGER_EACH(entry, &membership->entries.ledger) {
 		apply_entry(membership->cluster, entry);
 	}
 	return 0;

@@ -6,7 +6,6 @@
 #include "cluster/transport/link.h"
 
 #include <sodium.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -42,19 +41,16 @@ reap(struct timer *timer)
 
 	for (struct link *link; (link = LIST_FIRST(&links->closed)) != NULL;) {
 		LIST_REMOVE(link, entry); // NOLINT(clang-analyzer-unix.Malloc): it misreads the list
-		link->calls->closed(link, link->why, link->refused);
+		link->calls->closed(link, link->refusal);
 		free(link->in.bytes);
 		free(link->out.bytes);
 		free(link);
 	}
 }
 
-/*
- * The owner may be walking its list of links, or handling a frame of this one. So it is told later, by a
- * timer.
- */
-void
-link_close(struct link *link, const char *why)
+/* The owner may be walking its links, or handling a frame of this one. So a timer tells it later. */
+static void
+close_link(struct link *link)
 {
 	struct links *links = link->links;
 
@@ -62,18 +58,19 @@ link_close(struct link *link, const char *why)
 		return;
 	}
 	end_handshake(link, LINK_CLOSED);
-	snprintf(link->why, sizeof(link->why), "%s", why);
 	socket_close(links->env, &link->socket, false);
 	LIST_REMOVE(link, entry);
 	LIST_INSERT_HEAD(&links->closed, link, entry);
-	timer_set(links->env, &links->reaper, links->env->now_ns, reap);
+	if (!timer_is_running(&links->reaper)) {
+		timer_set(links->env, &links->reaper, links->env->now_ns, reap);
+	}
 }
 
 static void
 refuse(struct link *link, const char *why)
 {
-	link->refused = true;
-	link_close(link, why);
+	link->refusal = why;
+	close_link(link);
 }
 
 void
@@ -82,7 +79,7 @@ links_close_overdue(struct links *links)
 	for (struct link *link = LIST_FIRST(&links->open), *next; link != NULL; link = next) {
 		next = LIST_NEXT(link, entry);
 		if (link->deadline_ns < links->env->now_ns) {
-			link_close(link, "it does not answer");
+			close_link(link);
 		}
 	}
 }
@@ -91,7 +88,7 @@ void
 links_close_all(struct links *links)
 {
 	while (!LIST_EMPTY(&links->open)) {
-		link_close(LIST_FIRST(&links->open), "this target is stopping");
+		close_link(LIST_FIRST(&links->open));
 	}
 	reap(&links->reaper);
 	timer_cancel(links->env, &links->reaper);
@@ -110,17 +107,13 @@ send_rest(struct link *link)
 		sent = socket_send(env, &link->socket, out->bytes + out->start, out->end - out->start);
 	}
 	if (sent < 0 && sent != -EAGAIN) {
-		link_close(link, strerror((int)-sent));
+		close_link(link);
 		return;
 	}
 	stream_consume(out, sent > 0 ? (size_t)sent : 0);
-
-	int rc = socket_watch(env, &link->socket, POLLIN | (out->end > 0 ? POLLOUT : 0));
-
-	if (rc != 0) {
-		link_close(link, strerror(-rc));
-	} else if (link->lingering && out->end == 0) {
-		link_close(link, "");
+	if (socket_watch(env, &link->socket, POLLIN | (out->end > 0 ? POLLOUT : 0)) != 0 ||
+	    (link->lingering && out->end == 0)) {
+		close_link(link);
 	}
 }
 
@@ -137,7 +130,7 @@ link_send(struct link *link, enum frame_type type, const void *payload, size_t s
 {
 	ASSERT_ON(link->links->env);
 	if (!stream_append_frame(&link->out, type, payload, size)) {
-		link_close(link, "it takes too little of what it is sent");
+		close_link(link);
 	}
 	send_unless_full(link);
 }
@@ -235,10 +228,8 @@ receive(struct link *link)
 	if (got > 0) {
 		link->in.end += (size_t)got;
 		take_frames(link);
-	} else if (got == 0) {
-		link_close(link, "it closed the connection");
 	} else if (got != -EAGAIN) {
-		link_close(link, strerror((int)-got));
+		close_link(link);
 	}
 }
 
@@ -298,14 +289,10 @@ link_dial(struct links *links, const struct cluster_member *member, const struct
 	link->dialled = true;
 	link->callee = member->shard;
 	link->nonces[0] = greeting.request_id;
-
-	int rc = socket_connect(links->env, &link->socket, &address->any, bb_address_length(address), false);
-
-	if (rc == 0 && !stream_append(&link->out, &greeting, sizeof(greeting))) {
-		rc = -ENOMEM;
-	}
-	if (rc != 0) {
-		link_close(link, strerror(-rc));
+	if (socket_connect(links->env, &link->socket, &address->any, bb_address_length(address), false) !=
+		    0 ||
+	    !stream_append(&link->out, &greeting, sizeof(greeting))) {
+		close_link(link);
 	}
 	send_unless_full(link);
 	return link;
@@ -323,7 +310,7 @@ link_accept(struct links *links, int fd, uint64_t nonce, const struct link_calls
 	link->state = LINK_AWAITS_PROOF;
 	TAILQ_INSERT_TAIL(&links->strangers, link, stranger_entry);
 	if (++links->stranger_count > links->strangers_max) {
-		link_close(TAILQ_FIRST(&links->strangers), "");
+		close_link(TAILQ_FIRST(&links->strangers));
 	}
 	link_send(link, FRAME_NONCE, &link->nonces[1], sizeof(link->nonces[1]));
 	return link;

@@ -14,8 +14,9 @@ struct link;
 struct link_calls {
 	void (*opened)(struct link *link); /* only for one that was dialled */
 	void (*received)(struct link *link, const struct frame *frame);
-	/* The last call. `refused` means that the other end is there, but has not the key or the name. */
-	void (*closed)(struct link *link, const char *why, bool refused);
+	/* The last call. `refusal` is NULL unless the other end is there, but is not the member that was
+	 * meant. */
+	void (*closed)(struct link *link, const char *refusal);
 };
 
 struct link {
@@ -34,12 +35,11 @@ struct link {
 		LINK_CLOSED,
 	} state;
 	bool lingering;
-	bool refused;
+	const char *refusal;
 	uint32_t callee; /* its shard */
 	uint64_t nonces[2];
 	struct stream in;
 	struct stream out;
-	char why[160];
 	LIST_ENTRY(link) entry;
 	TAILQ_ENTRY(link) stranger_entry;
 };
@@ -80,8 +80,6 @@ link_is_idle(const struct link *link)
 {
 	return link->out.end == 0;
 }
-
-void link_close(struct link *link, const char *why);
 
 /* Closes it when all has been sent. */
 void link_linger(struct link *link);

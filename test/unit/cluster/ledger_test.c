@@ -233,8 +233,7 @@ TEST(dropping_deletions_loses_no_field_and_copies_still_end_equal)
 			meet(&copies[i % 4], &copies[(i + 1) % 4], 0);
 			meet(&twins[i % 4], &twins[(i + 1) % 4], 0);
 		}
-		LEDGER_EACH(entry, &twins[0])
-		{
+		LEDGER_EACH(entry, &twins[0]) {
 			struct fields wanted = {0}, found = {0};
 			const struct ledger_entry *kept = ledger_find(&copies[0], entry->key);
 
