@@ -98,6 +98,10 @@ run_round(void)
 	faults_arm(g_plan.client_count * g_plan.ops_per_round);
 	crowd_begin_round();
 	await(crowd_is_idle, "a call does not end");
+	/* A drain may have been asked for, and faults may be waiting for its steps. */
+	if (faults_await_commands()) {
+		schedule_run_for(SETTLE_NS);
+	}
 	faults_disarm();
 	await(faults_are_over, "a target does not stop, or does not start again");
 	schedule_run_for(SETTLE_NS);
@@ -139,6 +143,7 @@ scenario_run(uint64_t seed, enum sabotage sabotage)
 	g_chance = bb_random(&seed);
 	g_wiretap = wiretap;
 	g_call_begun = faults_note_call;
+	g_command_submitted = faults_note_command;
 	plan_draw();
 	faults_draw_weights();
 	sabotage_apply(sabotage);

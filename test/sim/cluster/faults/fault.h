@@ -13,8 +13,11 @@ struct fault {
 	 * leaves. */
 	unsigned calls_left;
 	bool aims_at_reply;
-	struct host *replier; /* these two are then its victims */
-	struct node *hearer;
+	unsigned commands_left; /* or when the drives have been given so many more */
+
+	/* Its victims, if the moment has chosen them. */
+	struct host *aimed_host;
+	struct node *aimed_node;
 
 	/* Its kind's own. */
 	struct host *host;

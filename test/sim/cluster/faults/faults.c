@@ -6,6 +6,7 @@
 #include "sim/cluster/workload/plan.h"
 
 #define FAULTS_MAX 8
+#define DRAIN_COMMANDS 80 /* about as many as a drain gives the drives */
 #define LOOK_AGAIN_NS MILLISECONDS(5)
 
 static const struct fault_kind *const kinds[] = {
@@ -70,6 +71,22 @@ draw_duration_ns(void)
 				: chance_of_any_scale(MILLISECONDS(1), most_ns);
 }
 
+/*
+ * A drain of these few files is soon over, so a fault that came at random would seldom meet one. The round's
+ * other faults therefore wait for one of the drives' next commands, most of which are the drain's steps.
+ */
+static void
+aim_the_others_at_the_drain(void)
+{
+	for (struct fault *fault = faults; fault < faults + FAULTS_MAX; fault++) {
+		if (fault->calls_left > 0 && !chance_one_in(4)) {
+			fault->calls_left = 0;
+			fault->aims_at_reply = false;
+			fault->commands_left = chance_between(1, DRAIN_COMMANDS);
+		}
+	}
+}
+
 static void
 strike(struct event *event)
 {
@@ -81,6 +98,8 @@ strike(struct event *event)
 		TRACE(TRACE_CALLS, "fault: %s: nothing to strike", fault->kind->name);
 		g_history.incident_count--;
 		forget(fault);
+	} else if (fault->kind == &fault_drain_target) {
+		aim_the_others_at_the_drain();
 	}
 }
 
@@ -114,13 +133,35 @@ void
 faults_note_reply(struct host *replier, struct node *hearer)
 {
 	for (struct fault *fault = faults; fault < faults + FAULTS_MAX; fault++) {
-		if (fault->aims_at_reply && fault->calls_left == 0 && fault->replier == NULL &&
+		if (fault->aims_at_reply && fault->calls_left == 0 && fault->aimed_host == NULL &&
 		    chance_one_in(2)) {
-			fault->replier = replier;
-			fault->hearer = hearer;
+			fault->aimed_host = replier;
+			fault->aimed_node = hearer;
 			event_set(&fault->event, g_now_ns, strike);
 		}
 	}
+}
+
+void
+faults_note_command(void)
+{
+	for (struct fault *fault = faults; fault < faults + FAULTS_MAX; fault++) {
+		if (fault->commands_left > 0 && --fault->commands_left == 0) {
+			fault->aimed_host = host_on(g_process->node);
+			event_set(&fault->event, g_now_ns, strike);
+		}
+	}
+}
+
+bool
+faults_await_commands(void)
+{
+	for (const struct fault *fault = faults; fault < faults + FAULTS_MAX; fault++) {
+		if (fault->commands_left > 0) {
+			return true;
+		}
+	}
+	return false;
 }
 
 void

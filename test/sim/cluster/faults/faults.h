@@ -18,6 +18,10 @@ void faults_note_call(void);
  */
 void faults_note_reply(struct host *replier, struct node *hearer);
 
+/* The target that is running has given a drive a command. */
+void faults_note_command(void);
+bool faults_await_commands(void);
+
 /* Drops those that have yet to strike. */
 void faults_disarm(void);
 

@@ -9,7 +9,7 @@ static const struct fault *faults_by_host[HOSTS_MAX];
 static struct host *
 draw_host(const struct fault *fault)
 {
-	return fault->replier ?: &g_site.hosts[chance_below(g_site.host_count)];
+	return fault->aimed_host ?: &g_site.hosts[chance_below(g_site.host_count)];
 }
 
 bool
@@ -37,7 +37,7 @@ fault_release_host(struct fault *fault)
 struct client *
 fault_pick_client(const struct fault *fault)
 {
-	return fault->hearer != NULL ? client_on(fault->hearer) : crowd_pick();
+	return fault->aimed_node != NULL ? client_on(fault->aimed_node) : crowd_pick();
 }
 
 struct node *

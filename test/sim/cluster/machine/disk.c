@@ -18,6 +18,8 @@ struct command {
 	LIST_ENTRY(command) link;
 };
 
+void (*g_command_submitted)(void);
+
 void
 disk_init(struct disk *disk, const char *name, uint64_t size_bytes, bool has_cache)
 {
@@ -72,6 +74,7 @@ disk_submit(struct disk *disk, struct drive_command *asked)
 					   .length = asked->length},
 				    .written_blocks = disk->medium.written_blocks};
 	LIST_INSERT_HEAD(&disk->commands, command, link);
+	g_command_submitted();
 	event_set(&command->finish, g_now_ns + chance_between(MICROSECONDS(5), disk->latency_ns), finish);
 }
 

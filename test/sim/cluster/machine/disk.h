@@ -21,6 +21,9 @@ struct disk {
 	LIST_HEAD(, command) commands;
 };
 
+/* Is told of each command. */
+extern void (*g_command_submitted)(void);
+
 void disk_init(struct disk *disk, const char *name, uint64_t size_bytes, bool has_cache);
 
 static inline bool
