@@ -94,7 +94,7 @@ TEST(a_write_whose_first_stripe_fails_reports_that_a_later_one_changed_the_file)
 	flow_answer(&flow, &second);
 
 	answer_next(BB_OP_SETTLE, 0);
-	ASSERT_EQ(flow.call.request.arg.flags, BB_SETTLE_WROTE);
+	ASSERT_EQ(flow.call.request.arg.flags, BB_SETTLE_WROTE | BB_SETTLE_FELL_SHORT);
 	ASSERT_EQ(flow.call.request.offset, 0);
 	ASSERT_EQ(flow_next(&flow, &first), FLOW_DONE);
 	ASSERT_EQ(io.result, -ENOSPC);

@@ -365,7 +365,13 @@ channel_flush(struct channel *channel)
 void
 channel_submit(struct channel *channel, struct bbio_io *io)
 {
-	channel->outstanding++;
+	/*
+	 * A connection may have closed just after the last reply, and the channel have noted an outage that
+	 * no call waited out. This call must not take that for its own, and give up at its first failure.
+	 */
+	if (channel->outstanding++ == 0) {
+		channel->outage.since_ns = 0;
+	}
 	make_wait(channel, io);
 }
 

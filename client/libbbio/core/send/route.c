@@ -238,6 +238,7 @@ static int
 route_two(struct bbio *client, struct call *call)
 {
 	char rests[2][BB_PATH_MAX];
+	uint32_t apart[2] = {0};
 	uint32_t shard = guess(client, call, 0);
 	int rc = shard == guess(client, call, 1) ? send_call(client, shard, call) : -BB_EREFERRED;
 
@@ -245,10 +246,19 @@ route_two(struct bbio *client, struct call *call)
 		rc = extend_trail(client, &trail, NULL);
 		rc = rc ?: locate(client, call, 0, rests[0]);
 		rc = rc ?: locate(client, call, 1, rests[1]);
-		if (rc == 0) {
-			rc = call->shards[0] == call->shards[1] ? send_call(client, call->shards[0], call)
-								: -EXDEV;
+		if (rc != 0) {
+			break;
 		}
+		if (call->shards[0] == call->shards[1]) {
+			rc = send_call(client, call->shards[0], call);
+			continue;
+		}
+		/*
+		 * A drain or a rename may have given a tree another home between the two questions. So the
+		 * paths are on different shards only if asking again gives the same two.
+		 */
+		rc = memcmp(apart, call->shards, sizeof(apart)) == 0 ? -EXDEV : -BB_EREFERRED;
+		memcpy(apart, call->shards, sizeof(apart));
 	}
 	return rc;
 }

@@ -21,6 +21,7 @@ flow_start(struct flow *flow, struct bbio *client, struct segments *segments, st
 	flow->home = io->file.shard;
 	flow->restarts = (struct bb_restarts){0};
 	flow->must_ask = false;
+	flow->wrote_stripe = false;
 	begin_attempt(flow);
 }
 
@@ -89,7 +90,7 @@ ask_to_settle(struct flow *flow, struct bbio_io *part)
 	/* If its first stripe has failed it has no end to report, but later ones may have changed the file.
 	 */
 	bool has_end = flow->io->op == BBIO_WRITE && flow->now.good > 0;
-	bool wrote = has_end || flow->now.wrote_stripe;
+	bool wrote = has_end || flow->wrote_stripe;
 
 	flow->call = (struct call){
 		.request = {.op = BB_OP_SETTLE,
@@ -99,7 +100,7 @@ ask_to_settle(struct flow *flow, struct bbio_io *part)
 			    .arg = {.flags = wrote ? BB_SETTLE_WROTE : 0,
 				    .mode = wrote ? flow->now.blocks_gained : 0}},
 	};
-	if (flow->now.error == -ENOSPC && flow->now.blocks_gained > 0) {
+	if (flow->now.error == -ENOSPC && flow->wrote_stripe) {
 		flow->call.request.arg.flags |= BB_SETTLE_FELL_SHORT;
 	}
 	ask(flow, part);
@@ -273,7 +274,7 @@ take_transfer(struct flow *flow, struct bbio_io *part)
 
 	flow->now.blocks_gained +=
 		progress_of(part)->flags & BB_FLAG_STRIPE ? progress_of(part)->blocks_gained : 0;
-	flow->now.wrote_stripe |=
+	flow->wrote_stripe |=
 		(progress_of(part)->flags & BB_FLAG_STRIPE) && progress_of(part)->written_end > 0;
 	/* The caller can take back what a failed write added to a file that lies wholly at its home. */
 	if (part->error != 0 && part->size == flow->io->size &&

@@ -35,7 +35,8 @@ struct flow {
 	struct bbio_io *io;
 	uint32_t home;
 	struct bb_restarts restarts;
-	bool must_ask; /* the home has said that the data is elsewhere */
+	bool must_ask;	   /* the home has said that the data is elsewhere */
+	bool wrote_stripe; /* in any attempt */
 
 	/* Since it last started. */
 	struct attempt {
@@ -46,7 +47,6 @@ struct flow {
 		uint64_t generation;
 		uint64_t file_size;
 		uint32_t blocks_gained;
-		bool wrote_stripe;
 		bool asking;
 		bool has_segment;
 		bool at_end; /* of the file, as far as it knows */
