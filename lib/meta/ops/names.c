@@ -123,8 +123,13 @@ on_emptied(struct bbfs_io *io, int status)
 
 	if (status == 0) {
 		status = call.session->ended ? -ESHUTDOWN : grant(&call, io->ino);
+	} else {
+		struct clients *clients = call.session->client->clients;
+		struct bb_file file = files_name(clients, call.session, call.wire->request_id, io->ino,
+						 files_handle_bits(call.wire->arg.flags));
+
+		files_close(clients, call.session, &file, true);
 	}
-	bbfs_release(call.fs, io->ino);
 	request_return(call.request, status);
 }
 
@@ -153,8 +158,13 @@ op_open(struct meta *meta, struct call *call)
 	    (call->wire->arg.flags & (BB_OPEN_TRUNCATE | BB_OPEN_PATH)) != BB_OPEN_TRUNCATE) {
 		return grant(call, ino);
 	}
-	/* Another client may remove the file while it is being emptied, and the open must still succeed. */
-	rc = bbfs_hold(call->fs, ino);
+	/*
+	 * Another client may remove the file while it is being emptied, or before this request is resent if
+	 * its session is lost meanwhile. The open must still succeed, so the client holds the file from now
+	 * on.
+	 */
+	rc = files_open(meta->clients, call->session, call->wire->request_id, ino,
+			files_handle_bits(call->wire->arg.flags), &(struct bb_file){0});
 	if (rc == 0) {
 		call_truncate(meta, call, ino, 0, on_emptied);
 	}
