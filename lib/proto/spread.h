@@ -35,7 +35,7 @@ struct bb_tree {
 	uint32_t order;
 	uint32_t owner;
 	uint32_t home;
-	uint32_t reserved;
+	uint32_t is_empty; /* in an announcement; the verdict ESTALE then tells the home to remove the tree */
 	struct bb_attr attr;
 };
 

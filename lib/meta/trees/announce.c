@@ -4,6 +4,7 @@
  */
 #include "meta/trees/coordinator.h"
 #include "meta/trees/stubs.h"
+#include "store/commit.h"
 
 void
 announce_check_root(struct trees *trees)
@@ -23,6 +24,37 @@ announce_check_root(struct trees *trees)
 	};
 }
 
+static bool
+note_entry(void *is_empty, const char *name, uint64_t ino, uint32_t mode, uint64_t cookie)
+{
+	(void)name, (void)ino, (void)mode, (void)cookie;
+	*(bool *)is_empty = false;
+	return false;
+}
+
+static bool
+is_empty(struct meta *meta, uint64_t ino)
+{
+	bool has_none = true;
+
+	bbfs_readdir(meta->fs, ino, BBFS_AFTER_DOTS, note_entry, &has_none);
+	return has_none;
+}
+
+/* If a client has used it meanwhile this fails, and the root adopts it at the next try. */
+static int
+remove_unwanted(struct meta *meta, const struct top_entry *entry)
+{
+	struct bbfs_place place;
+
+	if (meta->freeze.is_on) {
+		return -EBUSY;
+	}
+	return bbfs_look_up(meta->fs, BBFS_ROOT, entry->name, &place) == entry->ino
+		       ? tree_remove_for_good(meta, &place)
+		       : 0;
+}
+
 static int
 announce(struct trees *trees, const struct top_entry *entry)
 {
@@ -34,13 +66,16 @@ announce(struct trees *trees, const struct top_entry *entry)
 	}
 	struct bb_tree tree = {.order = trees->announcement.was_done_before ? BB_TREE_MEND : BB_TREE_ADOPT,
 			       .home = cluster_self(meta->cluster),
+			       .is_empty = is_empty(meta, entry->ino),
 			       .attr = call_attr_to_wire(&attr)};
 	struct peer_call call = {
 		.request.op = BB_OP_TREE, .arguments = {&tree, sizeof(tree)}, .strings = {entry->name}};
 
-	return cluster_call(meta->cluster, trees->job.caller, cluster_root(meta->cluster),
-			    TREES_CALL_TIMEOUT_NS, &call)
-		       ?: bb_verdict(&call.reply);
+	int rc = cluster_call(meta->cluster, trees->job.caller, cluster_root(meta->cluster),
+			      TREES_CALL_TIMEOUT_NS, &call)
+			 ?: bb_verdict(&call.reply);
+
+	return rc == -ESTALE ? STORE_COMMIT(meta->store, remove_unwanted(meta, entry)) : rc;
 }
 
 int

@@ -173,7 +173,7 @@ withdraw(struct meta *meta, const struct attempt *attempt)
 	int rc = bbfs_begin(meta->fs, INTENT_BYTES, 0);
 
 	if (rc == 0) {
-		confirm_or_drop(meta, &attempt->subjects[0], &place, false);
+		tree_remove_for_good(meta, &place);
 		intents_record(meta, attempt->slot, &(struct intent){0});
 		bbfs_end(meta->fs);
 	}

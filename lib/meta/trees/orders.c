@@ -33,6 +33,11 @@ adopt(struct meta *meta, const char *name, const struct bb_tree *tree)
 		intents_review(meta);
 		return bbfs_set_private(meta->fs, attr.ino, STUB_ATTRIBUTE, &stub, sizeof(stub));
 	}
+	/* The root took its order back when the home's store failed, and the order had reached the log even
+	 * so. */
+	if (tree->is_empty && tree_was_removed(meta, attr.ino)) {
+		return -ESTALE;
+	}
 	if (tree->order == BB_TREE_MEND || bbfs_getattr(meta->fs, attr.ino, &(struct bbfs_attr){0}) == 0) {
 		return 0;
 	}
@@ -85,15 +90,16 @@ name_tree(struct bbfs *fs, const struct bbfs_place *from, const char *name)
 }
 
 static int
-obey(struct bbfs *fs, const char *name, const struct bb_tree *tree)
+obey(struct meta *meta, const char *name, const struct bb_tree *tree)
 {
+	struct bbfs *fs = meta->fs;
 	const struct bbfs_attr wanted = call_attr_from_wire(&tree->attr);
 	struct bbfs_place place;
 	struct bbfs_attr attr;
 	bool is_here = find_tree(fs, wanted.ino, &place, &attr);
 
 	if (tree->order == BB_TREE_MAKE) {
-		return is_here ? 0 : bbfs_plant(fs, name, &wanted);
+		return is_here || tree_was_removed(meta, wanted.ino) ? 0 : bbfs_plant(fs, name, &wanted);
 	}
 	if (!is_here) {
 		return tree->order == BB_TREE_REMOVE ? 0 : -ENOENT;
@@ -104,7 +110,7 @@ obey(struct bbfs *fs, const char *name, const struct bb_tree *tree)
 	if (tree->owner != BB_ANY_OWNER && tree->owner != attr.uid) {
 		return -EPERM;
 	}
-	return tree->order == BB_TREE_REMOVE ? bbfs_remove(fs, &superuser, &place, true) : 0;
+	return tree->order == BB_TREE_REMOVE ? tree_remove_for_good(meta, &place) : 0;
 }
 
 int
@@ -118,7 +124,7 @@ op_tree(struct meta *meta, struct call *call)
 		return -EINVAL;
 	}
 	bool is_announcement = tree->order == BB_TREE_ADOPT || tree->order == BB_TREE_MEND;
-	int verdict = is_announcement ? adopt(meta, name, tree) : obey(meta->fs, name, tree);
+	int verdict = is_announcement ? adopt(meta, name, tree) : obey(meta, name, tree);
 
 	if (verdict == -EAGAIN || verdict == -EIO) {
 		return verdict;

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "store/private.h"
+#include "util/random.h"
 
 int
 stub_load(struct meta *meta, uint64_t ino, struct stub *stub)
@@ -81,4 +82,24 @@ trees_next(struct meta *meta, struct top_entry *entry)
 	entry->ino = 0;
 	bbfs_readdir(meta->fs, BBFS_ROOT, bb_max(entry->cookie, BBFS_AFTER_DOTS), take_one, entry);
 	return entry->ino != 0;
+}
+
+/* Inode numbers are never used twice, and a client's request ids are hashed with the cluster's secret. */
+static uint64_t
+removal_id(uint64_t ino)
+{
+	return bb_random(&ino) | 1;
+}
+
+int
+tree_remove_for_good(struct meta *meta, const struct bbfs_place *place)
+{
+	return bbfs_remove(meta->fs, &(struct bbfs_caller){.request_id = removal_id(place->ino)}, place,
+			   true);
+}
+
+bool
+tree_was_removed(struct meta *meta, uint64_t ino)
+{
+	return bbfs_recall(meta->fs, removal_id(ino), &(uint64_t){0});
 }

@@ -38,6 +38,14 @@ bool tree_is_arriving(struct meta *meta, uint64_t ino);
 /* Whether it is arriving and its sender has yet to be retired, so that no request may reach it here. */
 bool tree_is_hidden(struct meta *meta, uint64_t ino);
 
+/*
+ * Removes a tree or its stub, and has the store remember that for as long as it does a client's request. An
+ * order or an announcement from before the removal, which a network has held up, must not bring the tree
+ * back.
+ */
+int tree_remove_for_good(struct meta *meta, const struct bbfs_place *place);
+bool tree_was_removed(struct meta *meta, uint64_t ino);
+
 struct top_entry {
 	uint64_t cookie; /* 0 at first */
 	uint64_t ino;
