@@ -18,6 +18,7 @@
 #define SETTLE_NS MILLISECONDS(400)
 
 #define PATIENCE_NS SECONDS(300)
+#define LOOK_AGAIN_NS MILLISECONDS(20)
 
 /* A target looks for objects that no file wants at least this often, which bounds how long one may leak. */
 #define COLLECTION_PERIOD_NS SECONDS(600)
@@ -96,7 +97,7 @@ static void
 run_round(void)
 {
 	faults_arm(g_plan.client_count * g_plan.ops_per_round);
-	crowd_begin_round();
+	crowd_run(program_random);
 	await(crowd_is_idle, "a call does not end");
 	/* A drain may have been asked for, and faults may be waiting for its steps. */
 	if (faults_await_commands()) {
@@ -108,6 +109,36 @@ run_round(void)
 	history_note_calm();
 	TRACE(TRACE_CALLS, "all is calm");
 	run_alone(program_inspect, NULL);
+}
+
+/* doc/safety.md: what a process may still hold on a target, unknown to it, until it ends. */
+static bool
+may_leave_file_open(const struct op *op)
+{
+	if (op->caller->ended_ns != NEVER || (op->kind != OP_OPEN && op->kind != OP_CLOSE)) {
+		return false;
+	}
+	return op_is_in_doubt(op) || drive_may_fail(op) || (op->kind == OP_OPEN && op->was_resent);
+}
+
+/* A process's end frees all that it holds, and so would hide an open file that it has never been told of. */
+static void
+close_all_files(void)
+{
+	unsigned excused_count = 0;
+
+	crowd_run(program_close_files);
+	await(crowd_is_idle, "a close does not end");
+	EACH_OP(op) {
+		excused_count += may_leave_file_open(op);
+	}
+	for (uint64_t deadline_ns = g_now_ns + PATIENCE_NS; site_open_file_count() > excused_count;) {
+		if (g_now_ns > deadline_ns) {
+			sim_fail("every file has been closed, and the targets still have %u open",
+				 site_open_file_count());
+		}
+		schedule_run_for(LOOK_AGAIN_NS);
+	}
 }
 
 static void
@@ -132,7 +163,7 @@ check_for_leaks(void)
 			if (g_now_ns > deadline_ns) {
 				sim_fail("all files and clients are gone, and %s %s", host->node->name, leak);
 			}
-			schedule_run_for(MILLISECONDS(20));
+			schedule_run_for(LOOK_AGAIN_NS);
 		}
 	}
 }
@@ -155,6 +186,9 @@ scenario_run(uint64_t seed, enum sabotage sabotage)
 	}
 	EACH_HOST(host) {
 		host_audit(host);
+	}
+	if (chance_one_in(2)) {
+		close_all_files();
 	}
 	crowd_end();
 	run_alone(program_remove_all, NULL);

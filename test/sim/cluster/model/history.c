@@ -61,6 +61,14 @@ history_note_calm(void)
 		assert(op->returned_ns != NEVER);
 		op->over_ns = bb_min(op->over_ns, g_now_ns);
 	}
+	/* The other targets take a store for failed until they have heard that it is well again. */
+	for (; g_history.calm_incidents < g_history.incident_count; g_history.calm_incidents++) {
+		struct incident *incident = &g_history.incidents[g_history.calm_incidents];
+
+		if (incident->kind == INCIDENT_DRIVE_FAILURE) {
+			incident->ended_ns = g_now_ns;
+		}
+	}
 }
 
 /* ---- Reading it ---- */

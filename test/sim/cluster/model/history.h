@@ -102,9 +102,10 @@ struct op {
 	struct run *runs;
 	unsigned run_count;
 
-	/* ---- What was seen on the wire. Only known.c may use this, to tell the cause of a violation ---- */
+	/* ---- What was seen on the wire. It may tell a cause, but no rule rests on it ---- */
 	bool wrote_stripes;
 	bool reserved_place;
+	bool was_resent;
 	bool met_full_store; /* one that is all but full has answered ENOSPC */
 };
 
@@ -130,6 +131,7 @@ extern struct history {
 	unsigned op_count;
 	struct incident incidents[INCIDENTS_MAX];
 	unsigned incident_count;
+	unsigned calm_incidents; /* those of earlier rounds */
 } g_history;
 
 #define EACH_OP(name) for (struct op *name = g_history.ops; name < g_history.ops + g_history.op_count; name++)

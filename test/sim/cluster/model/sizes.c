@@ -85,28 +85,41 @@ is_superseded(const struct op *change, uint64_t before_ns)
 	return false;
 }
 
-/*
- * An append whose place is not known may lie after whatever the file had since it began. So the changes are
- * taken from the latest back, and each such append brings earlier ones into play.
- */
+static bool
+may_count(const struct op *change, const struct op *op, uint64_t since_ns)
+{
+	return change != op && change->ino == op->ino && change->began_ns < op->returned_ns &&
+	       changes_size(change) && (change->result >= 0 || op_is_in_doubt(change)) &&
+	       !is_superseded(change, since_ns);
+}
+
+/* Also one that is under way: it may be seen in one place, lose that in a crash, and end in another. */
+static bool
+is_unplaced_append(const struct op *change, const struct op *op)
+{
+	return change->kind == OP_APPEND && (change->result < 0 || change->returned_ns > op->began_ns);
+}
+
 static void
 check_short_enough(const struct op *op, uint64_t size)
 {
 	uint64_t most = 0, unplaced_bytes = 0, since_ns = op->began_ns;
 
+	/* Such an append may lie after whatever the file has had since it began, so earlier changes count
+	 * too. */
 	for (unsigned id = g_history.op_count; id-- > 0;) {
 		const struct op *change = &g_history.ops[id];
 
-		if (change == op || change->ino != op->ino || change->began_ns > op->returned_ns ||
-		    !changes_size(change) || (change->result < 0 && !op_is_in_doubt(change)) ||
-		    is_superseded(change, since_ns)) {
+		if (is_unplaced_append(change, op) && may_count(change, op, since_ns)) {
+			since_ns = bb_min(since_ns, change->began_ns);
+		}
+	}
+	EACH_OP(change) {
+		if (!may_count(change, op, since_ns)) {
 			continue;
 		}
-		/* One that is under way may be seen in one place, lose that in a crash, and end in another.
-		 */
-		if (change->kind == OP_APPEND && (change->result < 0 || change->returned_ns > op->began_ns)) {
+		if (is_unplaced_append(change, op)) {
 			unplaced_bytes += change->size;
-			since_ns = bb_min(since_ns, change->began_ns);
 		} else {
 			most = bb_max(most, change->offset + change->size);
 		}

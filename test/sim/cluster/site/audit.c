@@ -1,5 +1,6 @@
 /* Looks inside a target, which no client can. */
-#include <stdlib.h>
+#include <inttypes.h>
+#include <stdio.h>
 
 #include "bbfs/rows.h"
 #include "bbfs/shard.h"
@@ -21,6 +22,24 @@ host_free_bytes(const struct host *host)
 	return info.free_bytes;
 }
 
+static enum cluster_state
+state_of(const struct host *host)
+{
+	return host->has_left ? CLUSTER_RETIRED : cluster_member_at(host->running->target.cluster, 0)->state;
+}
+
+unsigned
+site_open_file_count(void)
+{
+	unsigned count = 0;
+
+	EACH_HOST(host) {
+		count += state_of(host) != CLUSTER_RETIRED ? files_open_count(host->running->target.clients)
+							   : 0;
+	}
+	return count;
+}
+
 static void
 count_row(void *count, uint64_t number, const void *row)
 {
@@ -29,16 +48,28 @@ count_row(void *count, uint64_t number, const void *row)
 }
 
 static const char *
+describe_leak(struct bbfs *fs, uint64_t ino)
+{
+	static char text[BBFS_PATH_MAX + 128];
+	char path[BBFS_PATH_MAX];
+	struct bbfs_attr attr;
+
+	bbfs_getattr(fs, ino, &attr);
+	snprintf(text, sizeof(text), "still has the %s %" PRIx64 ", of mode %o, at %s",
+		 attr.uid == BBFS_OBJECT_UID ? "object" : "inode", ino, attr.mode,
+		 bbfs_path_of(fs, ino, path) == 0 ? path : "no path");
+	return text;
+}
+
+static const char *
 find_leak_in_store(struct bbfs *fs)
 {
 	struct bbfs_info info;
-	struct bbfs_attr attr;
 	unsigned row_count = 0;
 
 	for (uint64_t ino = bbfs_next_inode(fs, 0); ino != 0; ino = bbfs_next_inode(fs, ino)) {
 		if (ino != BBFS_ROOT && ino != BBFS_OBJECTS && !bbfs_keeps_rows(fs, ino)) {
-			bbfs_getattr(fs, ino, &attr);
-			return attr.uid == BBFS_OBJECT_UID ? "still has an object" : "still has an inode";
+			return describe_leak(fs, ino);
 		}
 	}
 	bbfs_get_info(fs, &info);
@@ -52,17 +83,12 @@ find_leak_in_store(struct bbfs *fs)
 const char *
 host_find_leak(const struct host *host)
 {
-	if (host->running == NULL) {
-		return NULL;
+	/* One that has left keeps its copy of what it has handed over. */
+	if (state_of(host) != CLUSTER_ACTIVE) {
+		return state_of(host) == CLUSTER_DRAINING ? "is still being drained" : NULL;
 	}
 	const struct target *target = &host->running->target;
 
-	enum cluster_state state = cluster_member_at(target->cluster, 0)->state;
-
-	/* One that has left keeps its copy of what it has handed over. */
-	if (state != CLUSTER_ACTIVE) {
-		return state == CLUSTER_DRAINING ? "is still being drained" : NULL;
-	}
 	if (target->clients->files.by_name != NULL || target->clients->locks.files != NULL) {
 		return "still has an open file or a lock";
 	}

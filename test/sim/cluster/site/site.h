@@ -60,6 +60,9 @@ void host_drain(struct host *host);
 
 uint64_t host_free_bytes(const struct host *host);
 
+/* On all the targets that have not left the cluster. */
+unsigned site_open_file_count(void);
+
 /* Mounts what is on the drives now, read-only, which audits the store. Fails the run if it is refused. */
 void host_audit(struct host *host);
 

@@ -33,10 +33,10 @@ crowd_create(void)
 }
 
 void
-crowd_begin_round(void)
+crowd_run(void (*program)(struct client *client))
 {
 	for (unsigned i = 0; i < g_plan.client_count; i++) {
-		client_run(clients[i], program_random);
+		client_run(clients[i], program);
 	}
 }
 

@@ -8,6 +8,8 @@
 /* One round's calls, drawn by the plan's weights. */
 void program_random(struct client *client);
 
+void program_close_files(struct client *client);
+
 /* ---- walk.c: for when no fault is under way ---- */
 
 /* Makes the top-level directories, so that not every early call fails. */

@@ -166,3 +166,13 @@ program_random(struct client *client)
 		}
 	}
 }
+
+void
+program_close_files(struct client *client)
+{
+	for (struct open_file *file = client->files; file < client->files + CLIENT_FILES; file++) {
+		if (file->opener != NULL) {
+			client_call(client, (struct op){.kind = OP_CLOSE}, file);
+		}
+	}
+}
