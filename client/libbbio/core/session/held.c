@@ -125,6 +125,13 @@ claim_locks(struct target *target, int fd, struct bb_file file, enum bbio_lock_k
 
 	int rc = control_exchange(target, fd, patience_ns, &reply);
 
+	/*
+	 * The store has failed, so its restart will forget that the lock was lost. The next session claims it
+	 * * again.
+	 */
+	if (rc == 0 && (reply->value & BB_UNRECORDED) && fd == target->session.fd) {
+		target->session.incarnation = 0;
+	}
 	if (rc == 0 && reply->status == -ENOLCK && bbio_hooks->tell_loss != NULL) {
 		bbio_hooks->tell_loss(
 			"a lock was lost with the connection to the target; its file gives errors until "

@@ -87,15 +87,16 @@ session_ensure(struct target *target, uint64_t patience_ns)
 	 * The same incarnation means that the target has kept the process's locks. They are then not claimed,
 	 * since one that a child has unlocked through a shared descriptor would be taken for lost.
 	 */
+	target->session.incarnation = session.welcome.incarnation;
 	if (session.incarnation != session.welcome.incarnation) {
 		rc = held_present(target, session.fd, PRESENT_LOCKS, patience_ns);
 	} else if (was_lost) {
 		rc = held_present(target, session.fd, PRESENT_FILES, patience_ns);
 	}
 	if (rc != 0) {
+		target->session.incarnation = session.incarnation;
 		return session_lose(target, rc);
 	}
-	target->session.incarnation = session.welcome.incarnation;
 	return 0;
 }
 
