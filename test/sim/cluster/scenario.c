@@ -13,7 +13,8 @@
 #include "sim/cluster/workload/programs.h"
 #include "sim/cluster/workload/wiretap.h"
 
-/* Long enough for every packet that a partition has held to be sent again, and for its request to be served.
+/*
+ * Long enough for every packet that a partition has held to be sent again, and for its request to be served.
  */
 #define SETTLE_NS MILLISECONDS(400)
 
@@ -58,7 +59,8 @@ operator_is_idle(void)
 	return client_on(operator_node)->program == NULL;
 }
 
-/* Runs a program to its end, in a process of its own. Its files' data goes to `target`, unless that is NULL.
+/*
+ * Runs a program to its end, in a process of its own. Its files' data goes to `target`, unless that is NULL.
  */
 static void
 run_alone(void (*program)(struct client *client), const struct host *target)

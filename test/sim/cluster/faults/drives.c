@@ -1,4 +1,5 @@
-/* What happens to a drive. A store that has failed or hung stays so, and so its target is then started again.
+/*
+ * What happens to a drive. A store that has failed or hung stays so, and so its target is then started again.
  */
 #include "sim/cluster/faults/fault.h"
 #include "sim/cluster/machine/chance.h"

@@ -9,8 +9,10 @@ struct fault {
 	struct incident *incident;     /* NULL until it has struck */
 	struct event event;	       /* when it strikes, and then when it ends, which `begin` may put off */
 
-	/* It strikes when so many more calls have begun, or with `aims_at_reply`, as the next reply then
-	 * leaves. */
+	/*
+	 * It strikes when so many more calls have begun, or with `aims_at_reply`, as the next reply then *
+	 * leaves.
+	 */
 	unsigned calls_left;
 	bool aims_at_reply;
 	unsigned commands_left; /* or when the drives have been given so many more */
@@ -39,7 +41,8 @@ struct fault_kind {
 
 /* ---- victims.c ---- */
 
-/* Sets `host`. False if that target is down, or has another fault of its own. One that is starting will do.
+/*
+ * Sets `host`. False if that target is down, or has another fault of its own. One that is starting will do.
  */
 bool fault_pick_host(struct fault *fault);
 void fault_release_host(struct fault *fault);

@@ -1,5 +1,7 @@
-/* What stands behind a store's drive: a medium, and its faults. Each command takes a time that is drawn by
- * chance, so they finish in any order. */
+/*
+ * What stands behind a store's drive: a medium, and its faults. Each command takes a time that is drawn by *
+ * chance, so they finish in any order.
+ */
 #pragma once
 
 #include "sim/cluster/machine/loop.h"

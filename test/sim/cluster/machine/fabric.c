@@ -160,7 +160,9 @@ fabric_send(struct fabric_conn *conn, size_t size)
 	send_packet(conn, packet_create(PACKET_DATA, conn->send_buffer, size));
 }
 
-/* ---- RMA. A remote address is an offset in its region, so that no packet depends on where memory is ---- */
+/*
+ * ---- RMA. A remote address is an offset in its region, so that no packet depends on where memory is ----
+ */
 
 int
 fabric_register(struct fabric_domain *domain, void *memory, size_t size, enum fabric_access access,

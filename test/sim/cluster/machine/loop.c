@@ -261,7 +261,8 @@ close_socket(struct env *env, struct env_socket *socket, bool reset)
 	process_close_fd(loop_of(env)->process, socket->fd);
 }
 
-/* A callback may close sockets, so that one is passed over. It has its turn in the next poll, which is soon.
+/*
+ * A callback may close sockets, so that one is passed over. It has its turn in the next poll, which is soon.
  */
 static int
 poll_sockets(struct env *env)

@@ -14,8 +14,10 @@ struct loop {
 	struct env env;
 	struct process *process;
 
-	/* Its owner may replace these. `poll` returns the work done, and `nap_ns` the longest that it may
-	 * sleep. */
+	/*
+	 * Its owner may replace these. `poll` returns the work done, and `nap_ns` the longest that it may *
+	 * sleep.
+	 */
 	int (*poll)(struct loop *loop);
 	uint64_t (*nap_ns)(struct loop *loop);
 	void *owner;

@@ -179,6 +179,20 @@ drop_outbox(struct endpoint *endpoint)
 	event_cancel(&endpoint->delivery);
 }
 
+/*
+ * TCP's handshake is over before either end can reset a connection, so its caller never takes that for a *
+ * refusal.
+ */
+static void
+drop_unsent_data(struct endpoint *endpoint)
+{
+	const struct packet *first = TAILQ_FIRST(&endpoint->outbox);
+
+	if (first == NULL || first->kind != PACKET_ACCEPT) {
+		drop_outbox(endpoint);
+	}
+}
+
 static void
 detach(struct endpoint *endpoint)
 {
@@ -193,8 +207,10 @@ endpoint_vanish(struct endpoint *endpoint)
 	detach(endpoint);
 }
 
-/* Packets that are on the wire when a connection is reset may still arrive, so half of the time they are
- * kept. */
+/*
+ * Packets that are on the wire when a connection is reset may still arrive, so half of the time they are *
+ * kept.
+ */
 void
 endpoint_close(struct endpoint *endpoint, enum packet_kind how)
 {
@@ -203,7 +219,7 @@ endpoint_close(struct endpoint *endpoint, enum packet_kind how)
 		return;
 	}
 	if (how == PACKET_RESET && chance_one_in(2)) {
-		drop_outbox(endpoint);
+		drop_unsent_data(endpoint);
 	}
 	detach(endpoint);
 	endpoint_send(endpoint, packet_create(how, NULL, 0));
@@ -239,7 +255,7 @@ network_mend(unsigned from, unsigned to)
 static void
 send_reset(struct endpoint *endpoint)
 {
-	drop_outbox(endpoint);
+	drop_unsent_data(endpoint);
 	endpoint_send(endpoint, packet_create(PACKET_RESET, NULL, 0));
 }
 

@@ -74,8 +74,10 @@ struct endpoint *endpoint_open(struct node *node, const union bb_address *addres
 
 void endpoint_send(struct endpoint *endpoint, struct packet *packet);
 
-/* With PACKET_CLOSE, after all that it has sent. With PACKET_RESET, perhaps in place of what has yet to
-   arrive. On a node that is off, it vanishes. */
+/*
+ * With PACKET_CLOSE, after all that it has sent. With PACKET_RESET, perhaps in place of what has yet to
+ * arrive. On a node that is off, it vanishes.
+ */
 void endpoint_close(struct endpoint *endpoint, enum packet_kind how);
 
 /* Tells the other end nothing, as when a connection times out. */

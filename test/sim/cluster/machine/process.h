@@ -54,8 +54,10 @@ struct node *node_at(const union bb_address *address);
 
 struct process *process_create(struct node *node, const char *name);
 
-/* None of its code runs again, and its descriptors are closed. Its memory stays, as nothing else points to
- * it. */
+/*
+ * None of its code runs again, and its descriptors are closed. Its memory stays, as nothing else points to *
+ * it.
+ */
 void process_end(struct process *process);
 
 /* Returns the lowest number that is free. */

@@ -84,8 +84,10 @@ run_next(uint64_t end_ns)
 	struct event *event = heap[1];
 
 	event_cancel(event);
-	/* No two events have the same time, so the times in a history give the order in which things
-	 * happened. */
+	/*
+	 * No two events have the same time, so the times in a history give the order in which things *
+	 * happened.
+	 */
 	g_now_ns = bb_max(g_now_ns + 1, event->due_ns);
 	event->run(event);
 	return true;

@@ -18,7 +18,8 @@ extern struct trace {
 	uint64_t hash;	/* of all lines so far */
 } g_trace;
 
-/* One line, after the time and the name of the process that is running. Its arguments must have no effects.
+/*
+ * One line, after the time and the name of the process that is running. Its arguments must have no effects.
  */
 #define TRACE(at_level, ...) (g_trace.level >= (at_level) ? trace_line(__VA_ARGS__) : (void)0)
 

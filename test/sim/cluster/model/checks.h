@@ -1,4 +1,5 @@
-/* The model of POSIX: each check reads the whole history, and reports to violation() what breaks its rules.
+/*
+ * The model of POSIX: each check reads the whole history, and reports to violation() what breaks its rules.
  */
 #pragma once
 
@@ -14,7 +15,8 @@ bool op_may_fail(const struct op *op);
 /* Whether a drive was failing during the call, or had failed and its target had yet to restart. */
 bool drive_may_fail(const struct op *op);
 
-/* Whether a target may have given the process up for dead, or failed to record what it holds, in that time.
+/*
+ * Whether a target may have given the process up for dead, or failed to record what it holds, in that time.
  */
 bool caller_may_lose_holds(const struct caller *caller, uint64_t since_ns, uint64_t until_ns);
 

@@ -8,7 +8,8 @@
 
 uint32_t g_known_found;
 
-/* The client writes the stripes first and tells the file's home afterwards, and never got to the second step.
+/*
+ * The client writes the stripes first and tells the file's home afterwards, and never got to the second step.
  */
 static bool
 stripes_were_not_settled(const struct op *op, const struct op *write)
@@ -19,7 +20,8 @@ stripes_were_not_settled(const struct op *op, const struct op *write)
 		(op_is_in_doubt(write) && op_may_fail(write)));
 }
 
-/* The append has set its place aside and has yet to fill it, and a later one has raised the size beyond it.
+/*
+ * The append has set its place aside and has yet to fill it, and a later one has raised the size beyond it.
  */
 static bool
 append_was_under_way(const struct op *read, const struct op *append)
@@ -27,8 +29,10 @@ append_was_under_way(const struct op *read, const struct op *append)
 	return append->reserved_place && !op_precedes(append, read);
 }
 
-/* Only the home knows of locks, and it hears of a striped write when the data is in place. It then refuses
- * it. */
+/*
+ * Only the home knows of locks, and it hears of a striped write when the data is in place. It then refuses *
+ * it.
+ */
 static bool
 stripes_were_written_unasked(const struct op *write, const struct op *lock)
 {

@@ -10,6 +10,7 @@ extern uint32_t g_known_found;
 
 const char *known_name(unsigned index);
 
-/* Takes violation()'s arguments. If they show a known fault it notes that, and returns its name; else NULL.
+/*
+ * Takes violation()'s arguments. If they show a known fault it notes that, and returns its name; else NULL.
  */
 const char *known_recognise(enum rule rule, const struct op *op, const struct op *other);

@@ -114,7 +114,8 @@ try_next(struct step *step, const struct tree *tree, unsigned depth)
 	return is_complete;
 }
 
-/* Whether the steps that are left have an order. The next is the first to end, or one that began before that.
+/*
+ * Whether the steps that are left have an order. The next is the first to end, or one that began before that.
  */
 static bool
 extend(const struct tree *tree, unsigned depth)

@@ -10,7 +10,8 @@
 /* A word is the mark, the write's id and the word's index in the write, in 16, 16 and 32 bits. */
 #define MARK UINT64_C(0xda7a)
 
-/* For the loops over every word that is written or read. The buffer's bounds are checked when it is copied.
+/*
+ * For the loops over every word that is written or read. The buffer's bounds are checked when it is copied.
  */
 #define UNCHECKED __attribute__((no_sanitize("address", "undefined")))
 

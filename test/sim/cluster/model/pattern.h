@@ -10,6 +10,7 @@
 
 void pattern_fill(const struct op *write, uint64_t *words);
 
-/* Sets the read's runs from its first `size` bytes. It fails the run if nobody has written one of the words.
+/*
+ * Sets the read's runs from its first `size` bytes. It fails the run if nobody has written one of the words.
  */
 void pattern_decode(struct op *read, const uint64_t *words, size_t size);

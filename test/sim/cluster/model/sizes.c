@@ -49,8 +49,10 @@ least_end(const struct op *change)
 	return change->result == 0 ? change->offset : 0;
 }
 
-/* When it is resent after a crash it may find another file under its name, and then leaves no trace on this
- * one. */
+/*
+ * When it is resent after a crash it may find another file under its name, and then leaves no trace on this *
+ * one.
+ */
 static bool
 opens_and_truncates(const struct op *op)
 {
@@ -100,13 +102,24 @@ is_unplaced_append(const struct op *change, const struct op *op)
 	return change->kind == OP_APPEND && (change->result < 0 || change->returned_ns > op->began_ns);
 }
 
+/* doc/safety.md: an append that a crash cuts off may lose its place, and go again after a later one. */
+static uint64_t
+gap_left_by(const struct op *op)
+{
+	return op->kind == OP_APPEND && incident_between(INCIDENT_CRASH, op->began_ns, op->returned_ns)
+		       ? op->size
+		       : 0;
+}
+
 static void
 check_short_enough(const struct op *op, uint64_t size)
 {
-	uint64_t most = 0, unplaced_bytes = 0, since_ns = op->began_ns;
+	uint64_t most = 0, unplaced_bytes = gap_left_by(op), since_ns = op->began_ns;
 
-	/* Such an append may lie after whatever the file has had since it began, so earlier changes count
-	 * too. */
+	/*
+	 * Such an append may lie after whatever the file has had since it began, so earlier changes count *
+	 * too.
+	 */
 	for (unsigned id = g_history.op_count; id-- > 0;) {
 		const struct op *change = &g_history.ops[id];
 
@@ -118,6 +131,7 @@ check_short_enough(const struct op *op, uint64_t size)
 		if (!may_count(change, op, since_ns)) {
 			continue;
 		}
+		unplaced_bytes += gap_left_by(change);
 		if (is_unplaced_append(change, op)) {
 			unplaced_bytes += change->size;
 		} else {

@@ -7,7 +7,8 @@
 
 #define ROOT 1
 
-/* Where several errors apply, POSIX allows any of them. So each call first gathers the set of those that do.
+/*
+ * Where several errors apply, POSIX allows any of them. So each call first gathers the set of those that do.
  */
 typedef uint64_t errors_t;
 
@@ -65,7 +66,8 @@ lies_below(const struct path *path, const struct path *ancestor)
 	return path->depth > ancestor->depth && memcmp(path->names, ancestor->names, ancestor->depth) == 0;
 }
 
-/* In a cluster each top-level directory is a tree with a home of its own, and the root's files are another.
+/*
+ * In a cluster each top-level directory is a tree with a home of its own, and the root's files are another.
  */
 static bool
 may_cross_homes(const struct op *op, struct place source)
@@ -75,8 +77,10 @@ may_cross_homes(const struct op *op, struct place source)
 	if (g_history.target_count == 1) {
 		return false;
 	}
-	/* A rename moves an entry of the root. A link starts from the inode, which for a directory is at its
-	 * home. */
+	/*
+	 * A rename moves an entry of the root. A link starts from the inode, which for a directory is at its
+	 * * home.
+	 */
 	if (from->depth == 1 && to->depth == 1) {
 		return op->kind == OP_LINK && is(source, ENTRY_DIRECTORY);
 	}

@@ -1,4 +1,5 @@
-/* POSIX's namespace, one call at a time: a plain value, which names.c copies as it tries orders of the calls.
+/*
+ * POSIX's namespace, one call at a time: a plain value, which names.c copies as it tries orders of the calls.
  */
 #pragma once
 

@@ -1,4 +1,5 @@
-/* Accepts a target's sockets and fabric connections and hands them over, as bbtarget does under --auth none.
+/*
+ * Accepts a target's sockets and fabric connections and hands them over, as bbtarget does under --auth none.
  */
 #pragma once
 

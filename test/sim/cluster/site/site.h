@@ -46,7 +46,8 @@ bool host_is_ready(const struct host *host);
 /* NULL while it is down. */
 struct process *host_process(const struct host *host);
 
-/* As SIGKILL. With `cuts_power`, the node stays off until the next start, and the drives lose their caches.
+/*
+ * As SIGKILL. With `cuts_power`, the node stays off until the next start, and the drives lose their caches.
  */
 void host_kill(struct host *host, bool cuts_power);
 

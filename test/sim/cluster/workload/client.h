@@ -44,7 +44,9 @@ struct client *client_on(const struct node *node);
 
 /* ---- calls.c: on the client's fiber ---- */
 
-/* Makes a call, and returns its record. `file` is what it is made on, or what an open fills in; else NULL. */
+/*
+ * Makes a call, and returns its record. `file` is what it is made on, or what an open fills in; else NULL.
+ */
 const struct op *client_call(struct client *client, struct op asked, struct open_file *file);
 
 /* Is told as each call begins. */

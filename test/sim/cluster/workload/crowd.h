@@ -1,5 +1,7 @@
-/* The clients that run the random workload, each on a node of its own. They keep their files from round to
- * round. */
+/*
+ * The clients that run the random workload, each on a node of its own. They keep their files from round to *
+ * round.
+ */
 #pragma once
 
 #include "sim/cluster/workload/client.h"

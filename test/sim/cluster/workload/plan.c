@@ -75,8 +75,10 @@ draw_site(void)
 	g_late_wake_one_in = chance_one_in(2) ? chance_of_any_scale(20, 500) : 0;
 }
 
-/* What a lock or an allocation promises is tested only if its file lasts, and is used, until a fault has
- * struck. */
+/*
+ * What a lock or an allocation promises is tested only if its file lasts, and is used, until a fault has *
+ * struck.
+ */
 static void
 contend_for_one_file(enum op_kind favourite)
 {

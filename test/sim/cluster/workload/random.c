@@ -1,5 +1,7 @@
-/* The random workload. It uses few names and a short stretch of each file, so that the clients' calls
- * collide. */
+/*
+ * The random workload. It uses few names and a short stretch of each file, so that the clients' calls *
+ * collide.
+ */
 #include <stdio.h>
 
 #include "sim/cluster/machine/chance.h"

@@ -1,5 +1,6 @@
-/* Reads the clients' requests and replies off the network: for the trace, for the causes of known faults, and
- * to time faults.
+/*
+ * Reads the clients' requests and replies off the network: for the trace, for the causes of known faults, and
+ * * to time faults.
  */
 #pragma once
 
