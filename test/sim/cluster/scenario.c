@@ -1,6 +1,6 @@
 #include "sim/cluster/scenario.h"
 
-#include <string.h>
+#include <stdio.h>
 
 #include "sim/cluster/faults/faults.h"
 #include "sim/cluster/machine/chance.h"
@@ -69,7 +69,7 @@ run_alone(void (*program)(struct client *client), const struct host *target)
 
 	client_default_options(&options);
 	if (target != NULL && g_site.source != SITE_ALONE) {
-		strcpy(options.targets, target->node->name);
+		snprintf(options.targets, sizeof(options.targets), "%s", target->node->name);
 	}
 	struct client *client = client_start(operator_node, &options);
 

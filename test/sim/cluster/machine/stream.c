@@ -257,9 +257,11 @@ stream_receive(struct stream *stream, void *bytes, size_t size)
 {
 	size_t have = 0;
 
-	for (struct packet *packet; have < size && (packet = TAILQ_FIRST(&stream->inbox)) != NULL;) {
+	for (struct packet *packet = TAILQ_FIRST(&stream->inbox), *next; have < size && packet != NULL;
+	     packet = next) {
 		size_t part = bb_min(size - have, packet->size - stream->taken_bytes);
 
+		next = TAILQ_NEXT(packet, link);
 		memcpy((char *)bytes + have, packet->bytes + stream->taken_bytes, part);
 		have += part;
 		stream->taken_bytes += part;

@@ -134,10 +134,11 @@ extern struct history {
 	unsigned calm_incidents; /* those of earlier rounds */
 } g_history;
 
-#define EACH_OP(name) for (struct op *name = g_history.ops; name < g_history.ops + g_history.op_count; name++)
+#define EACH_OP(name) \
+	for (struct op * (name) = g_history.ops; (name) < g_history.ops + g_history.op_count; (name)++)
 #define EACH_INCIDENT(name) \
-	for (const struct incident *name = g_history.incidents; \
-	     name < g_history.incidents + g_history.incident_count; name++)
+	for (const struct incident *(name) = g_history.incidents; \
+	     (name) < g_history.incidents + g_history.incident_count; (name)++)
 
 /* ---- Writing it ---- */
 

@@ -143,6 +143,7 @@ errors_of(const struct op *op, struct place place, struct place to)
 static void
 add_name(struct tree *tree, struct place place, struct inode *inode)
 {
+	assert(place.entry != NULL && inode != NULL);
 	*place.entry = (uint8_t)(inode - tree->inodes);
 	inode->link_count++;
 }
@@ -150,6 +151,7 @@ add_name(struct tree *tree, struct place place, struct inode *inode)
 static void
 remove_name(struct place place)
 {
+	assert(place.entry != NULL);
 	*place.entry = 0;
 	if (place.inode != NULL && --place.inode->link_count == 0) {
 		*place.inode = (struct inode){0};

@@ -1,5 +1,6 @@
 #include "sim/cluster/site/daemon.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -68,7 +69,7 @@ describe_cluster(struct daemon *daemon, struct cluster_config *config)
 	EACH_HOST(host) {
 		struct cluster_seed *seed = &daemon->seeds[config->seed_count++];
 
-		strcpy(seed->name, host->node->name);
+		snprintf(seed->name, sizeof(seed->name), "%s", host->node->name);
 		seed->address = node_address(host->node, CONTROL_PORT);
 	}
 }

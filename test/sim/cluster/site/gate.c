@@ -174,8 +174,9 @@ close_here(struct task *task)
 
 	socket_close(&gate->loop->env, &gate->port, false);
 	poller_remove(&gate->loop->env, &gate->knocks);
-	while (!LIST_EMPTY(&gate->visitors)) {
-		dismiss(LIST_FIRST(&gate->visitors), false);
+	for (struct visitor *visitor = LIST_FIRST(&gate->visitors), *next; visitor != NULL; visitor = next) {
+		next = LIST_NEXT(visitor, link);
+		dismiss(visitor, false);
 	}
 	completion_finish(&gate->done, 0);
 }

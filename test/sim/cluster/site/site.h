@@ -32,8 +32,8 @@ extern struct site {
 	uint64_t scrub_interval_ns; /* 0 for never */
 } g_site;
 
-#define EACH_HOST(host) \
-	for (struct host *host = g_site.hosts; host < g_site.hosts + g_site.host_count; host++)
+#define EACH_HOST(name) \
+	for (struct host * (name) = g_site.hosts; (name) < g_site.hosts + g_site.host_count; (name)++)
 
 /* ---- host.c: what an operator, or bad luck, does to a target ---- */
 

@@ -74,7 +74,7 @@ transfer(struct client *client, struct op *op, const struct bbio_file *file)
 static int
 set_lock(struct client *client, const struct op *op, struct open_file *file)
 {
-	const struct op *asked = op->kind == OP_LOCK ? op : file->lock;
+	const struct op *asked = op->kind == OP_LOCK ? op : op->lock;
 	const struct bbio_lock lock = {
 		.kind = asked->is_flock ? BBIO_LOCK_FLOCK : BBIO_LOCK_OPEN,
 		.type = op->kind == OP_LOCK ? op->flags : F_UNLCK,

@@ -1,7 +1,6 @@
 #include "sim/cluster/workload/client.h"
 
 #include <stdio.h>
-#include <string.h>
 
 #include "sim/cluster/machine/chance.h"
 #include "sim/cluster/machine/trace.h"
@@ -14,13 +13,15 @@ void
 client_default_options(struct bbio_options *options)
 {
 	unsigned first = chance_below(g_site.host_count);
+	size_t length = 0;
 
 	*options = (struct bbio_options){.mount = "/bb", .reactors = 4, .timeout_ns = SECONDS(60)};
 	for (unsigned i = 0; i < g_site.host_count; i++) {
 		union bb_address address =
 			node_address(g_site.hosts[(first + i) % g_site.host_count].node, CONTROL_PORT);
 
-		strcat(strcat(options->servers, i > 0 ? "," : ""), bb_address_format(&address).text);
+		length += snprintf(options->servers + length, sizeof(options->servers) - length, "%s%s",
+				   i > 0 ? "," : "", bb_address_format(&address).text);
 	}
 }
 
