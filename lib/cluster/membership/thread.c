@@ -15,7 +15,7 @@ int
 membership_start_thread(struct membership *membership, struct bb_error *error)
 {
 	struct cluster *cluster = membership->cluster;
-	int rc = cluster->env->ops->start_thread(cluster->env, "bbtarget_envoy", &membership->env);
+	int rc = cluster->env->ops->start_thread(cluster->env, "bbtarget_member", &membership->env);
 
 	if (rc != 0) {
 		return bb_fail(error, rc, "cannot start a thread for the cluster: %s", strerror(-rc));

@@ -14,7 +14,7 @@ from bbforward import targets
 from bbforward.allocation import Node
 from bbforward.channel import Failure, Message
 
-from .crew import Crew, Seat
+from .pool import Seat, WorkerPool
 from .section import Boxes, Curves, Section, Table
 from .session import MIB, MOUNT, Session, powers_of_two, rate_text, with_progress
 from .workload import REQUEST_BYTES_MAX
@@ -114,11 +114,11 @@ def _run(session: Session, buffer: _Buffer, instance: Instance) -> Message:
     count = -(-instance.burst_bytes // REQUEST_BYTES_MAX)
     size = instance.burst_bytes // count
     burst = {"writes": True, "stride": size, "size": size, "count": count, "sync": True}
-    with Crew(session.allocation, seats) as crew:
-        crew.warm_up(directory, instance.stripe_width * STRIPE_BYTES)
-        crew.prepare(size)
-        crew.on_paths("open", paths)
-        outcome = crew.step(
+    with WorkerPool(session.allocation, seats) as pool:
+        pool.warm_up(directory, instance.stripe_width * STRIPE_BYTES)
+        pool.prepare(size)
+        pool.on_paths("open", paths)
+        outcome = pool.step(
             "transfer",
             lambda rank: {
                 "path": paths[rank],
@@ -126,10 +126,10 @@ def _run(session: Session, buffer: _Buffer, instance: Instance) -> Message:
                 **burst,
             },
         )
-        crew.clear_up()
+        pool.clear_up()
     clients = [
         {"node": node, "targets": each, **answer}
-        for node, each, answer in zip(crew.hosts, used, outcome.answers, strict=True)
+        for node, each, answer in zip(pool.hosts, used, outcome.answers, strict=True)
     ]
     return {"instance": asdict(instance), "seconds": outcome.seconds, "clients": clients}
 

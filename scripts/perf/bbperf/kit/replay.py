@@ -11,7 +11,7 @@ from bbforward.allocation import Allocation, Node
 from bbforward.channel import Failure, Message
 from bbforward.targets import Target
 
-from .crew import Crew, Outcome, Seat
+from .pool import Outcome, Seat, WorkerPool
 from .workload import BLOCK_BYTES, Step, Workload
 
 COUNTERS = ("reads", "writes", "backing_reads", "backing_writes")
@@ -50,16 +50,16 @@ def _count(io_nodes: Sequence[Target]) -> dict[str, int]:
 
 
 class _Run:
-    def __init__(self, crew: Crew, directory: Path) -> None:
-        self.crew = crew
+    def __init__(self, pool: WorkerPool, directory: Path) -> None:
+        self.pool = pool
         self.directory = directory
         self.whole: set[tuple[str, bool, int]] = set()  # files, and the size up to which they have no gap
 
     def _paths(self, step: Step) -> list[str]:
-        return [str(self.directory / step.file_of(rank)) for rank in range(self.crew.size)]
+        return [str(self.directory / step.file_of(rank)) for rank in range(self.pool.size)]
 
     def _transfer(self, step: Step) -> Outcome:
-        paths, count = self._paths(step), step.requests(self.crew.size)
+        paths, count = self._paths(step), step.requests(self.pool.size)
         common = {
             "writes": step.operation == "write",
             "size": step.request_size,
@@ -70,15 +70,15 @@ class _Run:
         }
 
         def arguments_of(rank: int) -> Message:
-            first, stride = step.layout(rank, self.crew.size)
+            first, stride = step.layout(rank, self.pool.size)
             return {"path": paths[rank], "first": first, "stride": stride, **common}
 
         size = count * step.request_size
         is_there = any(each[:2] == (step.path, step.shared) and each[2] >= size for each in self.whole)
         if step.operation == "read" and not is_there:
             self._transfer(dataclasses.replace(step, operation="write", stone_wall=0))
-        self.crew.on_paths("open", paths)
-        outcome = self.crew.step("transfer", arguments_of)
+        self.pool.on_paths("open", paths)
+        outcome = self.pool.step("transfer", arguments_of)
         if all(answer["bytes"] == size for answer in outcome.answers):
             self.whole.add((step.path, step.shared, size))
         return outcome
@@ -86,7 +86,7 @@ class _Run:
     def take(self, step: Step) -> Message:
         (self.directory / step.path).parent.mkdir(parents=True, exist_ok=True)
         outcome = (
-            self._transfer(step) if step.moves_data else self.crew.on_paths(step.operation, self._paths(step))
+            self._transfer(step) if step.moves_data else self.pool.on_paths(step.operation, self._paths(step))
         )
         return {
             "operation": step.operation,
@@ -97,7 +97,7 @@ class _Run:
 
     def close_all(self, steps: Sequence[Step]) -> None:
         for step in steps:
-            self.crew.on_paths("close", self._paths(step))
+            self.pool.on_paths("close", self._paths(step))
 
 
 def replay(
@@ -115,12 +115,12 @@ def replay(
     ]
     with (
         tempfile.TemporaryDirectory(prefix="bbkit-", dir=backing, ignore_cleanup_errors=True) as directory,
-        Crew(allocation, seats) as crew,
+        WorkerPool(allocation, seats) as pool,
     ):
-        crew.warm_up(directory, BLOCK_BYTES)
-        crew.prepare(max(step.request_size for step in workload.transfers))
+        pool.warm_up(directory, BLOCK_BYTES)
+        pool.prepare(max(step.request_size for step in workload.transfers))
         before = _count(io_nodes)
-        run = _Run(crew, Path(directory))
+        run = _Run(pool, Path(directory))
         taken = [run.take(step) for times, steps in workload.phases for _ in range(times) for step in steps]
         run.close_all([step for _, steps in workload.phases for step in steps])
         counted = {name: value - before[name] for name, value in _count(io_nodes).items()}

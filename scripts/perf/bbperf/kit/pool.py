@@ -24,7 +24,7 @@ class Outcome:
     answers: list[Message]  # by rank, each with that client's own `seconds`
 
 
-class Crew:
+class WorkerPool:
     def __init__(self, allocation: Allocation, seats: Sequence[Seat]) -> None:
         self.hosts: list[str] = []
         for seat in seats:
