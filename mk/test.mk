@@ -9,7 +9,7 @@ E2E_WORKERS ?= 4
 E2E_ASAN := spread/test_drain.py preload/test_restarts.py staging/test_cache.py cluster/test_members.py \
 	forward/test_io_node.py staging/test_staging.py preload/test_cluster_stripes.py preload/test_cluster_names.py \
 	nvmf/test_export.py target/test_protocol.py preload/test_lost_locks.py target/test_api.py \
-	staging/test_cluster_staging.py target/test_peers.py
+	staging/test_cluster_staging.py target/test_peers.py target/test_relay.py
 E2E_REACTORS := $(addprefix spread/test_drain.py::test_,a_target_is_emptied_under_load_and_open_files_go_on \
 		two_targets_are_emptied_at_once) \
 	preload/test_restarts.py staging/test_cache.py forward/test_io_node.py spread/test_outages.py \

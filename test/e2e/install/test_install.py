@@ -136,7 +136,7 @@ def test_each_entry_of_the_compilation_database_is_a_real_source_and_can_be_comp
         entry["file"]: entry for entry in json.loads((build.root / "compile_commands.json").read_text())
     }
     assert entries.keys() >= {str(path.relative_to(CHECKOUT)) for path in CHECKOUT.glob("[acl]*/**/*.c")}
-    for name in ("app/bbtarget/rpc.c", "client/fio/options.c", "lib/fabric/private.c"):
+    for name in ("app/bbtarget/main.c", "client/fio/options.c", "lib/fabric/private.c"):
         run([*shlex.split(entries[name]["command"]), "-fsyntax-only"], cwd=entries[name]["directory"])
 
 
