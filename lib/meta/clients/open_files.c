@@ -10,6 +10,7 @@
 
 #define FILES_PER_CLIENT_MAX (1 << 20)
 #define USES_MAX (1 << 24) /* each child has its own use of all that its parent has open */
+#define RECENT_OPENS_MAX 4096
 
 /* A file is recorded once it has been open this long, which is also how often that is looked at. */
 #define RECORD_DELAY_NS (10 * BB_NS_PER_MS)
@@ -33,6 +34,7 @@ struct file_use {
 	UT_hash_handle hh; /* in its client's `files` */
 	struct open_file *file;
 	struct client *client;
+	uint64_t request_id; /* of the open; 0 if the file was inherited, received or restored */
 	uint64_t record;
 	bool awaits_record;
 	uint64_t opened_ns;
@@ -301,12 +303,17 @@ files_handle_bits(uint32_t open_flags)
 	return BB_HANDLE_OPEN | (open_flags & BB_OPEN_NO_DATA ? 0 : access);
 }
 
+static uint64_t
+handle_for(const struct client *client, uint64_t request_id, uint32_t bits)
+{
+	return bits != 0 ? request_id << 32 | client_bits(client) | bits : 0;
+}
+
 struct bb_file
 files_name(struct clients *clients, const struct session *session, uint64_t request_id, uint64_t ino,
 	   uint32_t bits)
 {
-	struct bb_file file = {ino, bits != 0 ? request_id << 32 | client_bits(session->client) | bits : 0,
-			       0};
+	struct bb_file file = {ino, handle_for(session->client, request_id, bits), 0};
 
 	file.capability = sign(clients, session, &file);
 	return file;
@@ -321,7 +328,29 @@ files_open(struct clients *clients, struct session *session, uint64_t request_id
 	if (bits == 0 || find_use(session->client, file) != NULL) {
 		return 0;
 	}
-	return take_up(clients, session->client, file);
+	int rc = take_up(clients, session->client, file);
+
+	if (rc == 0) {
+		find_use(session->client, file)->request_id = request_id;
+	}
+	return rc;
+}
+
+/* The open has not returned, so only the opens that other threads have made since can be newer. */
+uint64_t
+files_find_opened(const struct client *client, uint64_t request_id, uint32_t bits)
+{
+	const struct file_use *use =
+		client->files != NULL ? ELMT_FROM_HH(client->files->hh.tbl, client->files->hh.tbl->tail)
+				      : NULL;
+
+	for (unsigned i = 0; use != NULL && i < RECENT_OPENS_MAX; i++, use = use->hh.prev) {
+		if (use->file->name.handle == handle_for(client, request_id, bits) &&
+		    (use->request_id == request_id || (use->request_id == 0 && client->restored))) {
+			return use->file->name.ino;
+		}
+	}
+	return 0;
 }
 
 int

@@ -149,7 +149,18 @@ op_open(struct meta *meta, struct call *call)
 	if (call->wire->arg.flags & BB_OPEN_UNNAMED) {
 		return open_unnamed(meta, call);
 	}
-	int rc = find_or_create(meta, call, &ino, &created);
+
+	/*
+	 * The name may have been removed or replaced since an earlier copy of this request opened its file.
+	 * Going on with another file would leave that one open under a handle that the client has never been
+	 * told.
+	 */
+	if (call->wire->flags & BB_FLAG_RESENT) {
+		ino = files_find_opened(call->session->client, call->wire->request_id,
+					files_handle_bits(call->wire->arg.flags));
+	}
+	int rc = ino != 0 ? check_existing(call, ino, call->wire->arg.flags)
+			  : find_or_create(meta, call, &ino, &created);
 
 	if (rc != 0) {
 		return rc;

@@ -92,3 +92,18 @@ def test_writes_that_hold_every_tag_when_the_target_crashes_go_on(on_file):
         target.kill()
         target.start().rpc("bbtarget_set_device_speed", speed="1GiB/s")
         assert fio.wait().jobs[0].error == 0
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_resent_open_goes_on_with_the_file_that_it_first_opened(target, replaced):
+    def open_again(client, flags):
+        reply = client.call(wire.OPEN, b"/f\0", arg=(wire.READ_WRITE_CREATE, 0o644), token=7, flags=flags)
+        assert reply.status == 0
+        return reply.payload[:24]
+
+    target.run("touch /bb/f")
+    with Wire(target) as client:
+        first = open_again(client, 0)
+        target.run("rm /bb/f" + " && touch /bb/f" * replaced)
+        assert open_again(client, wire.RESENT) == first
+        assert target.status()["open_files"] == 1

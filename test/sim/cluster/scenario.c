@@ -120,7 +120,7 @@ may_leave_file_open(const struct op *op)
 	if (op->caller->ended_ns != NEVER || (op->kind != OP_OPEN && op->kind != OP_CLOSE)) {
 		return false;
 	}
-	return op_is_in_doubt(op) || drive_may_fail(op) || (op->kind == OP_OPEN && op->was_resent);
+	return op_is_in_doubt(op) || drive_may_fail(op);
 }
 
 /* A process's end frees all that it holds, and so would hide an open file that it has never been told of. */

@@ -105,7 +105,6 @@ struct op {
 	/* ---- What was seen on the wire. It may tell a cause, but no rule rests on it ---- */
 	bool wrote_stripes;
 	bool reserved_place;
-	bool was_resent;
 	bool met_full_store; /* one that is all but full has answered ENOSPC */
 };
 

@@ -20,7 +20,6 @@ note_request(struct op *op, const struct endpoint *sender, const struct bb_reque
 	      request->file.ino, request->offset, request->size);
 	if (op != NULL) {
 		op->wrote_stripes |= request->op == BB_OP_WRITE && (request->flags & BB_FLAG_STRIPE);
-		op->was_resent |= request->flags & BB_FLAG_RESENT;
 		op->reserved_place |= request->op == BB_OP_RESERVE;
 	}
 }
