@@ -93,7 +93,7 @@ static int
 poll_completions(struct fabric_domain *domain)
 {
 	struct fi_cq_msg_entry entries[POLL_BATCH];
-	ssize_t count = fi_cq_read(domain->cq, entries, POLL_BATCH);
+	ssize_t count = domain->is_spent ? 0 : fi_cq_read(domain->cq, entries, POLL_BATCH);
 
 	for (ssize_t i = 0; i < count; i++) {
 		struct fabric_transfer *transfer = entries[i].op_context;

@@ -105,9 +105,9 @@ int fabric_accept(struct fabric_domain *domain, const struct fabric_conn_options
 		  struct fabric_knock *knock, struct fabric_conn **conn);
 
 /*
- * The next poll closes a connection that this side made, after which the peer can touch no region. Over RDM
- * that ends the domain's other connections too, if a peer may be using a region. An accepted connection
- * closes within a fraction of a second, whatever its peer does.
+ * The next poll closes a connection that this side made, after which the peer can touch no region. Over RDM,
+ * if a peer may be using a region, that ends the domain's other connections too, and the domain can then only
+ * be closed. An accepted connection closes within a fraction of a second, whatever its peer does.
  */
 void fabric_disconnect(struct fabric_conn *conn, int status);
 

@@ -77,6 +77,7 @@ struct fabric_domain {
 	struct fid_ep *endpoints[FABRIC_SLOTS];
 	int wait_fd;
 	bool wait_is_timer; /* the provider has nothing to sleep on */
+	bool is_spent;	    /* its provider must not be run again, so it can only be closed */
 	uint64_t key_state;
 	LIST_HEAD(, fabric_region) regions;
 	unsigned exposed_regions;

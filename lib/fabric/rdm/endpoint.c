@@ -96,31 +96,24 @@ rdm_open_endpoint(struct fabric_domain *base, unsigned slot)
 	return 0;
 }
 
+/*
+ * libfabric 2.1's tcp provider goes on watching a socket that the inbox had accepted and not yet read from.
+ * If it ran again after the inbox has closed, and the sender's first bytes had come, it would use the freed
+ * endpoint.
+ */
 void
 rdm_close_endpoint(struct rdm_domain *domain, unsigned slot)
 {
 	struct fid_ep *endpoint = domain->base.endpoints[slot];
-	struct fabric_buffer *receive;
 
 	if (endpoint == NULL) {
 		return;
 	}
 	fabric_regions_unbind(&domain->base, slot);
 	domain->base.endpoints[slot] = NULL;
+	domain->base.is_spent |= slot == FABRIC_INBOX;
 	fi_close(&endpoint->fid);
 	fabric_drain(&domain->base);
-	if (slot != FABRIC_INBOX) {
-		return;
-	}
-	TAILQ_INIT(&domain->spare_receives);
-	TAILQ_INIT(&domain->open_receives);
-	domain->open_receive_count = 0;
-	SLIST_FOREACH(receive, &domain->base.buffers, link) {
-		if (receive->transfer.action == FABRIC_RECEIVE) {
-			receive->unmatched = false;
-			TAILQ_INSERT_HEAD(&domain->spare_receives, &receive->transfer, link);
-		}
-	}
 }
 
 struct rdm_peer *

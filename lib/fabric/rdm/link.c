@@ -81,7 +81,9 @@ note_refusal(struct rdm_conn *conn)
 	uint64_t refused_ns = now_ns - conn->refused_since_ns;
 
 	conn->retry_ns = refused_ns < RETRY_AT_ONCE_NS ? 0 : now_ns + refused_ns / RETRY_FRACTION;
-	/* A client's first path to a busy target may take long to open, which its limit on silence bounds. */
+	/*
+	 * A client's first path to a busy target may take long to open, which its limit on silence bounds.
+	 */
 	if (refused_ns >= patience[conn->accepted].refusal_ns &&
 	    (conn->accepted || conn->base.state == FABRIC_CONNECTED)) {
 		fabric_disconnect(&conn->base, -ECONNRESET);
@@ -242,7 +244,7 @@ open_conn(struct fabric_domain *base, const struct fabric_conn_options *options,
 {
 	struct rdm_domain *domain = (struct rdm_domain *)base;
 
-	if (rdm_open_endpoint(base, FABRIC_INBOX) != 0) {
+	if (base->is_spent) {
 		return -EIO;
 	}
 	struct rdm_conn *conn = (struct rdm_conn *)fabric_conn_create(base, options, sizeof(*conn));

@@ -1,6 +1,7 @@
 /* Both transports on loopback, in one thread: a side is stopped by not polling it. */
 #include <errno.h>
 #include <poll.h>
+#include <sanitizer/lsan_interface.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -318,12 +319,42 @@ SCENE(a_closed_connection_never_touches_the_clients_memory_again)
 	CU_ASSERT_FATAL(pair.near.closed);
 	memset(client->memory, 'c', PIECES * PIECE_BYTES);
 
-	join(server, client, &next);
+	join(server, start_client(&sides[2], server), &next);
 	converse(&next, 20);
 	AWAIT(pair.far.closed);
 	ASSERT_EQ(succeeded + failed, PIECES);
 	CU_ASSERT(is_all(client, 'c'));
-	part(client, &next);
+	part(&sides[2], &next);
+}
+
+/* The client's provider has accepted the socket of the server's answer, and has yet to read from it. */
+static void
+close_while_being_answered(struct side *server, struct side *client)
+{
+	struct pair pair;
+	const struct fabric_conn_options options = options_for(&pair.far);
+	struct fabric_knock *knock = knock_at(server, client, &pair);
+
+	fabric_disconnect(pair.near.conn, 0);
+	AWAIT(pair.near.closed);
+	ASSERT_EQ(fabric_accept(server->domain, &options, knock, &pair.far.conn), 0);
+	for (int i = 0; i < 100; i++) {
+		fabric_poll(server->domain);
+	}
+	/* The provider never frees what it allocates for that socket. */
+	__lsan_disable();
+	fabric_poll(client->domain);
+	__lsan_enable();
+	end_side(client);
+	if (!pair.far.closed) {
+		fabric_disconnect(pair.far.conn, 0);
+	}
+	AWAIT(pair.far.closed);
+}
+
+TEST(a_domain_can_close_while_a_peer_is_connecting_to_it_over_rdm)
+{
+	run_on(FABRIC_RDM, false, close_while_being_answered);
 }
 
 SCENE(a_client_finds_that_its_server_has_gone)
@@ -332,7 +363,8 @@ SCENE(a_client_finds_that_its_server_has_gone)
 
 	join(server, client, &pair);
 	converse(&pair, 20);
-	/* With a transfer under way that the client does not answer, so that the server's goodbye is no help.
+	/*
+	 * With a transfer under way that the client does not answer, so that the server's goodbye is no help.
 	 */
 	client->stopped = true;
 	give_memory(server, 's', FABRIC_LOCAL);
