@@ -36,6 +36,7 @@ struct file_use {
 	struct client *client;
 	uint64_t request_id; /* of the open; 0 if the file was inherited, received or restored */
 	uint64_t record;
+	bool is_restored;
 	bool awaits_record;
 	uint64_t opened_ns;
 	TAILQ_ENTRY(file_use) unrecorded_link;
@@ -337,20 +338,39 @@ files_open(struct clients *clients, struct session *session, uint64_t request_id
 }
 
 /* The open has not returned, so only the opens that other threads have made since can be newer. */
-uint64_t
-files_find_opened(const struct client *client, uint64_t request_id, uint32_t bits)
+static struct file_use *
+find_earlier_copy(const struct client *client, uint64_t request_id, uint32_t bits)
 {
-	const struct file_use *use =
-		client->files != NULL ? ELMT_FROM_HH(client->files->hh.tbl, client->files->hh.tbl->tail)
-				      : NULL;
+	struct file_use *use = client->files != NULL
+				       ? ELMT_FROM_HH(client->files->hh.tbl, client->files->hh.tbl->tail)
+				       : NULL;
 
 	for (unsigned i = 0; use != NULL && i < RECENT_OPENS_MAX; i++, use = use->hh.prev) {
-		if (use->file->name.handle == handle_for(client, request_id, bits) &&
-		    (use->request_id == request_id || (use->request_id == 0 && client->restored))) {
-			return use->file->name.ino;
+		if (((use->file->name.handle ^ handle_for(client, request_id, bits)) & ~CLIENT_MASK) == 0 &&
+		    (use->request_id == request_id || use->is_restored)) {
+			return use;
 		}
 	}
-	return 0;
+	return NULL;
+}
+
+/*
+ * If the earlier copy went to a target that has been drained since, its handle has that target's incarnation
+ * of the client, and the answer from here will have this one's.
+ */
+uint64_t
+files_resume_open(struct clients *clients, struct session *session, uint64_t request_id, uint32_t bits)
+{
+	const struct file_use *use = bits != 0 ? find_earlier_copy(session->client, request_id, bits) : NULL;
+	struct bb_file earlier = use != NULL ? use->file->name : (struct bb_file){0}, file;
+
+	if (use == NULL || files_open(clients, session, request_id, earlier.ino, bits, &file) != 0) {
+		return 0;
+	}
+	if (file.handle != earlier.handle) {
+		files_close(clients, session, &earlier, true);
+	}
+	return earlier.ino;
 }
 
 int
@@ -367,8 +387,8 @@ files_inherit(struct clients *clients, struct client *child, const struct client
 void
 files_restore(struct clients *clients, struct client *client, const struct bb_file *file)
 {
-	if (find_use(client, file) == NULL) {
-		take_up(clients, client, file);
+	if (find_use(client, file) == NULL && take_up(clients, client, file) == 0) {
+		find_use(client, file)->is_restored = true;
 	}
 	record_if_waiting(clients, find_use(client, file));
 }

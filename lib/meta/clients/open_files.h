@@ -46,8 +46,11 @@ struct bb_file files_name(struct clients *clients, const struct session *session
 int files_open(struct clients *clients, struct session *session, uint64_t request_id, uint64_t ino,
 	       uint32_t bits, struct bb_file *file);
 
-/* The inode that an earlier copy of a resent open has opened, or 0. */
-uint64_t files_find_opened(const struct client *client, uint64_t request_id, uint32_t bits);
+/*
+ * For a resent open: the inode that an earlier copy has opened, which stays open as by files_open(), or 0.
+ */
+uint64_t files_resume_open(struct clients *clients, struct session *session, uint64_t request_id,
+			   uint32_t bits);
 
 /* Repeating it adds only what is new. */
 int files_inherit(struct clients *clients, struct client *child, const struct client *parent);

@@ -116,6 +116,17 @@ open_unnamed(struct meta *meta, struct call *call)
 	return rc;
 }
 
+/* After a failure, the client is never told the handle under which it may have had the file open. */
+static void
+abandon_open(struct call *call, uint64_t ino)
+{
+	struct clients *clients = call->session->client->clients;
+	struct bb_file file = files_name(clients, call->session, call->wire->request_id, ino,
+					 files_handle_bits(call->wire->arg.flags));
+
+	files_close(clients, call->session, &file, true);
+}
+
 static void
 on_emptied(struct bbfs_io *io, int status)
 {
@@ -124,11 +135,7 @@ on_emptied(struct bbfs_io *io, int status)
 	if (status == 0) {
 		status = call.session->ended ? -ESHUTDOWN : grant(&call, io->ino);
 	} else {
-		struct clients *clients = call.session->client->clients;
-		struct bb_file file = files_name(clients, call.session, call.wire->request_id, io->ino,
-						 files_handle_bits(call.wire->arg.flags));
-
-		files_close(clients, call.session, &file, true);
+		abandon_open(&call, io->ino);
 	}
 	request_return(call.request, status);
 }
@@ -136,33 +143,34 @@ on_emptied(struct bbfs_io *io, int status)
 int
 op_open(struct meta *meta, struct call *call)
 {
-	uint64_t ino = call->repeated ? call->earlier_result : 0;
+	const struct bb_request *wire = call->wire;
+	uint64_t ino = 0;
 	bool created = false;
 
 	/* Such a handle would need no right, and could take locks. */
-	if (!(call->wire->arg.flags & (BB_OPEN_READ | BB_OPEN_WRITE | BB_OPEN_PATH))) {
+	if (!(wire->arg.flags & (BB_OPEN_READ | BB_OPEN_WRITE | BB_OPEN_PATH))) {
 		return -EINVAL;
 	}
-	if (ino != 0) {
-		return grant(call, ino);
-	}
-	if (call->wire->arg.flags & BB_OPEN_UNNAMED) {
-		return open_unnamed(meta, call);
-	}
-
 	/*
 	 * The name may have been removed or replaced since an earlier copy of this request opened its file.
 	 * Going on with another file would leave that one open under a handle that the client has never been
 	 * told.
 	 */
-	if (call->wire->flags & BB_FLAG_RESENT) {
-		ino = files_find_opened(call->session->client, call->wire->request_id,
-					files_handle_bits(call->wire->arg.flags));
+	if (wire->flags & BB_FLAG_RESENT) {
+		ino = files_resume_open(meta->clients, call->session, wire->request_id,
+					files_handle_bits(wire->arg.flags));
 	}
-	int rc = ino != 0 ? check_existing(call, ino, call->wire->arg.flags)
+	if (call->repeated && call->earlier_result != 0) {
+		return grant(call, call->earlier_result);
+	}
+	if (wire->arg.flags & BB_OPEN_UNNAMED) {
+		return open_unnamed(meta, call);
+	}
+	int rc = ino != 0 ? check_existing(call, ino, wire->arg.flags)
 			  : find_or_create(meta, call, &ino, &created);
 
 	if (rc != 0) {
+		abandon_open(call, ino);
 		return rc;
 	}
 	if (created || call->repeated ||

@@ -185,5 +185,7 @@ send_call(struct bbio *client, uint32_t shard, struct call *call)
 	}
 	call->reply = (struct bb_reply){0};
 	send_io(client, &io);
+	/* If it is referred, the next target may have taken over what an earlier copy has done. */
+	call->request.flags |= progress_of(&io)->resent ? BB_FLAG_RESENT : 0;
 	return io.error;
 }
