@@ -5,7 +5,7 @@
 # The tests mostly wait, so more workers than cores pay. A file stays on one worker, with its module's fixtures.
 E2E_WORKERS ?= 4
 
-# Each part should take under 2.5 minutes on two cores. The longest files come first.
+# Each part takes about 3 minutes on two cores. The longest files come first.
 E2E_ASAN := spread/test_drain.py preload/test_restarts.py staging/test_cache.py cluster/test_members.py \
 	forward/test_io_node.py staging/test_staging.py preload/test_cluster_stripes.py preload/test_cluster_names.py \
 	nvmf/test_export.py target/test_protocol.py preload/test_lost_locks.py target/test_api.py \
