@@ -321,19 +321,21 @@ handover_run(struct drain *drain)
 	uint32_t self = cluster_self(meta->cluster);
 	struct peer_call commit = {0};
 
-	if (!drain->handover.is_offered && make_offer(drain) != 0) {
-		return;
-	}
-	assert(meta->freeze.is_on);
+	int rc = drain->handover.is_offered ? 0 : make_offer(drain);
+
 	/*
 	 * If the successor committed and a crash then undid the offer, this target would start unfrozen, and
 	 * change names that are no longer its own. This is checked in every pass, since the log may have
 	 * failed in the pass that made the offer.
 	 */
-	if (store_sync(meta->store) != 0) {
+	if (bbfs_failure(meta->fs) != NULL || (rc == 0 && store_sync(meta->store) != 0)) {
 		bb_error_set(&drain->note, "cannot record the hand-over: its store is read-only; restart it");
 		return;
 	}
+	if (rc != 0) {
+		return;
+	}
+	assert(meta->freeze.is_on);
 	if (tell_successor(drain, BB_HAND_OVER_COMMIT, &commit) == 0) {
 		/* The successor has retired this target, and its answer has come sooner than the news. */
 		if (cluster_serves(meta->cluster, self)) {

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 import pytest
 from drives import Drive, bdev_config, stop_sick
@@ -135,6 +136,7 @@ def test_a_target_whose_offer_is_not_durable_does_not_have_its_successor_commit(
     wait_until(lambda: not member(cluster[2], "t1")["up"], "t1 to count as down")
     cluster[2].bbctl("drain", "t2", "--no-wait")
     wait_until(lambda: "t1, which is down" in drain()["note"], "the drain to wait")
+    time.sleep(0.5)  # The label is flushed once the log is quiet, and must not be what fails.
     drives[0].fail(cluster[2], "flush")
     cluster[1].process.signal(signal.SIGCONT)
     wait_until(lambda: "restart it" in drain()["note"] or drain()["state"] == "retired", "the offer to fail")
