@@ -3,7 +3,7 @@
 import pytest
 
 
-@pytest.mark.parametrize(("used", "status"), [(4, 0), (3, 1)])
+@pytest.mark.parametrize(("used", "status"), [(4, 0), (1, 1)])
 def test_a_reactor_that_serves_nothing_is_noticed(run_suite, used, status):
     source = f"""
         def test_it(target):
